@@ -1,0 +1,59 @@
+"""Statistical inference for bandits whose contexts are matrices.
+
+The public interface is what `__all__` lists, here and in the modules without a leading underscore.
+"""
+
+from . import environments, estimators, policies, schedules
+from ._block import Decision, Info
+from ._diagnosis import Diagnosis, diagnose
+from ._driver import act, learner_estimate, observe, predict, replay, rollout, update
+from ._estimate import Estimate
+from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
+from ._init import init
+from ._nuclear import nuclear_start
+from ._state import State
+from ._status import Status
+from ._study.engine import simulate
+from ._study.folder import load_study
+from ._study.replication import Outcome, replication
+from ._study.results import Study
+from ._study.run import study
+from ._study.start import explored_start
+from .environments import Environment
+
+__all__ = [
+    "Decision",
+    "Diagnosis",
+    "Environment",
+    "Estimate",
+    "Info",
+    "Outcome",
+    "State",
+    "Status",
+    "Study",
+    "act",
+    "contrast",
+    "diagnose",
+    "entries",
+    "environments",
+    "estimators",
+    "explored_start",
+    "infer",
+    "init",
+    "intercept",
+    "learner_estimate",
+    "load_study",
+    "nuclear_start",
+    "observe",
+    "optimal_value",
+    "policies",
+    "predict",
+    "replay",
+    "replication",
+    "rollout",
+    "schedules",
+    "select_rank",
+    "simulate",
+    "study",
+    "update",
+]

@@ -1,0 +1,15 @@
+"""The command line. Tables go to standard output; progress and warnings, to standard error."""
+
+import typer
+
+from .common import cache_compilations
+from .study import study_command
+
+app = typer.Typer(
+    help="Statistical inference for bandits whose contexts are matrices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.callback()(cache_compilations)
+app.command("study")(study_command)

@@ -1,0 +1,85 @@
+"""The settings of `jaxbandit study`: its defaults, then a TOML file, then its options."""
+
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._checks import check_choice, check_count
+
+DEFAULTS: dict[str, Any] = {
+    "method": "streaming",
+    "shape": "50x50",
+    "rank": None,
+    "singular_values": None,
+    "arms": "2",
+    "steps": "1000,2000,3000",
+    "reps": "1000",
+    "sigma": "0.1",
+    "epsilon": "0.1",
+    "start": "nuclear",
+    "seed": "0",
+}
+FILE_ONLY = ("weight_power", "step_size")
+MOST_ENTRIES = 10**6
+
+
+def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments for `low_rank`, and those for `study`."""
+    given = DEFAULTS | (_read(config) if config else {}) | options
+
+    def several(name: str, kind: Callable[[str], Any], separator: str = ",") -> list[Any]:
+        value = given[name]
+        parts = value if isinstance(value, list) else str(value).lower().split(separator)
+        try:
+            return [kind(str(part).strip()) for part in parts or [""]]
+        except ValueError:
+            wanted = "whole numbers" if kind is int else "numbers"
+            raise ValueError(
+                f"{name} must be {wanted} joined by '{separator}', but is {value!r}."
+            ) from None
+
+    def one(name: str, least: int) -> int:
+        values = several(name, int)
+        return check_count(name, values[0] if len(values) == 1 else given[name], least)
+
+    shape = tuple(check_count("each side of shape", side) for side in several("shape", int, "x"))
+    if len(shape) != 2 or shape[0] * shape[1] > MOST_ENTRIES:
+        raise ValueError(
+            f"shape must be like 50x50, with at most a million entries, but is {given['shape']!r}."
+        )
+    rank = None if given["rank"] is None else one("rank", 1)
+    values = None if given["singular_values"] is None else several("singular_values", float)
+    rank = rank or (len(values) if values else 3)
+    if rank > min(shape):
+        raise ValueError(
+            f"rank is {rank}, but a {shape[0]} x {shape[1]} matrix has at most {min(shape)}."
+        )
+    grid = {
+        name: several(name, float) for name in ("sigma", "epsilon", *FILE_ONLY) if name in given
+    }
+    grid["start"] = several("start", str)
+    seed = one("seed", 0)
+    world = {"shape": shape, "singular_values": values or [1.0] * rank, "arms": one("arms", 2)}
+    arguments = {
+        "methods": several("method", str),
+        "steps": several("steps", int),
+        "reps": one("reps", 1),
+        "rank": rank,
+        "grid": grid,
+    }
+    return world | {"seed": seed}, arguments | {"seed": seed}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+    grid = settings.pop("grid", {})
+    if not isinstance(grid, dict):
+        raise ValueError(f"In {path}, grid must be a table: a line [grid], then lists of values.")
+    settings = {name.replace("-", "_"): value for name, value in (settings | grid).items()}
+    for name in settings:
+        check_choice(f"each key of {path}", name, (*DEFAULTS, *FILE_ONLY))
+    return settings

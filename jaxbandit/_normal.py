@@ -1,0 +1,71 @@
+"""Standard normal draws at a fraction of `jax.random.normal`'s cost on a CPU.
+
+The bits are those of JAX's own generator, Threefry-2x32 with 20 rounds. The saving comes from
+using both of its output words, and from Box-Muller in place of the inverse error function.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float32, PRNGKeyArray, UInt32
+
+ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+KEY_PARITY = 0x1BD11BDA
+
+
+def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32-20 (Salmon et al., 2011), unrolled so that it fuses into one loop."""
+    words = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(KEY_PARITY))
+    first, second = first + words[0], second + words[1]
+    for step in range(20):
+        rotation = ROTATIONS[step % 8]
+        first += second
+        second = ((second << rotation) | (second >> (32 - rotation))) ^ first
+        if step % 4 == 3:
+            injection = step // 4 + 1
+            first += words[injection % 3]
+            second += words[(injection + 1) % 3] + np.uint32(injection)
+    return first, second
+
+
+def _unit(bits: UInt32[Array, "..."]) -> Float32[Array, "..."]:
+    """A uniform draw in (0, 1] from the upper 31 bits, so the tails reach 6.6 deviations."""
+    return ((bits >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
+
+
+def _taylor(square: Array, powers: range) -> Array:
+    """The sine's or cosine's series, as a polynomial in the square: exact to float32 on [0, pi/2]."""
+    coefficients = [(-1) ** (power // 2) / math.factorial(power) for power in powers]
+    total = jnp.full_like(square, coefficients.pop())
+    for coefficient in reversed(coefficients):
+        total = total * square + coefficient
+    return total
+
+
+def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[Array, "..."]:
+    """Independent standard normal draws that depend only on the key."""
+    size = math.prod(shape)
+    words = jax.random.key_data(key)
+    if words.shape != (2,):
+        words = jax.random.bits(key, (2,), jnp.uint32)
+
+    def pairs() -> Array:
+        counters = jnp.arange(-(-size // 2), dtype=jnp.uint32)
+        # `split` and `fold_in` count with a first word of 0, so they never meet these draws.
+        first, second = threefry(words, jnp.full_like(counters, 2**31), counters)
+        radius, angle = jnp.sqrt(-2 * jnp.log(_unit(first))), _unit(second) * (math.pi / 2)
+        cosine, sine = (
+            _taylor(angle**2, range(0, 14, 2)),
+            angle * _taylor(angle**2, range(1, 13, 2)),
+        )
+        # The two bits that the uniforms left over pick the quadrant.
+        cosine, sine = jnp.where(first & 1, cosine, -cosine), jnp.where(second & 1, sine, -sine)
+        return jax.lax.complex(radius * cosine, radius * sine)
+
+    # XLA gives a fused loop one output, and would run the generator again for each half.
+    # One complex array, behind a branch that it cannot see through, makes it run once.
+    always = jax.lax.optimization_barrier(jnp.bool_(True))
+    both = jax.lax.cond(always, pairs, lambda: jnp.zeros(-(-size // 2), jnp.complex64))
+    return jnp.stack([both.real, both.imag]).ravel()[:size].reshape(shape)

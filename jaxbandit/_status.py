@@ -1,0 +1,93 @@
+"""What can be wrong with an interval, and what to do about it."""
+
+import enum
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int32
+
+
+class Status(enum.IntFlag):
+    """The findings attached to an estimate, one bit each: decode with `Status(int(status))`."""
+
+    OK = 0
+    NO_INFORMATION = 1
+    DIVERGED = 2
+    INVALID_SETTING = 4
+    SKIPPED_ROUNDS = 8
+    FEW_OBSERVATIONS = 16
+    NOT_CONVERGED = 32
+    WEAK_SIGNAL = 64
+    RANK_TOO_LOW = 128
+    NOT_ISOTROPIC = 256
+    FOREIGN_PROPENSITIES = 512
+    NOT_IDENTIFIED = 1024
+
+    @property
+    def messages(self) -> list[str]:
+        """One sentence or two for each finding: the cause, then the cure."""
+        return [MESSAGES[finding] for finding in self]
+
+
+MESSAGES = {
+    Status.NO_INFORMATION: (
+        "No information yet: an arm has too few pulls, or its rewards never vary. "
+        "Collect more rounds."
+    ),
+    Status.DIVERGED: (
+        "The learner diverged: its step size is too large for the rewards' units. "
+        'Lower step_size, or use method="streaming", which needs none.'
+    ),
+    Status.INVALID_SETTING: (
+        "A setting is out of range. Check that epsilon is in (0, 1], step_size is not negative, "
+        "weight_power is in [0, 1], the arm exists and the policy's probabilities sum to 1."
+    ),
+    Status.SKIPPED_ROUNDS: (
+        "Some rounds were skipped for a NaN, an infinity, an unknown arm or a propensity outside "
+        "(0, 1]. Find them with info.skipped: if they are not missing at random, they bias "
+        "the estimate."
+    ),
+    Status.FEW_OBSERVATIONS: (
+        "Few effective observations: a handful of rounds carries an arm's estimate. "
+        "Collect more rounds, or explore more."
+    ),
+    Status.NOT_CONVERGED: (
+        "The learner has not converged, so intervals are wide and the optimal value reads low. "
+        'Collect more rounds; with method="paper", use a better start or another step size.'
+    ),
+    Status.WEAK_SIGNAL: (
+        "The signal is too weak for the rank: the smallest singular value kept is close to the "
+        'noise, which biases the estimate. Collect more rounds, or pass rank="auto".'
+    ),
+    Status.RANK_TOO_LOW: (
+        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank."
+    ),
+    Status.NOT_ISOTROPIC: (
+        "The contexts are not isotropic (centred, uncorrelated, of unit variance), so the "
+        'intervals are wrong. Use method="gram", or give method="streaming" their known '
+        "context_mean, row_covariance and column_covariance."
+    ),
+    Status.FOREIGN_PROPENSITIES: (
+        "The propensities are not those that this state's policy would have given. "
+        'If another policy chose the arms, build the state with logged_by="other".'
+    ),
+    Status.NOT_IDENTIFIED: (
+        "The data do not identify this quantity: the contexts never vary in a direction that it "
+        "depends on. Collect more varied contexts, or use a lower rank."
+    ),
+}
+
+NO_INTERVAL = (
+    Status.NO_INFORMATION | Status.DIVERGED | Status.INVALID_SETTING | Status.NOT_IDENTIFIED
+)
+"""The findings under which the standard error is infinite."""
+
+
+def flag(finding: Status, found: ArrayLike) -> Int32[Array, "..."]:
+    """The finding's bit where `found` holds, and 0 elsewhere."""
+    return jnp.where(found, jnp.int32(finding), jnp.int32(0))
+
+
+def has(status: ArrayLike, findings: Status) -> Array:
+    """Whether a status holds any of the findings."""
+    return (jnp.asarray(status) & int(findings)) != 0

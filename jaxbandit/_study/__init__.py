@@ -1,0 +1,1 @@
+"""Monte Carlo studies: the engine, its results and the folders that keep them."""

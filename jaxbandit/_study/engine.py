@@ -1,0 +1,179 @@
+"""Run replications in chunks, on every core, device and process."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .._checks import check_count
+from .._progress import progress_bar
+from .._pytree import as_pytree, compiled, take
+from .._state import State
+from ..environments import Environment, check_environment
+from ..estimators._base import BLOCK
+from .replication import Outcome, Plan, Run, check_fresh, replicate, stack
+
+CPU_CHUNK_BYTES = 2**19
+"""A CPU is quickest while a chunk's contexts and states stay in a core's cache."""
+
+MOST_PER_CORE = 32
+WORKING_COPIES = 8
+"""How many times over a replication's block and state may be alive on an accelerator."""
+
+AXIS = "replications"
+
+
+def checked_steps(steps: int | Sequence[int]) -> list[int]:
+    """The horizons, in order and without repeats."""
+    horizons = sorted({check_count("steps", n) for n in np.atleast_1d(steps)})
+    if not horizons or horizons[-1] >= 2**31 - BLOCK:
+        raise ValueError(f"steps must be one or more numbers below 2^31, but is {steps}.")
+    return horizons
+
+
+def checked_indices(reps: int | Sequence[int]) -> np.ndarray:
+    """The replications asked for: the first so many, or exactly these."""
+    if np.ndim(reps) == 0:
+        return np.arange(check_count("reps", reps), dtype=np.int32)
+    check_count("the number of reps", np.size(reps))
+    return np.array([check_count("each of reps", i, least=0) for i in np.ravel(reps)], np.int32)
+
+
+class Engine:
+    """Several runs, compiled once, ready to be replicated."""
+
+    def __init__(
+        self,
+        environments: Sequence[Environment],
+        runs: Sequence[Run],
+        steps: Sequence[int],
+        seed: int,
+        count: int,
+        chunk: int | None = None,
+    ) -> None:
+        for environment in environments:
+            check_environment(environment)
+        members: dict[Any, list[int]] = {}
+        for position, run in enumerate(runs):
+            check_fresh(run.state, environments[0])
+            leaves, structure = jax.tree.flatten(run)
+            kind = (structure, *((jnp.shape(x), jnp.result_type(x)) for x in leaves))
+            members.setdefault(kind, []).append(position)
+        self.members = list(members.values())
+        groups = [stack([runs[position] for position in group]) for group in self.members]
+        key = jax.random.key(check_count("seed", seed, least=0))
+        plan = Plan(stack(environments), groups, jnp.asarray(steps, jnp.int32), key)
+
+        shares = math.ceil(count / jax.process_count())
+        devices = jax.local_devices()[:shares]
+        self.devices = min(count, jax.device_count())
+        on_cpu = devices[0].platform == "cpu"
+        self.threads = max(1, _cores() // len(devices)) if on_cpu else 1
+        width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
+        # Chunks are made equal, so that the last one is not mostly padding.
+        workers = len(devices) * self.threads
+        self.size = math.ceil(shares / (workers * math.ceil(shares / (workers * width)))) * len(
+            devices
+        )
+
+        mesh = Mesh(np.array(devices), (AXIS,))
+        self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
+        self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
+        indices = jax.ShapeDtypeStruct((self.size,), jnp.int32, sharding=self.sharding)
+        self.program = replicate_chunk.lower(mesh, self.plan, indices).compile()  # pyright: ignore[reportFunctionMemberAccess]
+
+    def run(
+        self, indices: np.ndarray, progress: bool = False
+    ) -> Iterator[tuple[np.ndarray, list[Outcome]]]:
+        """Chunks of replications in order: each run's outcomes, shaped (replications, horizons)."""
+        processes, me = jax.process_count(), jax.process_index()
+        stride = self.size * processes
+        waves = [indices[start : start + stride] for start in range(0, len(indices), stride)]
+
+        def my_share(wave: np.ndarray) -> Any:
+            mine = np.resize(wave, (processes, self.size))[me]
+            return jax.device_get(self.program(self.plan, jax.device_put(mine, self.sharding)))
+
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            with progress_bar("Replications", len(indices), progress and me == 0) as advance:
+                for wave, groups in zip(waves, pool.map(my_share, waves), strict=True):
+                    if processes > 1:
+                        groups = process_allgather(groups, tiled=True)
+                    outcomes = {
+                        position: take(group, np.s_[: len(wave), :, member])
+                        for group, positions in zip(groups, self.members, strict=True)
+                        for member, position in enumerate(positions)
+                    }
+                    advance(len(wave))
+                    yield wave, [outcomes[position] for position in sorted(outcomes)]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@partial(compiled, static_argnums=0)
+def replicate_chunk(mesh: Mesh, plan: Plan, indices: jax.Array) -> list[Outcome]:
+    """Each device replicates its own share of the indices, with no communication."""
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    many = jax.vmap(replicate, (None, 0))
+    sharded = jax.shard_map(
+        many, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )
+    return sharded(plan, indices)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _width(runs: Sequence[Run], device: Any) -> int:
+    """How many replications one core or accelerator takes at a time."""
+    states = [run.state for run in runs]
+    size = BLOCK * states[0].memory.previous.nbytes + sum(x.nbytes for x in jax.tree.leaves(states))
+    if device.platform == "cpu":
+        return int(np.clip(CPU_CHUNK_BYTES // size, 1, MOST_PER_CORE))
+    memory = device.memory_stats()
+    return max(1, (memory["bytes_limit"] - memory["bytes_in_use"]) // (WORKING_COPIES * size))
+
+
+def simulate(
+    environment: Environment,
+    states: State | Sequence[State],
+    measure: Callable[[State], Any],
+    *,
+    steps: int | Sequence[int],
+    reps: int | Sequence[int],
+    seed: int = 0,
+    chunk: int | None = None,
+    progress: bool = True,
+) -> Any:
+    """Replicate an experiment and measure anything about it: the engine beneath `study`.
+
+    Args:
+        environment: The world.
+        states: A new state, or several that then see the same contexts and noise.
+        measure: A function from a state to any pytree of arrays, which `jit` can trace.
+        steps: The numbers of rounds after which to measure.
+        reps: How many replications, or which ones. Each depends only on `seed` and its index.
+        seed: The seed.
+        chunk: Replications at a time on each core or device. It changes only speed and memory.
+        progress: Whether to show progress on standard error.
+
+    Returns:
+        An `Outcome`, or a list of them, whose NumPy leaves begin with axes (reps, steps).
+    """
+    several = [states] if isinstance(states, State) else states
+    runs = [Run(state, jnp.int32(0), as_pytree(measure)) for state in several]
+    indices = checked_indices(reps)
+    engine = Engine([environment], runs, checked_steps(steps), seed, len(indices), chunk)
+    chunks = [outcomes for _, outcomes in engine.run(indices, progress)]
+    outcomes = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+    return outcomes[0] if isinstance(states, State) else outcomes

@@ -1,0 +1,145 @@
+"""A study's folder: its settings, and its replications as they finish."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._estimate import Estimate
+from .._files import atomically, json_text, write_text
+from .results import Study
+
+FORMAT = 1
+
+
+class Replications(NamedTuple):
+    """Some replications' indices, and their results shaped (replications, rows)."""
+
+    indices: np.ndarray
+    value: np.ndarray
+    stderr: np.ndarray
+    status: np.ndarray
+    regret: np.ndarray
+
+
+def join(parts: Sequence[Replications]) -> Replications:
+    """The parts, one after another."""
+    return Replications(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def assemble(parts: Sequence[Replications], indices: np.ndarray | None, **details: Any) -> Study:
+    """The study of these replications, or of all that the parts hold."""
+    joined = join(parts)
+    held, first = np.unique(joined.indices, return_index=True)
+    order = first if indices is None else first[np.searchsorted(held, indices)]
+    value, stderr, status, regret = (column[order].T for column in joined[1:])
+    return Study(estimates=Estimate(value, stderr, status), regret=regret, **details)  # pyright: ignore[reportArgumentType]
+
+
+def describe(setting: Any) -> Any:
+    """A setting as JSON that changes when it does. A function is known only by its name."""
+    if setting is None or isinstance(setting, str | bool | int | float):
+        return setting
+    if isinstance(setting, Mapping):
+        return {str(key): describe(value) for key, value in setting.items()}
+    if isinstance(setting, list | tuple):
+        return [describe(value) for value in setting]
+    if isinstance(setting, partial):
+        bound = [*setting.args, *([setting.keywords] if setting.keywords else [])]
+        return describe([setting.func, *bound] if bound else setting.func)
+    if dataclasses.is_dataclass(setting):
+        # Leaving out what is unset lets a class gain optional fields without a stored study changing.
+        fields = {name: value for name, value in vars(setting).items() if value is not None}
+        return {"type": type(setting).__name__, **describe(fields)}
+    if isinstance(setting, np.dtype):
+        return setting.name
+    if callable(setting):
+        return getattr(setting, "__name__", type(setting).__name__)
+    if jax.dtypes.issubdtype(setting.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(setting).tolist()
+    array = np.asarray(setting, np.float32)
+    if array.size <= 16:
+        return array.astype(str).astype(float).tolist()
+    return {"shape": list(array.shape), "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
+
+
+def resume(folder: Path, settings: dict[str, Any]) -> list[Replications]:
+    """The replications that a folder holds, provided that they are of these settings."""
+    if not (folder / "settings.json").exists():
+        if any(folder.glob("replications/*.npz")):
+            raise ValueError(
+                f"{folder} holds replications but no settings.json. Use another folder."
+            )
+        return []
+    changed = _differences(_read_header(folder)["settings"], json.loads(json_text(settings)), "")
+    if changed:
+        raise ValueError(
+            f"{folder} holds a study with other settings: {'; '.join(changed[:3])}. "
+            "Use another folder, or the same settings. Only the number of replications may change."
+        )
+    return _read_replications(folder)
+
+
+def begin(
+    folder: Path, settings: dict[str, Any], cells: list[dict[str, Any]], level: float
+) -> None:
+    """Make the folder and record what it is for."""
+    (folder / "replications").mkdir(parents=True, exist_ok=True)
+    header = {"format": FORMAT, "settings": settings, "level": level, "cells": cells}
+    write_text(folder / "settings.json", json_text(header, indent=1) + "\n")
+
+
+def store(folder: Path, part: Replications) -> None:
+    """Add finished replications. No index is ever stored twice, so the name is new."""
+    with atomically(folder / "replications" / f"{part.indices[0]:010d}.npz") as file:
+        np.savez_compressed(file, **part._asdict())
+
+
+def load_study(folder: str | os.PathLike[str]) -> Study:
+    """The study in a folder that `study(out=...)` wrote, with every replication that finished."""
+    folder = Path(folder)
+    header, parts = _read_header(folder), _read_replications(folder)
+    if not parts:
+        raise ValueError(f"{folder} holds no finished replication. Run the study again.")
+    return assemble(parts, None, **{key: header[key] for key in ("cells", "settings", "level")})
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    path = folder / "settings.json"
+    try:
+        header = json.loads(path.read_bytes())
+        version = int(header["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a study's settings. Use another folder.") from error
+    if version > FORMAT:
+        raise ValueError(f"{path} has format {version}, newer than {FORMAT}. Upgrade jaxbandit.")
+    return header
+
+
+def _read_replications(folder: Path) -> list[Replications]:
+    def read(path: Path) -> Replications:
+        try:
+            with path.open("rb") as file, np.load(file) as arrays:
+                return Replications(**arrays)
+        except (zipfile.BadZipFile, EOFError, ValueError, TypeError) as error:
+            raise ValueError(f"{path} is damaged. Delete it and run the study again.") from error
+
+    return [read(path) for path in sorted(folder.glob("replications/*.npz"))]
+
+
+def _differences(old: Any, new: Any, path: str) -> list[str]:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [] if old == new else [f"{path[1:]} was {old} and is now {new}"]
+    return [
+        difference
+        for key in old | new
+        for difference in _differences(old.get(key), new.get(key), f"{path}.{key}")
+    ]

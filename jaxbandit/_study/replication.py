@@ -1,0 +1,140 @@
+"""One replication of several runs, all fed from one stream of contexts that is never stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
+
+from .._block import Simulated, advance, rounds_seen, uniforms
+from .._pytree import STATIC, compiled, pytree
+from .._state import State
+from ..environments import Draw, Environment
+from ..estimators._base import BLOCK
+
+
+class Run(NamedTuple):
+    """A state, which of the plan's environments it meets, and what to ask it at each horizon."""
+
+    state: State
+    environment: Int32[Array, ""]
+    measure: Callable[[State], Any]
+
+
+@pytree
+class Stack:
+    """Pytrees that differ only in numbers. Only the leaves that differ gain an axis."""
+
+    tree: Any
+    axes: tuple[int | None, ...] = field(metadata=STATIC)
+    size: int = field(metadata=STATIC)
+
+    def map(self, function: Callable[..., Any], *stacked: Any, out_axes: Any = 0) -> Any:
+        """`function` of each member, and of its slice of the other arguments."""
+        leaves, structure = jax.tree.flatten(self.tree)
+
+        def of_leaves(leaves: tuple[Any, ...], *others: Any) -> Any:
+            return function(structure.unflatten(leaves), *others)
+
+        axes = (self.axes, *[0] * len(stacked))
+        return jax.vmap(of_leaves, axes, out_axes, axis_size=self.size)(tuple(leaves), *stacked)
+
+
+def stack(members: Sequence[Any]) -> Stack:
+    """Join pytrees of one structure."""
+    columns = list(zip(*map(jax.tree.leaves, members), strict=True))
+    axes = tuple(None if all(np.array_equal(c[0], x) for x in c) else 0 for c in columns)
+    leaves = [c[0] if a is None else jnp.stack(c) for c, a in zip(columns, axes, strict=True)]
+    return Stack(jax.tree.structure(members[0]).unflatten(leaves), axes, len(members))
+
+
+class Plan(NamedTuple):
+    """What every replication does. Each group of runs shares one piece of compiled code."""
+
+    environments: Stack
+    groups: list[Stack]
+    horizons: Int32[Array, " horizons"]
+    key: PRNGKeyArray
+
+
+class Outcome(NamedTuple):
+    """What was measured at each horizon, and the expected reward lost to the best arm until then."""
+
+    measurements: Any
+    regret: Any
+
+
+def _keys(key: PRNGKeyArray, index: Int32[Array, ""] | int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+    world, policy = jax.random.split(jax.random.fold_in(key, index))
+    return world, policy
+
+
+def _draws(environment: Environment, key: PRNGKeyArray, rounds: Int32[Array, " n"]) -> Draw:
+    return jax.vmap(lambda t: environment.draw(jax.random.fold_in(key, t)))(rounds)
+
+
+def replication(
+    environment: Environment, *, index: int, steps: int, seed: int = 0
+) -> tuple[Float[Array, "steps rows columns"], Float[Array, "steps arms"], PRNGKeyArray]:
+    """A study's replication `index`, as the `(Xs, ys, key)` with which `rollout` repeats it."""
+    world, policy = _keys(jax.random.key(seed), index)
+    draws = compiled(_draws)(environment, world, jnp.arange(steps, dtype=jnp.int32))
+    return draws.context, draws.rewards, policy
+
+
+def replicate(plan: Plan, index: Int32[Array, ""]) -> list[Outcome]:
+    """Each group's outcomes, with leading axes (horizons, runs)."""
+    world, policy = _keys(plan.key, index)
+
+    def play_block(carry: tuple[Array, list[Any]], horizon: Array) -> tuple[Array, list[Any]]:
+        done, progress = carry
+        rounds = done + jnp.arange(BLOCK, dtype=jnp.int32)
+        # Blocks end on multiples of BLOCK, where estimators refresh, whatever the horizons are.
+        stop = jnp.minimum((done // BLOCK + 1) * BLOCK, horizon)
+        present = rounds < stop
+        contexts, means, rewards = plan.environments.map(
+            lambda environment: _draws(environment, world, rounds),
+            out_axes=Draw(None, 0, 0),  # pyright: ignore[reportArgumentType]
+        )
+        chances = uniforms(policy, rounds)
+
+        def play(run: Run, state: State, regret: Array) -> tuple[State, Array]:
+            simulated = Simulated(rewards[run.environment].astype(state.dtype), chances)
+            state, info = advance(state, contexts.astype(state.dtype), simulated, present)
+            expected = means[run.environment]
+            played = jnp.take_along_axis(expected, info.action[:, None], axis=1)[:, 0]
+            lost = jnp.sum(jnp.max(expected, axis=1) - played, where=present & ~info.skipped)
+            return state, regret + lost.astype(regret.dtype)
+
+        return stop, [
+            group.map(play, *so_far) for group, so_far in zip(plan.groups, progress, strict=True)
+        ]
+
+    def reach(carry: tuple[Array, list[Any]], horizon: Array) -> tuple[Any, list[Outcome]]:
+        carry = jax.lax.while_loop(
+            lambda c: c[0] < horizon, lambda c: play_block(c, horizon), carry
+        )
+        return carry, [
+            Outcome(group.map(lambda run, state: run.measure(state), states), regrets)
+            for group, (states, regrets) in zip(plan.groups, carry[1], strict=True)
+        ]
+
+    fresh = [
+        group.map(lambda run: (run.state, jnp.zeros((), run.state.dtype))) for group in plan.groups
+    ]
+    return jax.lax.scan(reach, (jnp.int32(0), fresh), plan.horizons)[1]
+
+
+def check_fresh(state: State, environment: Environment) -> None:
+    """Refuse a state that has seen rounds, or that is for another problem."""
+    expected = jnp.shape(environment.matrices)
+    if (state.arms, *state.shape) != expected:
+        raise ValueError(
+            f"The state's arms and shape are {(state.arms, *state.shape)}, "
+            f"but the environment's are {expected}."
+        )
+    if rounds_seen(state):
+        raise ValueError("A study begins from a new state: pass what was learnt to init as start.")

@@ -1,0 +1,39 @@
+"""The start that a study shares among its replications."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._nuclear import nuclear_start
+from ..environments import Environment
+
+PULLS_PER_PARAMETER = 6
+"""Enough for an error near the noise level in Frobenius norm: 0.1 at the reference setting."""
+
+MOST_BYTES = 2**30
+
+
+def true_rank(environment: Environment) -> int:
+    """The largest rank among the environment's matrices."""
+    matrices = np.asarray(environment.matrices, np.float32)
+    return max(1, int(np.max(np.linalg.matrix_rank(matrices))))
+
+
+def explored_start(
+    environment: Environment, *, pulls: int | None = None, seed: int = 0
+) -> Float[Array, "arms rows columns"]:
+    """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 6 r (d1 + d2 - r)."""
+    arms, rows, columns = environment.matrices.shape
+    rank = true_rank(environment)
+    rounds = arms * (pulls or PULLS_PER_PARAMETER * rank * (rows + columns - rank))
+    if (size := rounds * environment.matrices[0].nbytes) > MOST_BYTES:
+        raise ValueError(
+            f"A nuclear start would store {size / 2**30:.1f} GiB of contexts, and the limit is 1. "
+            "Start cold, or pass a start of your own."
+        )
+    # Replications fold in the indices below 2^31, so none of them meets this sample again.
+    sample = environment.sample(jax.random.fold_in(jax.random.key(seed), 2**31), rounds)
+    actions = jnp.arange(rounds) % arms
+    rewards = sample.rewards[jnp.arange(rounds), actions]
+    return nuclear_start(sample.context, actions, rewards, arms=arms)

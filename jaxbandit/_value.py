@@ -1,0 +1,49 @@
+"""The optimal value: a doubly robust mean of the greedy arm's reward."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+from jaxtyping import Array, Float
+
+from ._linalg import divide, root
+from .estimators._base import Reliability, Round
+
+TERMS = 6
+
+
+def value_terms(
+    observed: Round, reliability: Reliability, origin: Float[Array, ""]
+) -> Float[Array, " terms"]:
+    """What one round adds to the sums. Measuring from `origin` keeps the squares small."""
+    greedy = observed.action == jnp.argmax(observed.scores)
+    psi = jnp.max(observed.scores) - origin + greedy * observed.residual / observed.propensity
+    weight = reliability.weight
+    shortfall = _expected_shortfall(observed.scores, reliability.squared_errors)
+    weighted = weight * psi
+    return jnp.stack(
+        [weight, weighted, weight * shortfall, weight**2, weight * weighted, weighted**2]
+    )
+
+
+def _expected_shortfall(scores: Float[Array, " arms"], squared_errors: Array) -> Float[Array, ""]:
+    """What the greedy arm may lose to the others, if the scores are off by normal errors."""
+    greedy = jax.nn.one_hot(jnp.argmax(scores), len(scores), dtype=scores.dtype)
+    spreads = root(squared_errors + jnp.sum(greedy * squared_errors))
+    leads = divide(jnp.max(scores) - scores, spreads)
+    return jnp.sum((1 - greedy) * spreads * (norm.pdf(leads) - leads * norm.cdf(-leads)))
+
+
+def value_estimate(
+    sums: Float[Array, " terms"], origin: Float[Array, ""]
+) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
+    """The value, its variance and the effective number of rounds.
+
+    The mean of psi measures the rule being learnt, which falls short of V* by something between
+    nothing (equal arms) and the expected shortfall. Moving up by half of that, and adding the same
+    half to the standard error in quadrature, covers at either end.
+    """
+    weight, weighted, shortfall, squared_weight, cross, square = sums
+    mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
+    spread = square - 2 * mean * cross + mean**2 * squared_weight
+    variance = divide(spread, weight**2 - squared_weight)
+    return origin + mean + half, variance + half**2, divide(weight**2, squared_weight)

@@ -1,0 +1,161 @@
+"""Simulated worlds for studies: true matrices, a law for contexts and a law for noise."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ._checks import check_count, check_finite, check_shape, check_value
+from ._normal import normal
+from ._pytree import as_pytree, compiled, pytree
+
+__all__ = ["Draw", "Environment", "low_rank", "reference_targets"]
+
+VALUE_BATCHES, VALUE_BATCH = 2000, 500
+"""The Monte Carlo sample behind an optimal value that has no closed form."""
+
+
+class Draw(NamedTuple):
+    """One round: its context, and each arm's expected and realised reward."""
+
+    context: Float[Array, "rows columns"]
+    means: Float[Array, " arms"]
+    rewards: Float[Array, " arms"]
+
+
+@pytree
+class Environment:
+    """A world in which arm a pays <matrices[a], X> + intercepts[a] + sigma[a] * noise[a].
+
+    Wrap a function that needs arrays in `jax.tree_util.Partial`, which makes them leaves.
+
+    Attributes:
+        matrices: The true matrices.
+        sigma: The noise level: one number, or one for each arm.
+        intercepts: One number, or one for each arm.
+        contexts: `key -> X`. The default is standard normal entries.
+        noise: `(key, X, means) -> noise` for each arm, before `sigma`. The default is standard normal.
+        value: The true optimal value, if you know it. See `optimal_value`.
+    """
+
+    matrices: Float[Array, "arms rows columns"]
+    sigma: ArrayLike = 0.1
+    intercepts: ArrayLike = 0.0
+    contexts: Callable[[PRNGKeyArray], Array] | None = None
+    noise: Callable[[PRNGKeyArray, Array, Array], Array] | None = None
+    value: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        for name, setting in list(vars(self).items()):
+            listed = isinstance(setting, list | tuple)
+            object.__setattr__(self, name, jnp.asarray(setting) if listed else as_pytree(setting))
+
+    def draw(self, key: PRNGKeyArray) -> Draw:
+        """One round. Its context depends only on the key and on `contexts`."""
+        matrices = jnp.asarray(self.matrices)
+        context_key, noise_key = jax.random.split(key)
+        shape = matrices.shape[1:]
+        context = self.contexts(context_key) if self.contexts else normal(context_key, shape)
+        check_shape("the environment's context", context, shape)
+        context = context.astype(matrices.dtype)
+        means = matrices.reshape(len(matrices), -1) @ context.ravel() + self.intercepts
+        noise = (
+            self.noise(noise_key, context, means) if self.noise else normal(noise_key, means.shape)
+        )
+        check_shape("the environment's noise", noise, means.shape)
+        return Draw(context, means, means + self.sigma * noise)
+
+    def sample(self, key: PRNGKeyArray, rounds: int) -> Draw:
+        """That many rounds, stacked: `rollout` takes their `context` and `rewards`."""
+        return _sample(self, key, check_count("rounds", rounds))
+
+    def optimal_value(self) -> Float[Array, ""]:
+        """V*: `value` if given; a closed form for two arms and the default contexts; else a mean
+        over a million draws."""
+        if self.value is not None:
+            return jnp.asarray(self.value)
+        if self.contexts is None and len(self.matrices) == 2:
+            first, second = jnp.broadcast_to(jnp.asarray(self.intercepts), (2,))
+            spread = jnp.linalg.norm(self.matrices[1] - self.matrices[0])
+            lead = (second - first) / jnp.maximum(spread, 1e-30)
+            gain = spread * jax.scipy.stats.norm.pdf(lead)
+            return first + gain + (second - first) * jax.scipy.stats.norm.cdf(lead)
+        return _simulated_value(self)
+
+
+def check_environment(environment: Environment) -> None:
+    """Refuse an environment whose concrete numbers cannot be right."""
+    check_shape("matrices", jnp.asarray(environment.matrices), (None, None, None))
+    check_finite("matrices", environment.matrices)
+    check_value("sigma", environment.sigma, lambda x: (x >= 0) & (x < np.inf), "finite and >= 0")
+    for name in ("sigma", "intercepts"):
+        if (values := jnp.asarray(getattr(environment, name))).ndim:
+            check_shape(name, values, (len(environment.matrices),))
+
+
+def _draws(environment: Environment, key: PRNGKeyArray, rounds: int) -> Draw:
+    return jax.vmap(environment.draw)(jax.random.split(key, rounds))
+
+
+_sample = compiled(_draws, static_argnums=2)
+
+
+@compiled
+def _simulated_value(environment: Environment) -> Float[Array, ""]:
+    def batch(key: PRNGKeyArray) -> Array:
+        return jnp.mean(jnp.max(_draws(environment, key, VALUE_BATCH).means, axis=1))
+
+    return jnp.mean(jax.lax.map(batch, jax.random.split(jax.random.key(0), VALUE_BATCHES)))
+
+
+def low_rank(
+    shape: tuple[int, int] = (50, 50),
+    singular_values: Sequence[float] = (1.0, 1.0, 1.0),
+    *,
+    arms: int = 2,
+    seed: int = 0,
+    **settings: Any,
+) -> Environment:
+    """Arms with these singular values and random singular vectors; by default, the article's.
+
+    Other keywords go to `Environment`.
+    """
+    values = np.asarray(singular_values, float)
+    check_value("singular_values", values, lambda x: (x > 0) & (x < np.inf), "positive and finite")
+    if not 1 <= len(values) <= min(shape):
+        raise ValueError(
+            f"singular_values gives rank {len(values)}, but a {shape[0]} x {shape[1]} matrix "
+            f"has a rank from 1 to {min(shape)}."
+        )
+    generator = np.random.default_rng(seed)
+
+    def matrix() -> np.ndarray:
+        left, right = (np.linalg.qr(generator.normal(size=(n, len(values)))).Q for n in shape)
+        return left * values @ right.T
+
+    matrices = np.stack([matrix() for _ in range(check_count("arms", arms, least=2))])
+    environment = Environment(jnp.asarray(matrices), **settings)
+    check_environment(environment)
+    return environment
+
+
+def reference_targets(environment: Environment) -> dict[str, np.ndarray]:
+    """The article's T1 = e1 e1' and T2 = e1 e1' + 2 e2 e2' - 3 e3 e3', and each arm's T3 = u1 v1'."""
+    matrices = np.asarray(environment.matrices, float)
+    shape = matrices.shape[1:]
+    first, second = np.zeros(shape), np.zeros(shape)
+    first[0, 0] = 1
+    for index, weight in zip(range(min(shape)), (1, 2, -3), strict=False):
+        second[index, index] = weight
+    # Where singular values tie, any unit vector of the leading space is a u1. Taking the one
+    # nearest to a constant keeps rounding from choosing a different one on each machine.
+    left, values, _ = np.linalg.svd(matrices, full_matrices=False)
+    leading = left * (values >= values[:, :1] * (1 - 1e-4))[:, None, :]
+    left = leading @ (leading.mT @ np.linspace(1, 2, shape[0]))[..., None]
+    third = left @ (left.mT @ matrices)
+    norms = np.linalg.norm(third, axis=(1, 2), keepdims=True)
+    return {"T1": first, "T2": second, "T3": np.where(norms > 0, third / (norms + 1e-300), first)}

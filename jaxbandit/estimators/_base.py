@@ -1,0 +1,130 @@
+"""What the driver and the inference functions ask of an estimator."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
+
+BLOCK = 25
+"""Rounds whose contexts are added to the sums at once. Results do not depend on it."""
+
+LEAST_PULLS = 10
+"""An arm with fewer pulls gets no finite interval."""
+
+LEAST_EFFECTIVE = 30
+"""An arm with fewer effective observations is flagged."""
+
+
+class Round(NamedTuple):
+    """One accepted round. `scores` are the predictions from before it; `t` counts from 1."""
+
+    context: Float[Array, "rows columns"]
+    action: Int32[Array, ""]
+    reward: Float[Array, ""]
+    propensity: Float[Array, ""]
+    scores: Float[Array, " arms"]
+    residual: Float[Array, ""]
+    t: Float[Array, ""]
+
+
+class Reliability(NamedTuple):
+    """How far the learner can be trusted, for the optimal value's sake."""
+
+    weight: Float[Array, ""]
+    """The weight of the next round."""
+    squared_errors: Float[Array, " arms"]
+    """A generous guess at the mean squared error of each arm's score."""
+
+
+class Evidence(NamedTuple):
+    """What an arm's fit found about its own validity."""
+
+    status: Int32[Array, ""]
+    rank: Int32[Array, ""]
+    effective_observations: Float[Array, ""]
+    noise_to_signal: Float[Array, ""]
+
+
+class Fit(Protocol):
+    """One arm's estimate, in the user's coordinates. An infinite variance means not identified."""
+
+    @property
+    def matrix(self) -> Float[Array, "rows columns"]: ...
+
+    @property
+    def evidence(self) -> Evidence: ...
+
+    def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """The intercept and its variance."""
+        ...
+
+    def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
+        """The variance of <matrix, target>."""
+        ...
+
+    def entry_variances(self) -> Float[Array, "rows columns"]:
+        """The variance of every entry."""
+        ...
+
+    def declared_variances(self, form: str) -> Float[Array, " targets"]:
+        """The variances of the targets that were declared to `init`."""
+        ...
+
+
+class Estimator(abc.ABC):
+    """A method's settings, as a pytree, with pure functions over its learner and its sums.
+
+    The learner is any pytree that moves round by round. The sums are any pytree of arrays that
+    blocks of rounds add to. The driver skips bad rounds and keeps the sums from drifting.
+    """
+
+    assumes_isotropy: ClassVar[bool] = True
+    """Whether `diagnose` should hold the contexts to mean 0 and identity covariance."""
+
+    refresh_every: ClassVar[int | None] = None
+    """If set, a multiple of `BLOCK`: `refresh` is called after every so many rounds."""
+
+    intercept: bool
+    """Whether the arms have intercepts."""
+
+    targets: Float[Array, "targets rows columns"] | None
+    """The targets declared up front."""
+
+    @abc.abstractmethod
+    def init(self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray) -> Any:
+        """The learner. `start` is zero if the user gave none."""
+
+    @abc.abstractmethod
+    def predict(self, learner: Any, context: Float[Array, "rows columns"]) -> Float[Array, " arms"]:
+        """Each arm's score."""
+
+    @abc.abstractmethod
+    def matrices(self, learner: Any) -> Float[Array, "arms rows columns"]:
+        """The learner's own matrices."""
+
+    @abc.abstractmethod
+    def learn(self, learner: Any, observed: Round) -> tuple[Any, Any]:
+        """The learner after a round, and a small record of it for `accumulate`."""
+
+    @abc.abstractmethod
+    def accumulate(self, records: Any, contexts: Float[Array, "block rows columns"]) -> Any:
+        """What a block adds to the sums. A skipped round's record is zeros and must add nothing."""
+
+    @abc.abstractmethod
+    def fit(
+        self, learner: Any, sums: Any, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
+    ) -> Fit:
+        """One arm's estimate at a rank, or at the rank that the data support if that is None."""
+
+    def prepare(self, contexts: Float[Array, "block rows columns"]) -> Array:
+        """The contexts as the other functions should see them."""
+        return contexts
+
+    def refresh(self, learner: Any, sums: Any) -> Any:
+        """The learner brought up to date with the sums: see `refresh_every`."""
+        return learner
+
+    def reliability(self, learner: Any, scores: Float[Array, " arms"]) -> Reliability:
+        """By default every round counts alike, and the learner is taken at its word."""
+        return Reliability(jnp.ones((), scores.dtype), jnp.zeros_like(scores))

@@ -1,0 +1,5 @@
+"""Pictures, as functions that take and return Matplotlib axes."""
+
+from ._standardised import standardised
+
+__all__ = ["standardised"]
