@@ -1,7 +1,11 @@
 import os
+from importlib.metadata import version
 
 # Compiling, not running, is what takes the tests' time, so they ask for less optimised code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+FLAGS = "--xla_backend_optimization_level=1"
+if version("jaxlib").startswith("0.10."):
+    FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", FLAGS)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
