@@ -6,6 +6,7 @@ The public interface is what `__all__` lists, here and in the modules without a 
 from . import environments, estimators, policies, schedules
 from ._block import Decision, Info
 from ._diagnosis import Diagnosis, diagnose
+from ._discoveries import discoveries
 from ._driver import act, learner_estimate, observe, predict, replay, rollout, update
 from ._estimate import Estimate
 from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
@@ -34,6 +35,7 @@ __all__ = [
     "act",
     "contrast",
     "diagnose",
+    "discoveries",
     "entries",
     "environments",
     "estimators",
