@@ -8,6 +8,7 @@ from ._block import Decision, Info
 from ._diagnosis import Diagnosis, diagnose
 from ._discoveries import discoveries
 from ._driver import act, learner_estimate, observe, predict, replay, rollout, update
+from ._equality import Comparison, equal_arms
 from ._estimate import Estimate
 from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
 from ._init import init
@@ -23,6 +24,7 @@ from ._study.start import explored_start
 from .environments import Environment
 
 __all__ = [
+    "Comparison",
     "Decision",
     "Diagnosis",
     "Environment",
@@ -38,6 +40,7 @@ __all__ = [
     "discoveries",
     "entries",
     "environments",
+    "equal_arms",
     "estimators",
     "explored_start",
     "infer",

@@ -1,7 +1,7 @@
 """What the driver and the inference functions ask of an estimator."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
@@ -69,6 +69,10 @@ class Fit(Protocol):
 
     def declared_variances(self, form: str) -> Float[Array, " targets"]:
         """The variances of the targets that were declared to `init`."""
+        ...
+
+    def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """A statistic that is chi-squared if another arm has this matrix, and its degrees."""
         ...
 
 

@@ -1,9 +1,10 @@
 """From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._factors import Factors
@@ -21,6 +22,9 @@ MOST_NOISE_TO_SIGNAL = 0.35
 
 MOST_LEARNER_ERROR = 0.2
 """A learner this far from the estimate, relative to its size and beyond noise, is still lost."""
+
+MOST_SOLVER_STEPS = 50
+"""Conjugate gradients need about five: the covariance is close to a multiple of the identity."""
 
 
 class Debiased(NamedTuple):
@@ -40,6 +44,12 @@ class Debiased(NamedTuple):
     pulls: Float[Array, ""]
     effective_observations: Float[Array, ""]
     valid: Bool[Array, ""]
+
+    def excess(self, direction: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+        """The covariance less tau^2 I, applied to a direction."""
+        along = self.span_excess[:-1, :-1] @ jnp.tensordot(self.basis, direction)
+        entries = jnp.maximum(self.entry_excess, -self.tau_squared / 2)
+        return jnp.tensordot(along, self.basis, axes=1) + entries * direction
 
 
 @pytree
@@ -82,6 +92,26 @@ class Projection:
             jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
             weighted_squares(debiased.entry_excess),
         )
+
+    def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """Wald's statistic for the means' difference, in the tangent space of their pooled mean.
+
+        For equal arms the pooled mean is independent of the difference, so the law is chi-squared
+        however poor the subspaces are. The arms' own subspaces would chase their own noise.
+        """
+        first, second = self.debiased, other.debiased
+        total = first.tau_squared + second.tau_squared
+        pooled = first.mean + divide(first.tau_squared, total) * (second.mean - first.mean)
+        rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
+        tangent = leading_subspaces(pooled, decompose(pooled), rank).tangent
+
+        def covariance(direction: Array) -> Array:  # in units of `total`, and I off the tangent
+            inside = tangent(direction)
+            return direction + divide(tangent(first.excess(inside) + second.excess(inside)), total)
+
+        gap = tangent(divide(first.mean - second.mean, root(total)))
+        solved, _ = cg(covariance, gap, maxiter=MOST_SOLVER_STEPS)
+        return jnp.sum(gap * solved), (rank * (sum(pooled.shape) - rank)).astype(total.dtype)
 
     def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
         debiased = self.debiased
