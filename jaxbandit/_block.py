@@ -1,6 +1,5 @@
 """Advance a state by a block of rounds. Every call that learns is built on this one."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -132,7 +131,7 @@ def advance(
         return (select(accepted, moved, learner), rounds + accepted), trace
 
     inputs = (contexts, outcomes, good & present)
-    (learner, _), trace = _scan(play, (state.learner, state.round), inputs)
+    (learner, _), trace = jax.lax.scan(play, (state.learner, state.round), inputs)
     logged, accepted, observed, records, reliability, own = trace
 
     def kept(leaf: Array) -> Array:
@@ -142,8 +141,9 @@ def advance(
     origin = jax.lax.stop_gradient(origin)
     values = jax.vmap(value_terms, (0, 0, None))(observed, reliability, origin)
     overlaps, previous = _successive_overlaps(memory.previous, contexts, accepted)
+    learner, records = estimator.settle(learner, jax.tree.map(kept, records))
     terms = Sums(
-        estimator.accumulate(jax.tree.map(kept, records), contexts),
+        estimator.accumulate(records, contexts),
         jnp.sum(kept(values), axis=0),
         context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
     )
@@ -170,21 +170,23 @@ def _is_valid(outcome: Logged, arms: int) -> Bool[Array, ""]:
     return known & jnp.isfinite(reward**2) & (propensity > 0) & (propensity <= 1)
 
 
-def _scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any) -> Any:
-    return jax.lax.scan(step, carry, inputs)
-
-
 def _successive_overlaps(
     previous: Float[Array, "rows columns"], contexts: Array, accepted: Bool[Array, " block"]
 ) -> tuple[Float[Array, " block"], Float[Array, "rows columns"]]:
     """Each context's inner product with the last accepted one, and the last accepted of all."""
+    flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
+    rounds = jnp.arange(len(flat))
+    before = accepted & (rounds < jnp.arange(len(flat) + 1)[:, None])
+    latest = jnp.max(jnp.where(before, rounds, -1), axis=1)
 
-    def step(previous: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        context, accepted = inputs
-        return jnp.where(accepted, context, previous), context.ravel() @ previous.ravel()
+    def context_at(index: Array) -> Array:
+        inside = jax.lax.dynamic_index_in_dim(
+            flat, index, keepdims=False, allow_negative_indices=False
+        )
+        return jnp.where(index < 0, previous.ravel(), inside)
 
-    previous, overlaps = jax.lax.scan(step, previous, (jax.lax.stop_gradient(contexts), accepted))
-    return overlaps, previous
+    overlaps = jnp.einsum("ti,ti->t", flat, jax.vmap(context_at)(latest[:-1]))
+    return overlaps, context_at(latest[-1]).reshape(previous.shape)
 
 
 @jax.custom_batching.custom_vmap

@@ -6,7 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ._linalg import balancing_metric, inverse, inverse_cholesky, product, regularise
+from ._linalg import (
+    balancing_metric,
+    inner,
+    inverse,
+    inverse_cholesky,
+    long_sum,
+    product,
+    regularise,
+)
 from ._spectral import Subspaces, decompose, leading_subspaces
 
 
@@ -29,11 +37,11 @@ class Factors(NamedTuple):
 
     def times_right(self, context: Float[Array, "rows columns"]) -> Float[Array, "*arms rank rows"]:
         """V' X'."""
-        return self.right @ context.T
+        return (context @ self.right.T).T
 
     def score(self, context: Float[Array, "rows columns"]) -> Float[Array, "*arms"]:
         """<U V', X>, without forming the product."""
-        return jnp.sum(self.times_left(context) * self.right, axis=(-2, -1))
+        return jnp.sum(long_sum(self.times_left(context) * self.right), axis=-1)
 
     def subspaces(self) -> Subspaces:
         """The projectors on one matrix's column and row spaces."""
@@ -42,7 +50,7 @@ class Factors(NamedTuple):
 
 def gram(factor: Float[Array, "rank size"]) -> Float[Array, "rank rank"]:
     """The inner products of a factor's vectors."""
-    return factor @ factor.T
+    return inner(factor, factor)
 
 
 def change_basis(factors: Factors, metric: Float[Array, "rank rank"]) -> Factors:

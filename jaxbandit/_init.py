@@ -220,7 +220,8 @@ def _assemble(
     def terms_of_a_round() -> Sums:
         observed = Round(blank, jnp.int32(0), zero, zero, jnp.full(arms, zero), zero, zero)
         _, record = estimator.learn(learner, observed)
-        terms = estimator.accumulate(take(record, None), blank[None])
+        _, records = estimator.settle(learner, take(record, None))
+        terms = estimator.accumulate(records, blank[None])
         return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero))
 
     sums = empty_sums(jax.eval_shape(terms_of_a_round))

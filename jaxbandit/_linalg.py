@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 MOST_UNROLLED = 8
+MOST_PAIRS = 64
 MOST_BALANCING_STEPS = 30
 
 
@@ -31,6 +32,18 @@ def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Arr
         return a @ b
     first, *rest = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
     return sum(rest, first)
+
+
+def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array, "... i j"]:
+    """`a @ b.mT` for a few long vectors, where calling a matrix product costs more than its work."""
+    if a.shape[-2] * b.shape[-2] > MOST_PAIRS:
+        return a @ b.mT
+    return long_sum(a[..., :, None, :] * b[..., None, :, :])
+
+
+def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
+    """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
+    return terms @ jnp.ones(terms.shape[-1], terms.dtype)
 
 
 def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:

@@ -68,4 +68,4 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[Array, "..."]:
     # One complex array, behind a branch that it cannot see through, makes it run once.
     always = jax.lax.optimization_barrier(jnp.bool_(True))
     both = jax.lax.cond(always, pairs, lambda: jnp.zeros(-(-size // 2), jnp.complex64))
-    return jnp.stack([both.real, both.imag]).ravel()[:size].reshape(shape)
+    return jnp.concatenate([both.real, both.imag])[:size].reshape(shape)

@@ -125,6 +125,13 @@ class Estimator(abc.ABC):
         """The contexts as the other functions should see them."""
         return contexts
 
+    def settle(self, learner: Any, records: Any) -> tuple[Any, Any]:
+        """Finish a block's records before `accumulate` sees them.
+
+        Work that does not feed back into the scores is cheaper here, all at once, than in `learn`.
+        """
+        return learner, records
+
     def refresh(self, learner: Any, sums: Any) -> Any:
         """The learner brought up to date with the sums: see `refresh_every`."""
         return learner

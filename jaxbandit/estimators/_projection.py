@@ -185,9 +185,11 @@ def project(
 def weighted_contexts(
     weights: Float[Array, "block arms"], contexts: Float[Array, "block rows columns"]
 ) -> Float[Array, "arms rows columns"]:
-    """Each arm's weighted sum of a block's contexts, as one matrix product."""
-    flat = weights.T @ contexts.reshape(len(contexts), -1)
-    return flat.reshape(-1, *contexts.shape[1:])
+    """Each arm's weighted sum of a block's contexts."""
+    flat = contexts.reshape(len(contexts), -1)
+    # For two arms, a vector times a matrix twice is quicker than one matrix product.
+    sums = jnp.stack([w @ flat for w in weights.T]) if weights.shape[1] == 2 else weights.T @ flat
+    return sums.reshape(-1, *contexts.shape[1:])
 
 
 def weighted_products(factors: Factors) -> Float[Array, "arms rows columns"]:

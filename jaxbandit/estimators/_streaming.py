@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from .._factors import Factors, factorise
-from .._linalg import divide, identity_like, inverse, inverse_cholesky, product, root
+from .._factors import factorise
+from .._linalg import divide, identity_like
 from .._pytree import STATIC, put_arm, pytree, take, take_arm
 from .._whitening import Whitening, whitening
 from ._base import LEAST_PULLS, Estimator, Reliability, Round
@@ -21,6 +21,7 @@ from ._projection import (
     tangent_products,
     weighted_contexts,
 )
+from ._span import Span, coordinates, nothing_seen, span_basis, undistort
 from ._tracker import GAIN, LEAST_RESIDUAL, Tracker, parameters, precision, squared_error, track
 
 
@@ -29,24 +30,31 @@ class Learner(NamedTuple):
 
     trackers: Tracker
     seen: Float[Array, "arms span span"]
-    """H: a running mean of z1 z1' / p^gamma over the arm's pulls, with z1 = (z, 1)."""
+    """H: the sum of z1 z1' / p^gamma over the arm's pulls, the later ones counting for more."""
     unit: Float[Array, ""]
     """The first squared residual. Weights are relative to it, so no units overflow."""
 
 
 class Record(NamedTuple):
-    """A round, with the estimates from before it."""
+    """A round, with the trackers from before it."""
 
-    factors: Factors
-    weights: Float[Array, " arms"]
-    """w = h 1{a = i} / p^gamma."""
+    trackers: Tracker
+    importance: Float[Array, " arms"]
+    """1{a = i} / p^gamma."""
+    scores: Float[Array, " arms"]
+    """<Mhat, X>, without the intercepts."""
     residual: Float[Array, ""]
-    intercept: Float[Array, ""]
-    coordinates: Float[Array, "2 span"]
-    """z1, and u that takes its place."""
-    shift: Float[Array, " arms"]
-    """Z - X, as a combination of the arms' estimates."""
-    products: Float[Array, "forms targets"]
+    products: Float[Array, "1+arms forms targets"]
+    """<A, X>, and <A, Mhat> for each arm."""
+
+
+class Settled(NamedTuple):
+    """A block's records, with what their sums need."""
+
+    records: Record
+    weights: Float[Array, "block arms"]
+    """w = h 1{a = i} / p^gamma."""
+    span: Span
 
 
 class Sums(NamedTuple):
@@ -88,7 +96,7 @@ class Streaming(Estimator):
         # A start is trusted like k pulls. If it is poor, falling residuals wind the clock back.
         given = jnp.any(start != 0, axis=(1, 2))
         clock = jnp.where(given, GAIN * parameters(factors), zeros)
-        seen = jnp.tile(jnp.eye(arms + 1, dtype=start.dtype), (arms, 1, 1))
+        seen = nothing_seen(arms, start.dtype)
         return Learner(Tracker(factors, zeros, zeros, clock, zeros), seen, zeros[0])
 
     def prepare(self, contexts: Float[Array, "block rows columns"]) -> Array:
@@ -111,51 +119,54 @@ class Streaming(Estimator):
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
         context, action, factors = observed.context, observed.action, learner.trackers.factors
-        tracker, seen = take_arm((learner.trackers, learner.seen), action)
-        importance = observed.propensity**-self.weight_power  # pyright: ignore[reportOperatorIssue]
-
-        basis = _span_basis(factors)
-        plain = jnp.append(jnp.sum(basis * factors.score(context), axis=1), 1)
-        corrected = _undistort(seen, plain, self.intercept) if self.corrected else plain
-        shift = jnp.sum(basis * (corrected - plain)[:-1, None], axis=0)
-        window = 10 * len(seen) + tracker.pulls / 4
-        seen += (importance * jnp.outer(plain, plain) - seen) / window
-
+        tracker = take_arm(learner.trackers, action)
         if self.targets is None:
-            products = jnp.zeros((len(FORMS), 0), context.dtype)
+            products = jnp.zeros((1 + len(observed.scores), len(FORMS), 0), context.dtype)
         else:
             targets = self.whitening.target(self.targets) if self.whitening else self.targets
-            shifted = context + jnp.tensordot(shift, factors.matrix, axes=1)
-            products = tangent_products(targets, tracker.factors, shifted)
-        weights = jax.nn.one_hot(action, len(shift), dtype=context.dtype)
-        weights *= precision(tracker, learner.unit) * importance
-        coordinates = jnp.stack([plain, corrected])
-        record = Record(
-            factors, weights, observed.residual, tracker.intercept, coordinates, shift, products
-        )
+            matrices = jnp.concatenate([context[None], factors.matrix])
+            products = jax.vmap(tangent_products, (None, None, 0))(
+                targets, tracker.factors, matrices
+            )
+        importance = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
+        importance *= jnp.power(1 / observed.propensity, self.weight_power)
+        scores = factors.score(context)
+        record = Record(learner.trackers, importance, scores, observed.residual, products)
 
         times_left = take_arm(factors.times_left(context), action)
         tracker = track(tracker, context, times_left, observed.residual, self.intercept)
-        trackers, seen = put_arm((learner.trackers, learner.seen), action, (tracker, seen))
         unit = jnp.where(learner.unit == 0, tracker.mean_square, learner.unit)
-        return Learner(trackers, seen, unit), record
+        return Learner(put_arm(learner.trackers, action, tracker), learner.seen, unit), record
 
-    def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Sums:
-        weights, (left, right) = records.weights, records.factors
-        errors = weights * records.residual[:, None]
+    def settle(self, learner: Learner, records: Record) -> tuple[Learner, Settled]:
+        trackers, importance = records.trackers, records.importance
+        bases = jax.vmap(span_basis)(trackers.factors)
+        plain = jax.vmap(coordinates)(bases, records.scores)
+        seen, corrected = learner.seen, plain
+        if self.corrected:
+            seen, corrected = undistort(seen, plain, importance, trackers.pulls, self.intercept)
+        shift = jnp.sum(bases * (corrected - plain)[:, :-1, None], axis=1)
+        weights = importance * precision(trackers, learner.unit)
+        return learner._replace(seen=seen), Settled(records, weights, Span(plain, corrected, shift))
+
+    def accumulate(self, records: Settled, contexts: Float[Array, "block rows columns"]) -> Sums:
+        (trackers, _, _, residuals, products), weights, (plain, corrected, shift) = records
+        errors = weights * residuals[:, None]
         # How much of each arm's estimate goes into each arm's sum: its own, and the shift.
-        mixture = weights[..., None] * jnp.eye(weights.shape[1], dtype=weights.dtype)
-        mixture += errors[..., None] * records.shift[:, None, :]
-        mixed = mixture[..., None, None] * left[:, None]
-        estimates = jnp.einsum("tabri,tbrj->aij", mixed, right)
-        intercepts = weights * records.intercept[:, None] + errors * records.coordinates[:, 1, -1:]
-        outer = records.coordinates[..., :, None] * records.coordinates[..., None, :]
+        mixture = weights[:, None, :] * jnp.eye(weights.shape[1], dtype=weights.dtype)
+        mixture += errors[:, None, :] * shift[:, :, None]
+        left, right = trackers.factors
+        mixed = mixture[:, :, None, :, None] * right[:, :, :, None, :]
+        estimates = jnp.einsum("tbri,tbraj->iaj", left, mixed).swapaxes(0, 1)
+        intercepts = weights * trackers.intercept + errors * corrected[:, -1:]
+        both = jnp.stack([plain, corrected], axis=1)
+        declared = products[:, 0] + jnp.einsum("tb,tbfk->tfk", shift, products[:, 1:])
         return Sums(
             estimates + weighted_contexts(errors, contexts),
             weighted_contexts(errors**2, contexts**2),
             jnp.sum(jnp.stack([weights > 0, weights, weights**2, intercepts], axis=-1), axis=0),
-            jnp.tensordot(errors.T**2, outer, axes=1),
-            jnp.tensordot(errors.T**2, records.products**2, axes=1),
+            jnp.tensordot(errors.T**2, both[..., :, None] * both[..., None, :], axes=1),
+            jnp.tensordot(errors.T**2, declared**2, axes=1),
         )
 
     def fit(
@@ -165,7 +176,7 @@ class Streaming(Estimator):
         entries, span, declared = (divide(part, weight**2) for part in (entries, span, declared))
         tau_squared = span[0, -1, -1]
         factors = learner.trackers.factors
-        basis = jnp.tensordot(_span_basis(factors), factors.matrix, axes=1)
+        basis = jnp.tensordot(span_basis(factors), factors.matrix, axes=1)
         plain_excess, span_excess = span - tau_squared * identity_like(span).at[-1, -1].set(0)
         explained = jnp.einsum("kij,kl,lij->ij", basis, plain_excess[:-1, :-1], basis)
         power = jnp.asarray(self.weight_power)
@@ -183,27 +194,3 @@ class Streaming(Estimator):
         )
         coordinates = self.whitening or whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
         return project(debiased, take(factors, arm), coordinates, rank)
-
-
-def _span_basis(factors: Factors) -> Float[Array, "arms arms"]:
-    """The combinations of the arms' estimates that are orthonormal: B, as coefficients."""
-    arms, rank, _ = factors.left.shape
-    left, right = (part.reshape(arms * rank, -1) for part in factors)
-    overlaps = ((left @ left.T) * (right @ right.T)).reshape(arms, rank, arms, rank)
-    gram = jnp.sum(overlaps, axis=(1, 3))
-    scales = divide(1, root(jnp.diagonal(gram)))
-    # The ridge fades a direction out where two estimates agree to within rounding.
-    ridge = 100 * jnp.finfo(gram.dtype).eps * identity_like(gram)
-    return inverse_cholesky(gram * jnp.outer(scales, scales) + ridge) * scales
-
-
-def _undistort(
-    seen: Float[Array, "span span"], plain: Float[Array, " span"], has_intercept: bool
-) -> Float[Array, " span"]:
-    """u = q H^-1 z1, which makes E[u z1'] the identity over the arm's weighted pulls."""
-    size = len(plain) if has_intercept else len(plain) - 1
-    moments = seen[:size, :size] / seen[-1, -1]
-    # The ridge matters only along a direction that has faded out.
-    undo = inverse(moments + 1e-3 * identity_like(moments))
-    corrected = product(undo, plain[:size, None])[:, 0]
-    return corrected if has_intercept else jnp.append(corrected, 1)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._factors import Factors, gram, orthonormalise
-from .._linalg import divide, inverse, product, regularise
+from .._linalg import divide, inner, inverse, product, regularise
 from ._base import LEAST_PULLS
 
 GAIN = float(os.environ.get("GAIN", 3))
@@ -86,7 +86,7 @@ def _tangent_step(
     left, right = factors
     rank, rows, columns = len(left), *context.shape
     along = jnp.sum(times_left**2)
-    across = factors.times_right(context) - product(right @ times_left.T, left)
+    across = factors.times_right(context) - product(inner(right, times_left), left)
     # A direction no stronger than one step cannot tell which way to turn. Damping it bounds the
     # turn, and lets the learner start from V = 0 in any units.
     damping = divide(residual, along + inertia) ** 2 * along * rows / (rank * columns)
