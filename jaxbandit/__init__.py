@@ -12,6 +12,8 @@ from ._equality import Comparison, equal_arms
 from ._estimate import Estimate
 from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
 from ._init import init
+from ._logs.log import Log
+from ._logs.read import read_log
 from ._nuclear import nuclear_start
 from ._state import State
 from ._status import Status
@@ -30,6 +32,7 @@ __all__ = [
     "Environment",
     "Estimate",
     "Info",
+    "Log",
     "Outcome",
     "State",
     "Status",
@@ -53,6 +56,7 @@ __all__ = [
     "optimal_value",
     "policies",
     "predict",
+    "read_log",
     "replay",
     "replication",
     "rollout",

@@ -9,7 +9,9 @@ SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def progress_bar(label: str, total: int, shown: bool = True) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    label: str, total: int | None, shown: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount of work that gets done."""
     # Imported here so that importing the package loads no command-line library.
     from rich.console import Console
@@ -28,6 +30,7 @@ def progress_bar(label: str, total: int, shown: bool = True) -> Iterator[Callabl
             if hidden and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 last_line, status = time.monotonic(), bar.tasks[0]
                 left = timedelta(seconds=status.time_remaining or 0)
-                console.print(f"{label}: {status.completed:.0f}/{total}, {left} left", markup=False)
+                rest = "" if total is None else f"/{total}, {left} left"
+                console.print(f"{label}: {status.completed:.0f}{rest}", markup=False)
 
         yield advance

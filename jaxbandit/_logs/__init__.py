@@ -1,0 +1,1 @@
+"""Logged experiments: reading them, fitting them and valuing policies on them."""
