@@ -30,6 +30,8 @@ class Diagnosis:
     effective_observations: Float[Array, " arms"]
     noise_to_signal: Float[Array, " arms"]
     """The noise's largest singular value, roughly, over the smallest one that was kept."""
+    fit_p_value: Float[Array, " arms"] | None = None
+    """For `"gram"`: the p-value of a test of each arm's rank against a matrix of any rank."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -47,6 +49,7 @@ class Diagnosis:
         lines += [
             f"arm {arm}: rank {rank}, {self.effective_observations[arm]:.0f} effective "
             f"observations, noise to signal {self.noise_to_signal[arm]:.2g}"
+            + ("" if self.fit_p_value is None else f", fit test p = {self.fit_p_value[arm]:.2g}")
             for arm, rank in enumerate(np.asarray(self.rank))
         ]
         warnings = [f"Warning: {finding}" for finding in self.findings]
@@ -84,4 +87,5 @@ def _diagnose(state: State, ranks: Int32[Array, " arms"] | None) -> Diagnosis:
         rank=evidence.rank,
         effective_observations=evidence.effective_observations,
         noise_to_signal=evidence.noise_to_signal,
+        fit_p_value=evidence.fit_p_value,
     )

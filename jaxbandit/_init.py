@@ -26,6 +26,7 @@ from ._summation import empty_sums
 from ._value import TERMS
 from ._whitening import whitening
 from .estimators._base import Estimator, Round
+from .estimators._gram import Gram, check_memory
 from .estimators._paper import Paper
 from .estimators._streaming import Streaming
 from .policies import EpsilonGreedy, Policy, check_policy
@@ -41,6 +42,7 @@ OPTIONS = {
         "row_covariance",
         "column_covariance",
     },
+    "gram": {"intercept", "weight_power", "targets"},
 }
 """The keywords of `init` that belong to each method."""
 
@@ -57,7 +59,7 @@ def init(
     dtype: DTypeLike | None = None,
     policy: Policy | None = None,
     logged_by: str = "self",
-    intercept: bool = False,
+    intercept: bool | None = None,
     weight_power: ArrayLike | None = None,
     targets: Float[ArrayLike, "targets rows columns"] | None = None,
     step_size: Schedule | None = None,
@@ -72,16 +74,16 @@ def init(
         shape: The rows and columns of a context.
         rank: The rank of the arms' matrices, or an upper bound on it.
         arms: How many arms there are.
-        method: `"streaming"`, `"paper"` or an `estimators.Estimator`.
+        method: `"streaming"`, `"paper"`, `"gram"` or an `estimators.Estimator`.
         epsilon: The exploration rate of the default policy: a number or a schedule.
         start: The matrices to start from, which are cut to `rank`. `"paper"` needs them.
         key: Draws the learner's first directions. The default is `jax.random.key(0)`.
         dtype: float32 or float64. The default is the start's, or else JAX's default.
         policy: A function `(scores, t) -> probabilities`, in place of epsilon-greedy.
         logged_by: `"self"` if this state chooses the arms, `"other"` if anything else does.
-        intercept: Whether each arm has an intercept.
+        intercept: Whether each arm has an intercept. By default, only with `"gram"`.
         weight_power: gamma, in the weight 1 / propensity^gamma. For `"streaming"` the default is
-            0 with `logged_by="self"` and 1 otherwise.
+            0 with `logged_by="self"` and 1 otherwise. For `"gram"` it is 1/2.
         targets: Targets whose variance is estimated online. Ask for one by its index.
         step_size: For `"paper"`: a number or a schedule. The default is `schedules.Power()`.
         optimizer: For `"paper"`: a function from a step size to an optax optimiser.
@@ -116,6 +118,9 @@ def init(
         estimator = _paper(start, **given)
     elif method == "streaming":
         estimator = _streaming(shape, dtype, logged_by, **given)
+    elif method == "gram":
+        check_memory(shape, arms, dtype)
+        estimator = Gram(rank, **given | {"intercept": intercept is None or bool(intercept)})
     else:
         estimator = method
 

@@ -60,7 +60,8 @@ MESSAGES = {
         'noise, which biases the estimate. Collect more rounds, or pass rank="auto".'
     ),
     Status.RANK_TOO_LOW: (
-        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank."
+        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank. "
+        'To estimate the best fit of this rank instead, use method="gram" with weight_power=1.'
     ),
     Status.NOT_ISOTROPIC: (
         "The contexts are not isotropic (centred, uncorrelated, of unit variance), so the "

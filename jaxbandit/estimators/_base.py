@@ -44,6 +44,8 @@ class Evidence(NamedTuple):
     rank: Int32[Array, ""]
     effective_observations: Float[Array, ""]
     noise_to_signal: Float[Array, ""]
+    fit_p_value: Float[Array, ""] | None = None
+    """Of a test of the rank against any higher one, if the estimator has such a test."""
 
 
 class Fit(Protocol):
