@@ -4,7 +4,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._factors import Factors
@@ -22,9 +21,6 @@ MOST_NOISE_TO_SIGNAL = 0.35
 
 MOST_LEARNER_ERROR = 0.2
 """A learner this far from the estimate, relative to its size and beyond noise, is still lost."""
-
-MOST_SOLVER_STEPS = 50
-"""Conjugate gradients need about five: the covariance is close to a multiple of the identity."""
 
 
 class Debiased(NamedTuple):
@@ -44,12 +40,6 @@ class Debiased(NamedTuple):
     pulls: Float[Array, ""]
     effective_observations: Float[Array, ""]
     valid: Bool[Array, ""]
-
-    def excess(self, direction: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-        """The covariance less tau^2 I, applied to a direction."""
-        along = self.span_excess[:-1, :-1] @ jnp.tensordot(self.basis, direction)
-        entries = jnp.maximum(self.entry_excess, -self.tau_squared / 2)
-        return jnp.tensordot(along, self.basis, axes=1) + entries * direction
 
 
 @pytree
@@ -94,24 +84,28 @@ class Projection:
         )
 
     def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        """Wald's statistic for the means' difference, in the tangent space of their pooled mean.
+        """The squared length of the means' difference, in the tangent space of their pooled mean.
 
-        For equal arms the pooled mean is independent of the difference, so the law is chi-squared
-        however poor the subspaces are. The arms' own subspaces would chase their own noise.
+        For equal arms the pooled mean is independent of the difference, so the law holds however
+        poor the subspaces are. The arms' own subspaces would chase their own noise. So does the
+        basis of the span, which is why the covariance only sets a scale and is not inverted.
         """
         first, second = self.debiased, other.debiased
         total = first.tau_squared + second.tau_squared
         pooled = first.mean + divide(first.tau_squared, total) * (second.mean - first.mean)
         rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
-        tangent = leading_subspaces(pooled, decompose(pooled), rank).tangent
+        subspaces = leading_subspaces(pooled, decompose(pooled), rank)
+        gap = subspaces.tangent(divide(first.mean - second.mean, root(total)))
 
-        def covariance(direction: Array) -> Array:  # in units of `total`, and I off the tangent
-            inside = tangent(direction)
-            return direction + divide(tangent(first.excess(inside) + second.excess(inside)), total)
-
-        gap = tangent(divide(first.mean - second.mean, root(total)))
-        solved, _ = cg(covariance, gap, maxiter=MOST_SOLVER_STEPS)
-        return jnp.sum(gap * solved), (rank * (sum(pooled.shape) - rank)).astype(total.dtype)
+        # Satterthwaite: match the mean and variance, tr C and 2 tr C^2, of the squared length.
+        overlaps = jnp.einsum("kij,lij->kl", first.basis, subspaces.tangent(first.basis))
+        span = divide(first.span_excess + second.span_excess, total)[:-1, :-1] @ overlaps
+        leverages = 1 - jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
+        entries = divide(first.entry_excess + second.entry_excess, total) * leverages
+        excess = jnp.trace(span) + jnp.sum(entries)
+        trace = rank * (sum(pooled.shape) - rank) + excess
+        scale = 1 + (excess + jnp.trace(span @ span) + jnp.sum(entries**2)) / trace
+        return jnp.sum(gap**2) / scale, trace / scale
 
     def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
         debiased = self.debiased
