@@ -15,6 +15,8 @@ from ._init import init
 from ._logs.log import Log
 from ._logs.read import read_log
 from ._nuclear import nuclear_start
+from ._planning import rounds_needed
+from ._sequence import confidence_sequence
 from ._state import State
 from ._status import Status
 from ._study.engine import simulate
@@ -38,6 +40,7 @@ __all__ = [
     "Status",
     "Study",
     "act",
+    "confidence_sequence",
     "contrast",
     "diagnose",
     "discoveries",
@@ -60,6 +63,7 @@ __all__ = [
     "replay",
     "replication",
     "rollout",
+    "rounds_needed",
     "schedules",
     "select_rank",
     "simulate",

@@ -30,12 +30,7 @@ class Estimate:
 
         With `joint`, all of them hold together with probability `level` or more (Sidak's bound).
         """
-        check_probability("level", level)
-        level = jnp.asarray(level, jnp.result_type(self.stderr))
-        miss = -jnp.expm1(jnp.log(level) / jnp.size(self.value)) if joint else 1 - level
-        known, value, stderr = self._finite_parts()
-        margin = -ndtri(miss / 2) * stderr
-        return jnp.where(known, value - margin, -jnp.inf), jnp.where(known, value + margin, jnp.inf)
+        return within(self, critical_value(miss_rate(self, level, joint)))
 
     def p_value(self, null: ArrayLike = 0.0, *, alternative: str = "two-sided") -> Array:
         """The p-value against `null`; `alternative` may also be `"greater"` or `"less"`."""
@@ -72,6 +67,27 @@ class Estimate:
         """Stand-ins where there is no interval, so that no NaN reaches a result or a gradient."""
         known = jnp.isfinite(self.stderr) & jnp.isfinite(self.value)
         return known, jnp.where(known, self.value, 0), jnp.where(known, self.stderr, 1)
+
+
+def miss_rate(estimate: Estimate, level: ArrayLike, joint: bool) -> Array:
+    """How often each interval may miss. It is NaN for a traced level outside (0, 1)."""
+    check_probability("level", level)
+    level = jnp.asarray(level, jnp.result_type(estimate.stderr, float))
+    miss = -jnp.expm1(jnp.log(level) / jnp.size(estimate.value)) if joint else 1 - level
+    return jnp.where((level > 0) & (level < 1), miss, jnp.nan)
+
+
+def critical_value(miss: Array) -> Array:
+    """The standard errors that a normal error exceeds, either way, with probability `miss`."""
+    return -ndtri(miss / 2)
+
+
+def within(estimate: Estimate, multiple: Array) -> tuple[Array, Array]:
+    """So many standard errors either side, or the whole line if either is not finite."""
+    known, value, stderr = estimate._finite_parts()
+    known &= jnp.isfinite(multiple)
+    margin = jnp.where(known, multiple, 0) * stderr
+    return jnp.where(known, value - margin, -jnp.inf), jnp.where(known, value + margin, jnp.inf)
 
 
 def from_variance(value: Array, variance: Array, status: Int32[Array, "..."]) -> Estimate:

@@ -1,6 +1,7 @@
 """Pictures, as functions that take and return Matplotlib axes."""
 
 from ._heat_map import heat_map
+from ._intervals import forest, over_time, zip_plot
 from ._standardised import standardised
 
-__all__ = ["heat_map", "standardised"]
+__all__ = ["forest", "heat_map", "over_time", "standardised", "zip_plot"]

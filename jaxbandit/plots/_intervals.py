@@ -1,0 +1,148 @@
+"""Intervals side by side: over targets, over time and over replications."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax.typing import ArrayLike
+from matplotlib.axes import Axes
+
+from .._checks import check_count, check_shape, check_value
+from .._estimate import Estimate
+from .._pytree import take
+from .._study.results import Study
+from ._style import BLUE, COLOURS, VERMILION, axes_or_new, literal
+
+MOST_TARGETS = 100
+GUIDE = {"color": "0.3", "linewidth": 0.8}
+TRUTH = {"color": "black", "linewidth": 1, "linestyle": "--"}
+
+
+def forest(
+    estimate: Estimate,
+    labels: Sequence[object] | None = None,
+    *,
+    level: float = 0.95,
+    joint: bool = False,
+    null: float | None = 0.0,
+    ax: Axes | None = None,
+) -> Axes:
+    """One interval to a line, from the top down. The dot is filled if it excludes `null`.
+
+    Args:
+        estimate: Up to 100 estimates, of any shape.
+        labels: A name for each. The default is its index.
+        level: As in `Estimate.conf_int`.
+        joint: As in `Estimate.conf_int`.
+        null: Where to draw a vertical line, or None for nowhere.
+        ax: The axes to draw on.
+    """
+    values = np.ravel(estimate.value)
+    if len(values) > MOST_TARGETS:
+        raise ValueError(
+            f"A forest plot holds {MOST_TARGETS} estimates, but there are {len(values)}. "
+            "Ask for fewer targets, or use heat_map."
+        )
+    indices = [", ".join(map(str, index)) for index in np.ndindex(np.shape(estimate.value))]
+    names = [literal(label) for label in (indices if labels is None else labels)]
+    if len(names) != len(values):
+        raise ValueError(f"labels must hold {len(values)} labels, but holds {len(names)}.")
+    low, high = map(np.ravel, estimate.conf_int(level, joint=joint))
+    known, places = np.isfinite(low), np.arange(len(values))
+    filled = np.full(len(values), True) if null is None else (low > null) | (high < null)
+
+    ax = axes_or_new(ax)
+    ax.hlines(places[known], low[known], high[known], color=BLUE)
+    faces = np.where(filled, BLUE, "white")[known]
+    ax.scatter(values[known], places[known], 20, faces, edgecolors=BLUE, zorder=3)
+    for place in places[~known]:
+        ax.text(0.02, place, "no interval", transform=ax.get_yaxis_transform(), va="center")
+    if null is not None:
+        ax.axvline(null, **GUIDE)
+    ax.set_yticks(places, names, fontsize="small")
+    kind = "simultaneous " if joint else ""
+    ax.set(xlabel=f"estimate and {kind}{100 * level:g}% interval", ylim=(len(values) - 0.5, -0.5))
+    return ax
+
+
+def over_time(
+    rounds: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    *,
+    label: object | None = None,
+    null: float | None = 0.0,
+    truth: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A band through one interval's bounds at each look, with a gap where they are infinite.
+
+    Call it again on the same axes to add another band, in the next colour.
+
+    Args:
+        rounds: The round of each look, in order.
+        low: The lower bound at each look, from `confidence_sequence` or `Estimate.conf_int`.
+        high: The upper bound.
+        label: The band's name in the legend.
+        null: Where to draw a solid line, or None for nowhere.
+        truth: Where to draw a dashed one.
+        ax: The axes to draw on.
+    """
+    rounds, low, high = (np.asarray(part, float) for part in (rounds, low, high))
+    check_shape("rounds", rounds, (None,))
+    check_shape("low", low, rounds.shape)
+    check_shape("high", high, rounds.shape)
+    check_value("rounds", rounds, lambda x: np.diff(x) > 0, "increasing")
+    low, high = np.where(np.isfinite(low) & np.isfinite(high), [low, high], np.nan)
+
+    ax = axes_or_new(ax)
+    colour = COLOURS[len(ax.collections) % len(COLOURS)]
+    name = None if label is None else literal(label)
+    ax.fill_between(rounds, low, high, color=colour, alpha=0.3, label=name)
+    # The dots show a finite look that has no finite neighbour.
+    ax.plot(rounds, np.transpose([low, high]), ".-", color=colour, linewidth=0.8, markersize=2)
+    if null is not None:
+        ax.axhline(null, **GUIDE)
+    if truth is not None:
+        ax.axhline(truth, label="truth", **TRUTH)
+    if named := [a for a in (*ax.collections, *ax.lines) if not a.get_label().startswith("_child")]:
+        ax.legend(named, [artist.get_label() for artist in named], fontsize="small")
+    ax.set(xlabel="round", ylabel="interval")
+    # The axis covers the infinite looks too, which show how long the wait was.
+    ax.update_datalim([(0, 0), (rounds.max(initial=0), 0)], updatey=False)
+    ax.autoscale_view()
+    if np.isnan(low).all():
+        ax.text(0.5, 0.75, "no finite interval", transform=ax.transAxes, ha="center", color=colour)
+    return ax
+
+
+def zip_plot(study: Study, row: int = 0, *, ax: Axes | None = None) -> Axes:
+    """Every replication's interval for `study.rows[row]`, the furthest from the truth on top.
+
+    Intervals that cover as they should change colour at the horizontal line. A bias bends the top
+    to one side. Replications with no interval count as misses, and are the grey band above all.
+    """
+    row, count = check_count("row", row, least=0), len(study.cells)
+    check_value("row", row, lambda x: x < count, f"from 0 to {count - 1}")
+    summary, estimates = study.rows[row], take(study.estimates, row)
+    truth, reps = summary["truth"], summary["reps"]
+    low, high = map(np.asarray, estimates.conf_int(study.level))
+    known = np.flatnonzero(np.isfinite(low))
+    order = known[np.argsort(np.abs(estimates.value[known] - truth) / estimates.stderr[known])]
+    low, high, centiles = low[order], high[order], 100 * (np.arange(len(order)) + 0.5) / reps
+
+    ax = axes_or_new(ax)
+    colours = np.where((low <= truth) & (truth <= high), BLUE, VERMILION)
+    ax.barh(centiles, high - low, 100 / reps, low, color=colours, linewidth=0, antialiased=False)
+    if len(order) < reps:
+        ax.axhspan(100 * len(order) / reps, 100, color="0.7", linewidth=0)
+    ax.axvline(truth, **TRUTH)
+    ax.axhline(100 * study.level, **GUIDE)
+    ax.use_sticky_edges = False
+    arm = "" if summary["arm"] is None else f", arm {summary['arm']}"
+    ax.set_title(
+        literal(f"{summary['method']}: {summary['target']}{arm}, {summary['steps']} rounds\n")
+        + f"coverage {summary['coverage']:.3f} ({summary['coverage_se']:.3f})",
+        fontsize="small",
+    )
+    ax.set(xlabel="interval", ylabel="centile of |estimate - truth| / stderr", ylim=(0, 100))
+    return ax
