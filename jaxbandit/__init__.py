@@ -19,6 +19,7 @@ from ._planning import rounds_needed
 from ._sequence import confidence_sequence
 from ._state import State
 from ._status import Status
+from ._storage import load, load_extra, save
 from ._study.engine import simulate
 from ._study.folder import load_study
 from ._study.replication import Outcome, replication
@@ -53,6 +54,8 @@ __all__ = [
     "init",
     "intercept",
     "learner_estimate",
+    "load",
+    "load_extra",
     "load_study",
     "nuclear_start",
     "observe",
@@ -65,6 +68,7 @@ __all__ = [
     "rollout",
     "rounds_needed",
     "schedules",
+    "save",
     "select_rank",
     "simulate",
     "study",

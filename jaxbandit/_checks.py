@@ -59,6 +59,15 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return count
 
 
+def check_rank(rank: Any, shape: tuple[int, int]) -> int:
+    """Require a rank that a matrix of this shape can have, and return it as an `int`."""
+    if check_count("rank", rank) > min(shape):
+        raise ValueError(
+            f"rank is {rank}, but a {shape[0]} x {shape[1]} matrix has at most {min(shape)}."
+        )
+    return int(rank)
+
+
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     """Require one of a few names."""
     if value not in choices:

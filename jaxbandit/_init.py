@@ -15,6 +15,7 @@ from ._checks import (
     check_choice,
     check_count,
     check_finite,
+    check_rank,
     check_shape,
     check_value,
     is_traced,
@@ -127,7 +128,7 @@ def init(
     start = jnp.zeros((arms, *shape)) if start is None else start
     start = _matrices("start", start, (arms, *shape), dtype)
     key = jax.random.key(0) if key is None else key
-    state = _assemble(cast(estimator, dtype), cast(policy, dtype), start, key, rank, logged_by)
+    state = assemble(cast(estimator, dtype), cast(policy, dtype), start, key, rank, logged_by)
     _check_probabilities(state)
     return state
 
@@ -136,11 +137,7 @@ def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, int], int, int]
     if jnp.shape(jnp.asarray(shape)) != (2,):
         raise ValueError(f"shape must be (rows, columns), but is {shape!r}.")
     rows, columns = (check_count("each side of shape", side) for side in shape)
-    if check_count("rank", rank) > min(rows, columns):
-        raise ValueError(
-            f"rank is {rank}, but a {rows} x {columns} matrix has at most {min(rows, columns)}."
-        )
-    return (rows, columns), int(rank), check_count("arms", arms, least=2)
+    return (rows, columns), check_rank(rank, (rows, columns)), check_count("arms", arms, least=2)
 
 
 def _floating_type(dtype: DTypeLike | None, start: ArrayLike | None) -> jnp.dtype:
@@ -215,9 +212,10 @@ def _streaming(
 
 
 @partial(compiled, static_argnums=(4, 5))
-def _assemble(
+def assemble(
     estimator: Estimator, policy: Policy, start: Array, key: PRNGKeyArray, rank: int, logged_by: str
 ) -> State:
+    """A new state from settings that have been checked."""
     arms, rows, columns = start.shape
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)

@@ -1,19 +1,21 @@
 """Simulated worlds for studies: true matrices, a law for contexts and a law for noise."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from ._checks import check_count, check_finite, check_shape, check_value
+from ._checks import check_count, check_finite, check_rank, check_shape, check_value
 from ._normal import normal
 from ._pytree import as_pytree, compiled, pytree
+from .estimators._gram import best_fits, check_memory
 
-__all__ = ["Draw", "Environment", "low_rank", "reference_targets"]
+__all__ = ["Draw", "Environment", "from_contexts", "from_labels", "low_rank", "reference_targets"]
 
 VALUE_BATCHES, VALUE_BATCH = 2000, 500
 """The Monte Carlo sample behind an optimal value that has no closed form."""
@@ -141,6 +143,90 @@ def low_rank(
     environment = Environment(jnp.asarray(matrices), **settings)
     check_environment(environment)
     return environment
+
+
+@pytree
+class _Resampled(Environment):
+    """Contexts drawn with replacement from `samples`, so that the optimal value is exact."""
+
+    samples: Float[Array, "n rows columns"] = field(kw_only=True)
+
+    def draw(self, key: PRNGKeyArray) -> Draw:
+        context = jax.tree_util.Partial(jax.random.choice, a=self.samples)
+        return Environment.draw(replace(self, contexts=context), key)
+
+    def optimal_value(self) -> Float[Array, ""]:
+        return jnp.asarray(
+            np.mean(self._scores().max(axis=1)) if self.value is None else self.value
+        )
+
+    def _scores(self) -> Float[np.ndarray, "n arms"]:
+        products = np.einsum("nij,aij->na", self.samples, np.asarray(self.matrices, float))
+        return products + np.asarray(self.intercepts)
+
+
+@pytree
+class _Labelled(_Resampled):
+    """A sample pays 1 to the arm of its class. The matrices are only a fit to that."""
+
+    classes: Int32[Array, " n"] = field(kw_only=True)
+
+    def draw(self, key: PRNGKeyArray) -> Draw:
+        sample_key, noise_key = jax.random.split(key)
+        index = jax.random.choice(sample_key, len(self.samples))
+        means = jax.nn.one_hot(self.classes[index], len(self.matrices), dtype=self.samples.dtype)
+        return Draw(self.samples[index], means, means + self.sigma * normal(noise_key, means.shape))
+
+    def optimal_value(self) -> Float[Array, ""]:
+        return jnp.asarray(np.mean(self._scores().argmax(axis=1) == self.classes))
+
+
+def from_contexts(
+    contexts: Float[ArrayLike, "n rows columns"],
+    matrices: Float[ArrayLike, "arms rows columns"],
+    **settings: Any,
+) -> Environment:
+    """Real contexts, drawn with replacement, and rewards simulated from planted matrices.
+
+    `low_rank(shape, singular_values).matrices` gives some. Other keywords go to `Environment`.
+    """
+    samples = _checked_samples(contexts)
+    matrices = jnp.asarray(matrices, samples.dtype)
+    check_shape("matrices", matrices, (None, *samples.shape[1:]))
+    environment = _Resampled(matrices, samples=samples, **settings)
+    check_environment(environment)
+    return environment
+
+
+def from_labels(
+    contexts: Float[ArrayLike, "n rows columns"], labels: Any, *, rank: int
+) -> Environment:
+    """Real contexts, drawn with replacement, and one arm for each class, in sorted order.
+
+    An arm pays 1 if it names the context's class, and 0 if not. No matrix gives such rewards, so a
+    study's truths are each arm's least-squares fit of this `rank`, with an intercept, over all the
+    contexts, and its value is the share of contexts that those fits classify rightly.
+    """
+    samples = _checked_samples(contexts)
+    check_shape("labels", np.asarray(labels), (len(samples),))
+    names, classes = np.unique(labels, return_inverse=True)
+    check_value("labels", names, lambda x: x == x, "free of NaN")
+    arms = check_count("the number of classes", len(names), least=2)
+    _, rows, columns = samples.shape
+    check_rank(rank, (rows, columns))
+    check_memory((rows, columns), arms, samples.dtype)
+    with jax.enable_x64(True):
+        fits = best_fits(samples.astype(float), np.eye(arms)[:, classes], rank)
+    matrices, intercepts = (jnp.asarray(np.asarray(part), samples.dtype) for part in fits)
+    return _Labelled(matrices, 0.0, intercepts, samples=samples, classes=jnp.int32(classes))
+
+
+def _checked_samples(contexts: ArrayLike) -> Float[Array, "n rows columns"]:
+    samples = jnp.asarray(contexts)
+    check_shape("contexts", samples, (None, None, None))
+    check_count("the number of contexts", len(samples))
+    check_finite("contexts", samples)
+    return samples.astype(jnp.result_type(samples, float, jnp.float32))
 
 
 def reference_targets(environment: Environment) -> dict[str, np.ndarray]:

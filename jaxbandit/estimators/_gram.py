@@ -1,20 +1,21 @@
-"""The estimator for any contexts: weighted least squares of low rank, from each arm's Gram matrix."""
+"""The estimator for any contexts: least squares of low rank, from each arm's Gram matrix."""
 
 from dataclasses import field, replace
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._factors import factorise
 from .._linalg import divide
-from .._pytree import STATIC, pytree, select, take
+from .._pytree import STATIC, compiled, pytree, select, take
 from .._status import Status, flag
 from ._base import BLOCK, Estimator, Reliability, Round
 from ._gram_fit import GramFit, fit_moments
-from ._gram_moments import Moments, block_moments, pose, shifted_rows
+from ._gram_moments import Frame, Moments, Problem, block_moments, pose, shifted_rows
 from ._gram_solver import minimiser
 
 MOST_BYTES = 2**31
@@ -107,14 +108,10 @@ class Gram(Estimator):
         def refit(arm: tuple[Model, Array, Moments]) -> Model:
             model, origin, moments = arm
             due = moments.pulls > GROWTH * model.pulls
-            problem, frame = pose(moments, origin[:-1], model.matrix.shape, self.intercept)  # pyright: ignore[reportArgumentType]
             # The ridge tames the fit while pulls are few, and fades faster than the noise does.
             ridge = divide(parameters, moments.pulls**2)
-            solution = minimiser(self.rank, problem.with_ridge(ridge), due)
-            matrix, (context, reward) = solution / frame.scales, frame.mean
-            intercept = reward - jnp.sum(matrix * context)
-            fresh = Model(matrix, intercept, moments.pulls, problem.loss(solution))
-            return select(due, fresh, model)
+            problem, frame = pose(moments, origin[:-1], model.matrix.shape, self.intercept)
+            return select(due, _model(problem.with_ridge(ridge), frame, self.rank, due), model)
 
         return learner._replace(models=jax.lax.map(refit, (learner.models, learner.origins, sums)))
 
@@ -139,13 +136,34 @@ class Gram(Estimator):
         return self.rank * (sum(matrices.shape[1:]) - self.rank) + self.intercept
 
 
+def _model(problem: Problem, frame: Frame, rank: int, wanted: Bool[Array, ""]) -> Model:
+    solution = minimiser(rank, problem, wanted)
+    matrix = solution / frame.scales
+    return Model(matrix, frame.intercept(matrix), problem.pulls, problem.loss(solution))
+
+
+@partial(compiled, static_argnums=2)
+def best_fits(
+    contexts: Float[Array, "n rows columns"], rewards: Float[ArrayLike, "arms n"], rank: int
+) -> tuple[Float[Array, "arms rows columns"], Float[Array, " arms"]]:
+    """The least-squares matrices and intercepts, when every arm's reward is known."""
+
+    def fit(rewards: Array) -> Model:
+        origin = jnp.append(contexts[0], rewards[0])
+        moments = block_moments(shifted_rows(contexts, rewards, origin), jnp.ones_like(rewards))
+        return _model(*pose(moments, origin, contexts.shape[1:], True), rank, jnp.bool_(True))
+
+    return jax.lax.map(fit, rewards)[:2]
+
+
 def check_memory(shape: tuple[int, int], arms: int, dtype: DTypeLike) -> None:
     """Refuse sums that are too large, before anything is allocated."""
     rows, columns = shape
     size = 4 * arms * (rows * columns + 2) ** 2 * jnp.dtype(dtype).itemsize
     if size > MOST_BYTES:
         raise ValueError(
-            f'method="gram" would need {size / 2**30:,.1f} GiB of memory for {arms} arms of {rows} x '
-            f"{columns}, and the limit is {MOST_BYTES // 2**30}. Pool or crop the contexts, or use "
-            'method="streaming" with their context_mean, row_covariance and column_covariance.'
+            f'method="gram" would need {size / 2**30:,.1f} GiB of memory for {arms} arms of '
+            f"{rows} x {columns}, and the limit is {MOST_BYTES // 2**30}. Pool or crop the "
+            'contexts, or use method="streaming" with their context_mean, row_covariance and '
+            "column_covariance."
         )

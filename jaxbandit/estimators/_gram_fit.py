@@ -1,16 +1,16 @@
 """From an arm's moments to its estimate, its sandwich variance and a test of its rank."""
 
+from dataclasses import field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import block_diag, solve_triangular
-from jax.scipy.special import gammaincc
+from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float, Int32
 
-from .._linalg import divide, identity_like, regularise, root
-from .._pytree import pytree
+from .._linalg import divide, identity_like, root
+from .._pytree import STATIC, pytree
 from .._status import Status, flag
 from ._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
 from ._gram_moments import Frame, Moments, Problem, pose
@@ -22,10 +22,10 @@ from ._gram_solver import (
     first_directions,
     follow,
     in_turn,
-    solve_positive,
     split_directions,
     whitened_svd,
 )
+from ._gram_statistics import Sample, discrepancy, rank_p_value
 from ._projection import MOST_NOISE_TO_SIGNAL
 
 TEST_LEVEL = 0.01
@@ -47,11 +47,12 @@ class GramFit:
     tangent: Directions
     weight: Float[Array, ""]
     """The sum of the weights."""
+    sample: Sample
+    bound: int = field(metadata=STATIC)
     targets: Float[Array, "targets rows columns"] | None = None
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        context, reward = self.frame.mean
-        return reward - jnp.sum(self.matrix * context), self._variance(-context, 1)
+        return self.frame.intercept(self.matrix), self._variance(-self.frame.mean, 1)
 
     def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
         if form != "tangent":
@@ -66,13 +67,17 @@ class GramFit:
         variances = self._combine(self.basis[:, :-2], self.tangent, blind)
         return variances.reshape(self.matrix.shape) / self.frame.scales**2
 
+    def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
+        return in_turn(partial(discrepancy, bound=self.bound), self.sample, other.sample, rank)
+
     def residuals_and_leverages(
         self,
         contexts: Float[Array, "block rows columns"],
         rewards: Float[Array, " block"],
         weights: Float[Array, " block"],
     ) -> tuple[Float[Array, " block"], Float[Array, " block"]]:
-        """For rounds that went into the fit: e, and the share of its own reward in each prediction."""
+        """For rounds in the fit: e, and the share of its own reward in each prediction."""
         rows = self.frame.rows(contexts, rewards)
         residuals = rows[:, -2] - rows[:, :-2] @ jnp.ravel(self.matrix * self.frame.scales)
         return residuals, divide(weights, self.weight) * jnp.sum((rows @ self.basis.T) ** 2, axis=1)
@@ -152,7 +157,8 @@ def fit_moments(
     (rank, minimum, settled, p_value), weakest = in_turn(search, problem, spread, ranks)
     matrix, basis = follow(problem, minimum, rank)
     basis = _with_intercept(basis, intercept)
-    covariance = basis @ spread.at(problem, matrix, basis) @ basis.T
+    score_covariance = spread.at(problem, matrix, basis)
+    covariance = basis @ score_covariance @ basis.T
 
     # The weakest direction's standard error over its strength, on the other methods' scale.
     along = basis[:, :-2] @ weakest.ravel()
@@ -178,6 +184,8 @@ def fit_moments(
         jnp.where(moments.pulls >= parameters + LEAST_PULLS, covariance, jnp.inf),
         minimum.tangent,
         weight,
+        Sample(problem, score_covariance[:-2, :-2], frame.scales),
+        bound,
     )
 
 
@@ -197,7 +205,7 @@ def _search(
         matrix, settled = alternate(problem, directions, rank)
         minimum = examine(problem, matrix, rank, bound)
         covariance = spread.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
-        p_value = _test(problem, minimum, everything, covariance[:-2, :-2])
+        p_value = rank_p_value(problem, minimum, everything, covariance[:-2, :-2])
         return Candidate(rank, minimum, settled, p_value)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, ranks[0]))
@@ -208,24 +216,3 @@ def _search(
     )
     left, _, right = whitened_svd(problem, found.minimum.matrix)
     return found, jnp.outer(left[:, found.rank - 1], right[:, found.rank - 1])
-
-
-def _test(
-    problem: Problem,
-    minimum: Minimum,
-    everything: Directions,
-    covariance: Float[Array, "entries entries"],
-) -> Float[Array, ""]:
-    """The p-value of the rank, against a matrix of any rank.
-
-    If the rank is right, the score is noise. Whiten it and take out what a step along the tangent
-    space could explain: its squared length is then chi-squared on the directions that are left.
-    """
-    seen = everything.seen
-    factor = jnp.linalg.cholesky(regularise(seen @ covariance @ seen.T))
-    whitening = solve_triangular(factor, seen, lower=True)
-    score = whitening @ problem.score(minimum.matrix).ravel()
-    effects = whitening @ (problem.gram @ minimum.tangent.seen.T)
-    unexplained = score - effects @ solve_positive(effects.T @ effects, effects.T @ score)
-    freedom = (everything.count - minimum.tangent.count).astype(score.dtype)
-    return jnp.where(freedom > 0, gammaincc(freedom / 2, jnp.sum(unexplained**2) / 2), 1)

@@ -52,7 +52,7 @@ def block_moments(
 
 
 class Problem(NamedTuple):
-    """The loss m' gram m - 2 cross' m + square, a weighted mean of squared residuals, in m = vec M."""
+    """The weighted mean of squared residuals: m' gram m - 2 cross' m + square, for m = vec M."""
 
     gram: Float[Array, "entries entries"]
     cross: Float[Array, "rows columns"]
@@ -71,6 +71,11 @@ class Problem(NamedTuple):
         terms = self.square + jnp.sum(matrix.ravel() ** 2 * jnp.diagonal(self.gram))
         return jnp.maximum(loss, 4 * jnp.finfo(loss.dtype).eps * terms)
 
+    def rescaled(self, factors: Float[Array, "rows columns"]) -> "Problem":
+        """The problem for contexts multiplied by `factors`."""
+        gram = self.gram * jnp.outer(factors, factors)
+        return self._replace(gram=gram, cross=self.cross * factors, sizes=self.sizes * factors)
+
     def with_ridge(self, ridge: Float[Array, ""] | float) -> "Problem":
         """The problem with a penalty on each coefficient, in its entry's unit."""
         return self._replace(gram=self.gram + ridge * jnp.diag(self.sizes.ravel() ** 2))
@@ -87,10 +92,13 @@ class Frame(NamedTuple):
     varying: Bool[Array, "rows columns"]
 
     @property
-    def mean(self) -> tuple[Float[Array, "rows columns"], Float[Array, ""]]:
-        """The context and the reward that every fit passes through."""
-        point = self.origin + self.centre
-        return point[:-1].reshape(self.scales.shape), point[-1]
+    def mean(self) -> Float[Array, "rows columns"]:
+        """The context at the centre."""
+        return (self.origin + self.centre)[:-1].reshape(self.scales.shape)
+
+    def intercept(self, matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
+        """The intercept that takes a matrix, in the user's coordinates, through the centre."""
+        return self.origin[-1] + self.centre[-1] - jnp.sum(matrix * self.mean)
 
     def rows(self, contexts: Float[Array, "block rows columns"], rewards: Array) -> Array:
         """Rounds as rows (vec X, y, 1) in these coordinates."""
@@ -106,7 +114,7 @@ class Frame(NamedTuple):
 
 
 def pose(
-    moments: Moments, origin: Float[Array, " entries+1"], shape: tuple[int, int], intercept: bool
+    moments: Moments, origin: Float[Array, " entries+1"], shape: tuple[int, ...], intercept: bool
 ) -> tuple[Problem, Frame]:
     """The arm's problem, with the intercept solved for, and the way back from its coordinates."""
     means = divide(moments.weighted, moments.weighted[-1, -1])

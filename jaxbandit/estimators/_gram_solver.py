@@ -125,11 +125,16 @@ class Directions(NamedTuple):
         return jnp.sum(jnp.any(self.seen != 0, axis=1))
 
 
+def eigenvalue_rounding(problem: Problem, largest: ArrayLike) -> Float[Array, ""]:
+    """How far rounding may move an eigenvalue of the Gram matrix, in the entries' units."""
+    return jnp.asarray(jnp.finfo(problem.gram.dtype).eps * (largest + 4 * problem.cross.size**0.5))
+
+
 def split_directions(problem: Problem, basis: Float[Array, "size entries"]) -> Directions:
     """Split the span of rows that are orthonormal in the entries' units, or zero."""
     basis = basis / problem.sizes.ravel()
     values, vectors = jnp.linalg.eigh(basis @ problem.gram @ basis.T)
-    rounding = jnp.finfo(values.dtype).eps * (values[-1] + 4 * problem.cross.size**0.5)
+    rounding = eigenvalue_rounding(problem, values[-1])
     seen = (values > 4 * rounding)[:, None]
     rotated = vectors.T @ basis / jnp.sqrt(jnp.where(seen, values[:, None], rounding))
     return Directions(rotated * seen, rotated * ~seen)
