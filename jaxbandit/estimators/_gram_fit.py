@@ -205,7 +205,7 @@ def _search(
         matrix, settled = alternate(problem, directions, rank)
         minimum = examine(problem, matrix, rank, bound)
         covariance = spread.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
-        p_value = rank_p_value(problem, minimum, everything, covariance[:-2, :-2])
+        p_value = rank_p_value(problem, minimum, rank, everything, covariance[:-2, :-2])
         return Candidate(rank, minimum, settled, p_value)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, ranks[0]))

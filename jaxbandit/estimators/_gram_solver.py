@@ -35,7 +35,7 @@ def in_turn(function: Callable[..., Tree], *arguments: Any) -> Tree:
     return jax.lax.platform_dependent(*fixed, cpu=sequential, default=function)
 
 
-def solve_positive(matrix: Float[Array, "size size"], known: Float[Array, " size"]) -> Array:
+def solve_positive(matrix: Float[Array, "size size"], known: Float[Array, "size ..."]) -> Array:
     """Solve a positive semidefinite system, taking no step where rounding has the last word."""
     diagonal = jnp.diagonal(matrix)
     damping = jnp.where(diagonal > 0, 16 * jnp.finfo(matrix.dtype).eps * diagonal, 1)
@@ -54,13 +54,21 @@ class Whitened(NamedTuple):
     right: Float[Array, "columns smaller"]
 
 
-def whitened_svd(problem: Problem, matrix: Float[Array, "rows columns"]) -> Whitened:
-    """A matrix's directions, in the order of how much of the reward they explain."""
-    gram = problem.gram.reshape(*matrix.shape, *matrix.shape)
+def kronecker_factors(
+    problem: Problem,
+) -> tuple[Float[Array, "rows rows"], Float[Array, "columns columns"]]:
+    """The Cholesky factors of the contexts' second moments between rows and between columns."""
+    gram = problem.gram.reshape(2 * problem.cross.shape)
     rows, columns = (
         jnp.linalg.cholesky(regularise(part, 1e-4 * jnp.trace(part)))
         for part in (jnp.trace(gram, axis1=1, axis2=3), jnp.trace(gram, axis1=0, axis2=2))
     )
+    return rows, columns
+
+
+def whitened_svd(problem: Problem, matrix: Float[Array, "rows columns"]) -> Whitened:
+    """A matrix's directions, in the order of how much of the reward they explain."""
+    rows, columns = kronecker_factors(problem)
     left, values, right = jnp.linalg.svd(rows.T @ matrix @ columns, full_matrices=False)
     return Whitened(rows @ left, values, columns @ right.T)
 

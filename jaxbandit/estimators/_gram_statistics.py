@@ -8,7 +8,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaincc
 from jaxtyping import Array, Float, Int32
 
-from .._linalg import divide, regularise
+from .._linalg import divide, identity_like, regularise, root
 from ._gram_moments import Problem
 from ._gram_solver import (
     Directions,
@@ -17,6 +17,7 @@ from ._gram_solver import (
     eigenvalue_rounding,
     examine,
     first_directions,
+    kronecker_factors,
     solve_positive,
 )
 
@@ -24,6 +25,7 @@ from ._gram_solver import (
 def rank_p_value(
     problem: Problem,
     minimum: Minimum,
+    rank: Int32[Array, ""],
     everything: Directions,
     covariance: Float[Array, "entries entries"],
 ) -> Float[Array, ""]:
@@ -32,14 +34,36 @@ def rank_p_value(
     If the rank is right, the score is noise of this covariance. Whiten it and take out what a step
     along the tangent space could explain: its squared length is chi-squared on what is left.
     """
-    seen = everything.seen
+    seen, score = everything.seen, problem.score(minimum.matrix)
     factor = jnp.linalg.cholesky(regularise(seen @ covariance @ seen.T))
     whitening = solve_triangular(factor, seen, lower=True)
-    score = whitening @ problem.score(minimum.matrix).ravel()
     effects = whitening @ (problem.gram @ minimum.tangent.seen.T)
-    unexplained = score - effects @ solve_positive(effects.T @ effects, effects.T @ score)
+    both = jnp.stack([score.ravel(), problem.gram @ _next_direction(problem, score).ravel()], 1)
+    both = whitening @ both
+    unexplained, towards = (
+        both - effects @ solve_positive(effects.T @ effects, effects.T @ both)
+    ).T
     degrees = (everything.count - minimum.tangent.count).astype(score.dtype)
-    return jnp.where(degrees > 0, gammaincc(degrees / 2, jnp.sum(unexplained**2) / 2), 1)
+    overall = gammaincc(degrees / 2, unexplained @ unexplained / 2)
+
+    # That test has no power until pulls outnumber entries, so look along one more direction too.
+    # A normal m x n matrix's norm passes sqrt(m) + sqrt(n) + t with a chance under exp(-t^2 / 2),
+    # and so far under it that taking the smaller p-value leaves the level as it was.
+    strength = divide(jnp.abs(towards @ unexplained), root(towards @ towards))
+    excess = strength - sum(root((side - rank).astype(score.dtype)) for side in score.shape)
+    return jnp.where(
+        degrees > 0, jnp.minimum(overall, jnp.exp(-(jnp.maximum(excess, 0) ** 2) / 2)), 1
+    )
+
+
+def _next_direction(problem: Problem, score: Float[Array, "rows columns"]) -> Array:
+    """The rank-one step that gains most, if the covariance is a Kronecker product."""
+    rows, columns = (
+        solve_triangular(factor, identity_like(factor), lower=True)
+        for factor in kronecker_factors(problem)
+    )
+    left, _, right = jnp.linalg.svd(rows @ score @ columns.T, full_matrices=False)
+    return jnp.outer(left[:, 0] @ rows, right[0] @ columns)
 
 
 class Sample(NamedTuple):
