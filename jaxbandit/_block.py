@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from ._linalg import long_sum
 from ._monitor import context_terms, is_foreign
 from ._pytree import select, take_arm
 from ._state import Memory, State, Sums
@@ -64,7 +65,7 @@ def clean(state: State, contexts: Float[Array, "block rows columns"]) -> tuple[A
 
     def squared_norms(contexts: Array) -> Array:
         flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
-        return jnp.einsum("ti,ti->t", flat, flat)
+        return long_sum(flat**2)
 
     norms = squared_norms(contexts)
     good = jnp.isfinite(norms)
@@ -185,7 +186,7 @@ def _successive_overlaps(
         )
         return jnp.where(index < 0, previous.ravel(), inside)
 
-    overlaps = jnp.einsum("ti,ti->t", flat, jax.vmap(context_at)(latest[:-1]))
+    overlaps = long_sum(flat * jax.vmap(context_at)(latest[:-1]))
     return overlaps, context_at(latest[-1]).reshape(previous.shape)
 
 

@@ -1,6 +1,7 @@
 """Questions about a state. None of them changes it, and all work under `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from ._estimate import Estimate, difference
 from ._fits import ArmFit, Rank, checked_arm, checked_ranks, fit_arm, fit_arms, value_from
 from ._pytree import compiled, take
 from ._state import State
+from ._status import Status, flag
 from .estimators._projection import FORMS
 
 
@@ -129,7 +131,11 @@ def _answer(
     answers = jax.lax.map(
         lambda arm: question(state, fit_arm(state, arm, ranks), target, form), arms
     )
-    return take(answers, 0) if len(arms) == 1 else difference(take(answers, 0), take(answers, 1))
+    first = take(answers, 0)
+    if len(arms) == 1:
+        return first
+    first = replace(first, status=first.status | flag(Status.INVALID_SETTING, arms[0] == arms[1]))
+    return difference(first, take(answers, 1))
 
 
 @compiled

@@ -4,7 +4,8 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -21,12 +22,17 @@ from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
 from .replication import Outcome, Plan, Run, check_fresh, replicate, stack
 
-CPU_CHUNK_BYTES = 2**19
+CPU_CHUNK_BYTES = 2**20
 """A CPU is quickest while a chunk's contexts and states stay in a core's cache."""
 
 MOST_PER_CORE = 32
 WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
+
+CPU_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else None
+)
+"""XLA's older code generator, while it lasts, compiles in half the time and is no slower."""
 
 AXIS = "replications"
 
@@ -88,7 +94,8 @@ class Engine:
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
         indices = jax.ShapeDtypeStruct((self.size,), jnp.int32, sharding=self.sharding)
-        self.program = replicate_chunk.lower(mesh, self.plan, indices).compile()  # pyright: ignore[reportFunctionMemberAccess]
+        program = _compiled_chunk(mesh, on_cpu)
+        self.program = program.lower(self.plan, indices).compile()
 
     def run(
         self, indices: np.ndarray, progress: bool = False
@@ -119,15 +126,15 @@ class Engine:
             pool.shutdown(cancel_futures=True)
 
 
-@partial(compiled, static_argnums=0)
-def replicate_chunk(mesh: Mesh, plan: Plan, indices: jax.Array) -> list[Outcome]:
+@cache
+def _compiled_chunk(mesh: Mesh, on_cpu: bool) -> Any:
     """Each device replicates its own share of the indices, with no communication."""
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     many = jax.vmap(replicate, (None, 0))
     sharded = jax.shard_map(
         many, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )
-    return sharded(plan, indices)
+    return compiled(sharded, compiler_options=CPU_OPTIONS if on_cpu else None)
 
 
 def _cores() -> int:

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._factors import Factors
@@ -69,18 +70,16 @@ class Projection:
         inside, across = self.subspaces.left @ rows, self.subspaces.right @ columns
         outside = rows - inside
 
-        def weighted_squares(weights: Array) -> Array:
-            return (
-                (inside**2).T @ weights @ columns**2
-                + 2 * (inside * outside).T @ weights @ (columns * across)
-                + (outside**2).T @ weights @ across**2
-            )
-
+        pairs = [
+            (inside**2, columns**2),
+            (2 * inside * outside, columns * across),
+            (outside**2, across**2),
+        ]
         along = self.whitening.restore(self.subspaces.tangent(debiased.basis))
         return self._combine(
-            weighted_squares(jnp.ones_like(self.matrix)),
+            sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs),
             jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
-            weighted_squares(debiased.entry_excess),
+            sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
         )
 
     def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -117,7 +116,9 @@ class Projection:
             jnp.sum(tangent**2 * debiased.entry_excess),
         )
 
-    def _combine(self, squared_norm: Array, span_excess: Array, entry_excess: Array) -> Array:
+    def _combine(
+        self, squared_norm: ArrayLike, span_excess: Array, entry_excess: ArrayLike
+    ) -> Array:
         variance = self.debiased.tau_squared * squared_norm + span_excess
         # The entries' excess is a noisy difference, so it may not take more than half away.
         return variance + jnp.maximum(entry_excess, -variance / 2)

@@ -1,6 +1,5 @@
 """The learner of `streaming`: a normalised step in the tangent space, with a gain that adapts."""
 
-import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,10 +9,10 @@ from .._factors import Factors, gram, orthonormalise
 from .._linalg import divide, inner, inverse, product, regularise
 from ._base import LEAST_PULLS
 
-GAIN = float(os.environ.get("GAIN", 3))
+GAIN = 3.0
 """g in the step e / (|tangent(X)|^2 + clock / g). 1 is best near the truth; more gets there."""
 
-WINDOW = float(os.environ.get("WINDOW", 50))
+WINDOW = 50
 """Pulls over which squared residuals are averaged, at first."""
 
 LEAST_RESIDUAL = 1e-8

@@ -1,0 +1,58 @@
+"""Policies give the probabilities that they describe, and arms are drawn from exactly those."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+import jaxbandit as jb
+from jaxbandit.policies import EpsilonGreedy, InverseGap, Softmax, Thompson, Uniform
+
+from .problems import KEY, assert_rate, new_state, rounds
+
+SCORES, T = jnp.array([0.3, 1.0, -0.5]), jnp.float32(4)
+
+
+@pytest.mark.parametrize("kind", [EpsilonGreedy, Softmax, InverseGap, Thompson])
+@given(st.lists(st.floats(-1e4, 1e4), min_size=3, max_size=3), st.floats(0.001, 0.33))
+def test_probabilities_sum_to_one_keep_the_floor_and_favour_the_best(kind, scores, floor):
+    scores = jnp.array(scores)
+    probabilities = np.asarray(jax.jit(kind.__call__)(kind(floor=floor), scores, T))
+    assert probabilities.sum() == pytest.approx(1, abs=1e-5)
+    assert probabilities.min() >= floor - 1e-6
+    assert probabilities[np.argmax(scores)] >= probabilities.max() - 1e-6
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [
+        (Uniform(), [1 / 3] * 3),
+        (EpsilonGreedy(0.3), [0.1, 0.8, 0.1]),
+        (EpsilonGreedy(jb.schedules.Power(0.4, 0.5, 1, floor=0.1)), [0.1, 0.8, 0.1]),
+        (Softmax(0.5), special.softmax(2 * SCORES)),
+        (InverseGap(10), [1 / 10, 1 - 1 / 10 - 1 / 18, 1 / 18]),
+    ],
+)
+def test_closed_forms(policy, expected):
+    np.testing.assert_allclose(policy(SCORES, T), expected, rtol=1e-5)
+
+
+def test_thompson_is_the_chance_of_being_best():
+    noise = np.random.default_rng(0).normal(size=(400_000, 3))
+    best = np.argmax(np.asarray(SCORES) + 2 / np.sqrt(4) * noise, axis=1)
+    for arm, probability in enumerate(Thompson(2.0, floor=0.01)(SCORES, T)):
+        assert_rate(best == arm, float(probability))
+
+
+def test_a_users_policy_is_sampled_from_exactly():
+    wanted = jnp.array([0.2, 0.0, 0.7, 0.1])
+    state = new_state("streaming", arms=4, policy=lambda scores, t: wanted)
+    decisions = jax.vmap(jb.act, (None, None, 0))(
+        state, rounds(count=1)[0][0], jax.random.split(KEY, 50_000)
+    )
+    np.testing.assert_array_equal(decisions.propensity, wanted[decisions.action])
+    for arm, probability in enumerate(wanted):
+        assert_rate(np.asarray(decisions.action) == arm, float(probability))
