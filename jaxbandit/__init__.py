@@ -12,10 +12,14 @@ from ._equality import Comparison, equal_arms
 from ._estimate import Estimate
 from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
 from ._init import init
+from ._logs.analysis import Analysis
+from ._logs.analyze import analyze
 from ._logs.log import Log
 from ._logs.read import read_log
+from ._logs.value import PolicyValue, policy_value
 from ._nuclear import nuclear_start
 from ._planning import rounds_needed
+from ._report import write_report
 from ._sequence import confidence_sequence
 from ._state import State
 from ._status import Status
@@ -29,6 +33,7 @@ from ._study.start import explored_start
 from .environments import Environment
 
 __all__ = [
+    "Analysis",
     "Comparison",
     "Decision",
     "Diagnosis",
@@ -37,10 +42,12 @@ __all__ = [
     "Info",
     "Log",
     "Outcome",
+    "PolicyValue",
     "State",
     "Status",
     "Study",
     "act",
+    "analyze",
     "confidence_sequence",
     "contrast",
     "diagnose",
@@ -61,6 +68,7 @@ __all__ = [
     "observe",
     "optimal_value",
     "policies",
+    "policy_value",
     "predict",
     "read_log",
     "replay",
@@ -73,4 +81,5 @@ __all__ = [
     "simulate",
     "study",
     "update",
+    "write_report",
 ]

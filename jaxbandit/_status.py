@@ -22,6 +22,7 @@ class Status(enum.IntFlag):
     NOT_ISOTROPIC = 256
     FOREIGN_PROPENSITIES = 512
     NOT_IDENTIFIED = 1024
+    NO_SUPPORT = 2048
 
     @property
     def messages(self) -> list[str]:
@@ -75,6 +76,10 @@ MESSAGES = {
     Status.NOT_IDENTIFIED: (
         "The data do not identify this quantity: the contexts never vary in a direction that it "
         "depends on. Collect more varied contexts, or use a lower rank."
+    ),
+    Status.NO_SUPPORT: (
+        "The log gave some of the policy's choices no chance, so it cannot show what they pay. "
+        "Value a policy that stays within what the log explored."
     ),
 }
 

@@ -124,6 +124,11 @@ def test_arms_keep_their_labels_and_are_sorted(read, arms):
     assert_clean(read(text(lines)), arms)
 
 
+def test_labels_that_look_the_same_are_the_same(read):
+    log = read("action,reward\ncaf\u00e9 b,1\ncafe\u0301\u00a0b,2\n caf\u00e9  b,3\n", propensity=1)
+    assert log.arms == ["caf\u00e9 b"]
+
+
 def test_entries_keep_their_labels(read):
     log = read("action,reward,pscore,x.b.10,x.A c.2,x.b.2,x.A c.10\n0,1,0.5,4,1,3,2\n")
     assert (log.row_labels, log.column_labels) == (["A c", "b"], [2, 10])
@@ -160,6 +165,7 @@ BAD_CELLS = [
     ("action", "NaN", "'NaN' is not an arm"),
     ("reward", "n/a", "'n/a' is not a number"),
     ("reward", "inf", "'inf' is not a number"),
+    ("reward", "0.07-", "'0.07-' is not a number\\."),
     ("x.0.0", "1e200", "'1e200' is not a number below"),
     ("x.0.1", '"0,5"', "'0,5' has another decimal mark"),
     ("propensity", "0", "'0' is not a probability"),
@@ -251,7 +257,7 @@ def test_doubtful_logs_get_one_warning_each():
         "probability of arm 1, not": {"propensity": np.where(action, propensity, 1 - propensity)},
         "probability of arm 0, not": {"propensity": np.where(action, 1 - propensity, propensity)},
         "Too few rounds: arm 2 has 4": {"action": np.where(np.arange(2000) < 4, 2, action)},
-        "differ only in case": {"action": np.array(["a", "A"])[action]},
+        "look like one name": {"action": np.array(["a", "A"])[action]},
         "do not fit the arms played": {"propensity": propensity / 2},
         "row 8 has a propensity of 1e-06": {
             "propensity": np.where(np.arange(2000) == 7, 1e-6, propensity)

@@ -2,6 +2,7 @@
 
 import typer
 
+from .analyze import analyze_command, example_command
 from .common import cache_compilations
 from .study import study_command
 
@@ -13,3 +14,5 @@ app = typer.Typer(
 )
 app.callback()(cache_compilations)
 app.command("study")(study_command)
+app.command("analyze")(analyze_command)
+app.command("example")(example_command)

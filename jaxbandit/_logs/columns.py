@@ -1,6 +1,7 @@
 """What a log's columns mean, and in which order labels go."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,12 @@ class Names(NamedTuple):
 
 def plain(name: str) -> str:
     """A name without its case and spacing."""
-    return "_".join(re.findall(r"[^\s_-]+", name.casefold()))
+    return "_".join(re.findall(r"[^ _-]+", tidy(name).casefold()))
+
+
+def tidy(label: str) -> str:
+    """A label without the differences that no reader can see."""
+    return unicodedata.normalize("NFC", " ".join(label.split()))
 
 
 def find_roles(header: Sequence[str], names: Names) -> dict[str, int]:
@@ -79,7 +85,7 @@ def find_entries(header: Sequence[str], prefix: str) -> tuple[list[Label], list[
         match = re.fullmatch(rf"\s*{re.escape(prefix)}\s*\.(.*?)\.(.*)", name, re.I | re.S)
         if not match:
             continue
-        row, column = (part.strip() for part in match.groups())
+        row, column = map(tidy, match.groups())
         if "." in column or not (row and column):
             raise ValueError(
                 f"Column {name!r} does not split into {prefix}.<row>.<column> in just one way. "

@@ -14,7 +14,7 @@ from jaxtyping import Bool
 from .._checks import check_value
 from .._progress import progress_bar
 from .arrays import Archive, open_arrays
-from .columns import Names, listed, order, typed
+from .columns import Names, listed, order, tidy, typed
 from .log import Batch, Log, Store
 from .numbers import EITHER
 from .screening import screen
@@ -99,7 +99,7 @@ def _checked(name: str, source: Source, names: Names, skip_bad_rows: bool, progr
     shape = tuple(map(len, source.labels))
     with progress_bar("Reading rows", None, progress) as advance, closing(source.cells):
         for cells in source.cells:
-            arms = [arm.strip() for arm in cells.arms]
+            arms = list(map(tidy, cells.arms))
             faults = _faults(cells, arms)
             good = ~(faults.any(axis=1) | cells.overflowing)
             if first_bad is None and not good.all():
@@ -169,6 +169,8 @@ def _fault(source: Source, names: Names, row: int, column: int | None) -> str:
         fault = f"{text!r} has another decimal mark than the rest of the column"
     else:
         fault = f"{text[:40]!r} is not a number" + (
-            f" below {LARGEST:g} in size" if re.fullmatch(r"[0-9.eE+-]{4,}", text) else ""
+            f" below {LARGEST:g} in size"
+            if re.fullmatch(r"[+-]?[0-9.,]+[eE][+]?[0-9]+|[0-9.]{30,}", text)
+            else ""
         )
     return f"Data row {row + 1}, column {source.columns[column]!r}: {fault}."

@@ -1,6 +1,6 @@
 """Signs that a log, though it can be read, is not what it claims to be."""
 
-from collections import Counter
+import unicodedata
 
 import numpy as np
 from jaxtyping import Float
@@ -53,9 +53,9 @@ def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
         warnings.append(
             f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
         )
-    spellings = Counter(str(arm).casefold() for arm in log.arms)
-    if twins := [arm for arm in log.arms if spellings[str(arm).casefold()] > 1]:
-        warnings.append(f"The arms {listed(twins)} differ only in case, and are kept apart.")
+    letters = [unicodedata.normalize("NFKC", str(arm)).casefold().strip(".") for arm in log.arms]
+    if twins := [arm for arm, key in zip(log.arms, letters, strict=True) if letters.count(key) > 1]:
+        warnings.append(f"The arms {listed(twins)} look like one name, and are kept apart.")
     return warnings
 
 

@@ -1,0 +1,107 @@
+"""`jaxbandit analyze`, and `jaxbandit example`, which writes a log to try it on."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._files import csv_text, json_text, write_text
+from .._logs.analysis import Analysis, rounded
+from .._logs.analyze import analyze
+from .._logs.example import example_rows
+from .._report import PAGE, write_report
+from .._report.tables import INTERVAL, TABLES
+from .common import bad_input_exits, print_table, warn
+
+
+def _option(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar)
+
+
+def analyze_command(
+    log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet or .npz.", metavar="LOG")],
+    out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
+    rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto")] = "auto",
+    method: Annotated[str, _option("gram, streaming, paper or auto.", "NAME")] = "auto",
+    weight_power: Annotated[float | None, _option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
+    baseline: Annotated[str | None, _option("The arm to compare the others with. By default, the first.", "ARM")] = None,
+    level: Annotated[float, _option("Of the intervals.", "P")] = 0.95,
+    rate: Annotated[float, _option("The false-discovery rate within each matrix.", "P")] = 0.05,
+    action: Annotated[str | None, _option("The column of the arms played.", "COLUMN")] = None,
+    reward: Annotated[str | None, _option("The column of the rewards.", "COLUMN")] = None,
+    propensity: Annotated[str | None, _option("The probability of the arm played: its column, or one number.", "COLUMN|NUMBER")] = None,
+    context: Annotated[str | None, _option("What stands for x in x.<row>.<column>.", "NAME")] = None,
+    encoding: Annotated[str | None, _option("A text file's encoding, if it is not UTF-8.", "NAME")] = None,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out and count rows with a bad cell.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the text.")] = False,
+) -> None:  # fmt: skip
+    """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
+    with bad_input_exits():
+        if out:
+            _check_folder(out, log)
+        analysis = analyze(
+            log,
+            rank=_number_or_text(rank, int),
+            method=method,
+            weight_power=weight_power,
+            baseline=baseline,
+            level=level,
+            rate=rate,
+            progress=True,
+            action=action,
+            reward=reward,
+            propensity=propensity and _number_or_text(propensity, float),
+            context=context,
+            encoding=encoding,
+            skip_bad_rows=skip_bad_rows,
+        )
+        page = out and write_report(analysis, out, progress=True)
+    if json:
+        typer.echo(json_text(analysis.to_dict()))
+    else:
+        _print(analysis)
+    warn(analysis.warnings)
+    if page:
+        typer.echo(f"The report is {page}", err=json)
+
+
+def example_command(
+    log: Annotated[Path, typer.Argument(help="The CSV file to write.", metavar="LOG")] = Path("log.csv"),
+    rounds: Annotated[int, _option("How many rounds.", "N")] = 6000,
+    seed: Annotated[int, _option("Fixes the log.", "N")] = 0,
+) -> None:  # fmt: skip
+    """Write the log of a made-up experiment, to try `analyze` on."""
+    with bad_input_exits():
+        if log.exists():
+            raise ValueError(f"{log} exists, and is left alone. Give another name.")
+        if log.suffix.lower() != ".csv":
+            raise ValueError(f"The example is CSV, so name it {log.with_suffix('.csv')}.")
+        log.parent.mkdir(parents=True, exist_ok=True)
+        write_text(log, csv_text(example_rows(rounds, seed)))
+    typer.echo(f"Wrote {rounds:,} rounds. Next: jaxbandit analyze {log} --out report")
+
+
+def _number_or_text(text: str, number: type[int] | type[float]) -> Any:
+    with contextlib.suppress(ValueError):
+        return number(text)
+    return text
+
+
+def _check_folder(out: Path, log: Path) -> None:
+    """Before the long work, and without making anything."""
+    nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"--out must be a folder, but {nearest} is a file.")
+    if log.resolve() in [(out / name).resolve() for name in (PAGE, *TABLES)]:
+        raise ValueError(f"The report would replace {log}. Give --out another folder.")
+
+
+def _print(analysis: Analysis) -> None:
+    lines = [["policy", "value", "stderr", f"{100 * analysis.level:g}% low", "high"]]
+    for value in analysis.to_dict()["policy_values"]:
+        found = value["doubly_robust"]
+        lines.append([value["policy"], *(rounded(found[x], found["stderr"]) for x in INTERVAL)])
+    story, _ = analysis.summary().rsplit("\n\n", 1)
+    typer.echo(f"{story}\n")
+    print_table(lines, caption=f"\n{analysis.verdict}")

@@ -1,0 +1,92 @@
+"""The report's page."""
+
+import base64
+import io
+import warnings
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .._estimate import Estimate
+from .._logs.analysis import Analysis, rounded
+from .._progress import progress_bar
+from .._pytree import take
+from ..plots import heat_map
+from .tables import TABLES, TESTED, Results, cells
+
+MOST_LISTED = 20
+"""Discoveries under each map. The CSV tables hold every entry."""
+
+LONGEST_TICK = 24
+
+
+class Map(NamedTuple):
+    """A heat map, with its largest discoveries."""
+
+    title: str
+    image: str
+    found: int
+    largest: list[dict[str, Any]]
+
+
+def page(analysis: Analysis, results: Results, progress: bool) -> str:
+    """The HTML, with its pictures inside it."""
+    arms = [
+        (f"{arm}", take(analysis.entries, place), {name: results[name][place] for name in TESTED})
+        for place, arm in enumerate(analysis.arms)
+    ]
+    differences = [
+        (f"{matrix['arm']} minus {analysis.baseline}", take(analysis.differences, place), matrix)
+        for place, matrix in enumerate(results["differences"])
+    ]
+    maps: dict[str, list[Map]] = {"arms": [], "differences": []}
+    with progress_bar("Drawing maps", len(arms) + len(differences), progress) as advance:
+        for group, members in zip(maps.values(), (arms, differences), strict=True):
+            limit = max(_largest(estimate) for _, estimate, _ in members) or 1.0
+            for member in members:
+                group.append(_map(results, *member, limit))
+                advance(1)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["rounded"] = rounded
+    environment.tests["finite"] = np.isfinite
+    template = environment.from_string(
+        (files(__package__) / "report.html.jinja").read_text("utf-8")
+    )
+    return template.render(analysis=analysis, results=results, maps=maps, tables=list(TABLES))
+
+
+def _largest(estimate: Estimate) -> float:
+    return float(np.max(np.abs(estimate.value), where=np.isfinite(estimate.stderr), initial=0))
+
+
+def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
+    rows, columns = ([_tick(x) for x in results[side]] for side in ("row_labels", "column_labels"))
+    figure, image = Figure(figsize=(4.8, 4), layout="constrained"), io.BytesIO()
+    heat_map(
+        estimate,
+        marked=matrix["discovery"],
+        row_labels=rows,
+        column_labels=columns,
+        limit=limit,
+        ax=figure.add_subplot(),
+    )
+    with warnings.catch_warnings():
+        # The browser draws the text with its own fonts, so Matplotlib's gaps do not matter.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
+            figure.savefig(image, format="svg", metadata={"Date": None})
+    lines = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
+    found = sorted((x for x in lines if x["discovery"]), key=lambda x: -abs(x["estimate"]))
+    return Map(title, base64.b64encode(image.getvalue()).decode(), len(found), found[:MOST_LISTED])
+
+
+def _tick(label: object) -> str:
+    """Short enough to leave room for the map, and without what SVG cannot hold."""
+    text = "".join(filter(str.isprintable, str(label)))
+    return text if len(text) <= LONGEST_TICK else f"{text[:11]}\u2026{text[-12:]}"
