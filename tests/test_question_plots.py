@@ -69,9 +69,10 @@ def test_zip_plot_orders_by_distance_and_counts_failures(ax):
     cell = {"method": "paper", "steps": 10, "arm": 1, "target": "T1", "truth": 1.0}
     study = jb.Study([cell], jb.Estimate(values, stderrs, np.zeros((1, 4), int)), values, {})
     plots.zip_plot(study, ax=ax)
-    *bars, failed = ax.patches
-    np.testing.assert_allclose([bar.get_center()[0] for bar in bars], [0.9, 1.5, 4.0], rtol=1e-5)
-    assert bars[0].get_facecolor() == bars[1].get_facecolor() != bars[2].get_facecolor()
+    covering, missing, failed = ax.patches
+    np.testing.assert_allclose(covering.get_data().values - 1.959964, [0.9, 1.5], rtol=1e-5)
+    np.testing.assert_allclose(missing.get_data().baseline + 1.959964, [4.0], rtol=1e-5)
+    assert missing.get_data().edges.tolist() == [50, 75]
     assert failed.get_y() == 75 and "coverage 0.500" in ax.get_title()
     with pytest.raises(ValueError, match="row must be from 0 to 0"):
         plots.zip_plot(study, 1, ax=ax)

@@ -128,16 +128,21 @@ def zip_plot(study: Study, row: int = 0, *, ax: Axes | None = None) -> Axes:
     low, high = map(np.asarray, estimates.conf_int(study.level))
     known = np.flatnonzero(np.isfinite(low))
     order = known[np.argsort(np.abs(estimates.value[known] - truth) / estimates.stderr[known])]
-    low, high, centiles = low[order], high[order], 100 * (np.arange(len(order)) + 0.5) / reps
+    low, high, edges = low[order], high[order], 100 * np.arange(len(order) + 1) / reps
+    covering = np.count_nonzero((low <= truth) & (truth <= high))
 
     ax = axes_or_new(ax)
-    colours = np.where((low <= truth) & (truth <= high), BLUE, VERMILION)
-    ax.barh(centiles, high - low, 100 / reps, low, color=colours, linewidth=0, antialiased=False)
+    ax.use_sticky_edges = False
+    # One outline for each colour: bars thinner than a pixel would drop out.
+    bars = {"orientation": "horizontal", "fill": True, "linewidth": 0, "snap": False}
+    for start, stop, colour in ((0, covering, BLUE), (covering, len(order), VERMILION)):
+        if start < stop:
+            run = slice(start, stop)
+            ax.stairs(high[run], edges[start : stop + 1], baseline=low[run], color=colour, **bars)
     if len(order) < reps:
         ax.axhspan(100 * len(order) / reps, 100, color="0.7", linewidth=0)
     ax.axvline(truth, **TRUTH)
     ax.axhline(100 * study.level, **GUIDE)
-    ax.use_sticky_edges = False
     arm = "" if summary["arm"] is None else f", arm {summary['arm']}"
     ax.set_title(
         literal(f"{summary['method']}: {summary['target']}{arm}, {summary['steps']} rounds\n")
