@@ -13,7 +13,7 @@ from ._checks import check_positive, check_probability, check_shape, check_value
 from ._driver import rollout
 from ._estimate import Estimate, critical_value, miss_rate
 from ._fits import Rank, checked_ranks
-from ._information import effective_rounds
+from ._information import Growth, growth
 from ._pytree import compiled
 from ._question import answer, trusted
 from ._sequence import boundary
@@ -81,7 +81,7 @@ def rounds_needed(
         margin = jnp.where(jnp.asarray(power) > 0, multiple + ndtri(power), jnp.nan)
         goal = jnp.asarray(effect) / jnp.maximum(margin, 0)
     if environment is None:
-        return extrapolate(state, estimate, effective_rounds(state, arm, baseline), goal)
+        return extrapolate(state, estimate, growth(state, arm, baseline), goal)
 
     check_environment(environment)
     check_shape("environment.matrices", environment.matrices, (state.arms, *state.shape))
@@ -94,12 +94,12 @@ def rounds_needed(
 
 
 @compiled
-def extrapolate(state: State, estimate: Estimate, effective: Array, goal: Array) -> Array:
-    """The rounds until the standard error is `goal`, if each adds as much as the latest."""
+def extrapolate(state: State, estimate: Estimate, trend: Growth, goal: Array) -> Array:
+    """The rounds until the standard error is `goal`, or infinity if the estimate cannot tell."""
     mature = state.round >= PULLS_TO_MATURE * _parameters(state)
     known = trusted(estimate, flag(Status.WEAK_SIGNAL, mature)) & (goal > 0)
-    shortfall = (jnp.where(known, estimate.stderr, 0) / goal) ** 2 - 1
-    return jnp.where(known, jnp.ceil(effective * jnp.maximum(shortfall, 0)), jnp.inf)
+    rounds = trend.rounds_to_multiply((estimate.stderr / goal) ** 2)
+    return jnp.where(known & jnp.isfinite(rounds), jnp.ceil(rounds), jnp.inf)
 
 
 class _Question(NamedTuple):
@@ -129,7 +129,7 @@ def _rehearse(
 
     def remaining(state: State) -> Array:
         estimate = answer(state, T, arm, baseline, "auto" if ranks is None else ranks)
-        return extrapolate(state, estimate, effective_rounds(state, arm, baseline), goal)
+        return extrapolate(state, estimate, growth(state, arm, baseline), goal)
 
     def pilot(key: PRNGKeyArray) -> Array:
         def play(block: Array, state: State) -> State:

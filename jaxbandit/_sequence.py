@@ -11,7 +11,7 @@ from jaxtyping import Array
 from ._checks import check_positive
 from ._estimate import Estimate, miss_rate, within
 from ._fits import Rank
-from ._information import effective_rounds
+from ._information import growth
 from ._pytree import compiled
 from ._question import answer, trusted
 from ._state import State
@@ -48,7 +48,7 @@ def confidence_sequence(
     check_positive("tuned_for", tuned_for)
     estimate = answer(state, T, arm, baseline, rank)
     miss = miss_rate(estimate, level, joint)
-    return bounds(estimate, effective_rounds(state, arm, baseline) / tuned_for, miss)
+    return bounds(estimate, growth(state, arm, baseline).effective_rounds / tuned_for, miss)
 
 
 @compiled
