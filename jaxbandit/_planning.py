@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ._checks import check_positive, check_probability, check_shape, check_value
 from ._driver import rollout
@@ -63,7 +63,8 @@ def rounds_needed(
         rank: As in `infer`.
         environment: To plan before the experiment: a world of the assumed sizes, such as
             `environments.low_rank(shape, singular_values, sigma=...)`. The answer is the median
-            of five short simulations in it, so it allows for the start and the policy.
+            of five short simulations in it, so it allows for the start and the policy. A state's
+            start must be one for this world, such as `explored_start(environment)`.
         key: Draws those simulations. The default is `jax.random.key(0)`.
     """
     if (length is None) == (effect is None):
@@ -81,7 +82,7 @@ def rounds_needed(
         margin = jnp.where(jnp.asarray(power) > 0, multiple + ndtri(power), jnp.nan)
         goal = jnp.asarray(effect) / jnp.maximum(margin, 0)
     if environment is None:
-        return extrapolate(state, estimate, growth(state, arm, baseline), goal)
+        return extrapolate(estimate, growth(state, arm, baseline), goal, is_mature(state))
 
     check_environment(environment)
     check_shape("environment.matrices", environment.matrices, (state.arms, *state.shape))
@@ -94,12 +95,16 @@ def rounds_needed(
 
 
 @compiled
-def extrapolate(state: State, estimate: Estimate, trend: Growth, goal: Array) -> Array:
+def extrapolate(estimate: Estimate, trend: Growth, goal: Array, mature: ArrayLike) -> Array:
     """The rounds until the standard error is `goal`, or infinity if the estimate cannot tell."""
-    mature = state.round >= PULLS_TO_MATURE * _parameters(state)
     known = trusted(estimate, flag(Status.WEAK_SIGNAL, mature)) & (goal > 0)
     rounds = trend.rounds_to_multiply((estimate.stderr / goal) ** 2)
     return jnp.where(known & jnp.isfinite(rounds), jnp.ceil(rounds), jnp.inf)
+
+
+def is_mature(state: State) -> Bool[Array, ""]:
+    """Whether the learner has had time enough to converge, if the signal lets it."""
+    return state.round >= PULLS_TO_MATURE * _parameters(state)
 
 
 class _Question(NamedTuple):
@@ -129,7 +134,7 @@ def _rehearse(
 
     def remaining(state: State) -> Array:
         estimate = answer(state, T, arm, baseline, "auto" if ranks is None else ranks)
-        return extrapolate(state, estimate, growth(state, arm, baseline), goal)
+        return extrapolate(estimate, growth(state, arm, baseline), goal, is_mature(state))
 
     def pilot(key: PRNGKeyArray) -> Array:
         def play(block: Array, state: State) -> State:
