@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from .._factors import factorise
 from .._linalg import divide
 from .._pytree import STATIC, compiled, pytree, select, take
+from .._spectral import decompose, leading_subspaces
 from .._status import Status, flag
 from ._base import BLOCK, Estimator, Reliability, Round
 from ._gram_fit import GramFit, fit_moments
@@ -64,7 +64,7 @@ class Gram(Estimator):
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
     ) -> Learner:
-        matrices = jax.vmap(lambda matrix: factorise(matrix, rank, key).matrix)(start)
+        matrices = jax.lax.map(lambda m: leading_subspaces(m, decompose(m), rank).core(m), start)
         zeros = jnp.zeros(len(start), start.dtype)
         # A start is kept until the arm has pulls enough for a fit of its own.
         pulls = jnp.where(jnp.any(start != 0, axis=(1, 2)), self._parameters(start), zeros)
