@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from .._nuclear import nuclear_start
 from ..environments import Environment
 
-PULLS_PER_PARAMETER = 6
+PULLS_PER_PARAMETER = 4
 """Enough for an error near the noise level in Frobenius norm: 0.1 at the reference setting."""
 
 MOST_BYTES = 2**30
@@ -23,7 +23,7 @@ def true_rank(environment: Environment) -> int:
 def explored_start(
     environment: Environment, *, pulls: int | None = None, seed: int = 0
 ) -> Float[Array, "arms rows columns"]:
-    """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 6 r (d1 + d2 - r)."""
+    """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 4 r (d1 + d2 - r)."""
     arms, rows, columns = environment.matrices.shape
     rank = true_rank(environment)
     rounds = arms * (pulls or PULLS_PER_PARAMETER * rank * (rows + columns - rank))

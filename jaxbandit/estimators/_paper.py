@@ -49,8 +49,8 @@ class Sums(NamedTuple):
 
     debiased: Float[Array, "arms rows columns"]
     """Mhat + w e X."""
-    moments: Float[Array, "arms 5"]
-    """1, 1{a = i}, w, w^2 and w e^2."""
+    moments: Float[Array, "arms 6"]
+    """1, 1{a = i}, w, w^2, w e^2 and (w e)^2."""
     declared: Float[Array, "arms forms targets"]
     """(w <A, X>)^2."""
 
@@ -104,9 +104,10 @@ class Paper(Estimator):
     def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Sums:
         weights, residuals = records.weights, records.residual[:, None]
         accepted = jnp.broadcast_to(records.accepted[:, None], weights.shape)
-        moments = [accepted, weights > 0, weights, weights**2, weights * residuals**2]
+        errors = weights * residuals
+        moments = [accepted, weights > 0, weights, weights**2, errors * residuals, errors**2]
         return Sums(
-            weighted_products(records.factors) + weighted_contexts(weights * residuals, contexts),
+            weighted_products(records.factors) + weighted_contexts(errors, contexts),
             jnp.sum(jnp.stack(moments, axis=-1), axis=0),
             jnp.tensordot(weights.T**2, records.products**2, axes=1),
         )
@@ -114,12 +115,14 @@ class Paper(Estimator):
     def fit(
         self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> Projection:
-        total, (rounds, pulls, weight, squared_weight, squared_residual), declared = take(sums, arm)
+        total, moments, declared = take(sums, arm)
+        rounds, pulls, weight, squared_weight, squared_residual, squared_error = moments
         noise = divide(squared_residual, rounds)
         debiased = Debiased(
             mean=divide(total, rounds),
             intercept=jnp.zeros_like(noise),
             tau_squared=noise * divide(squared_weight, rounds**2),
+            realised=divide(squared_error, rounds**2),
             basis=jnp.zeros((0, *total.shape), total.dtype),
             span_excess=jnp.zeros((1, 1), total.dtype),
             entry_excess=jnp.zeros_like(total),

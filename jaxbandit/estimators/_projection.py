@@ -34,6 +34,8 @@ class Debiased(NamedTuple):
     mean: Float[Array, "rows columns"]
     intercept: Float[Array, ""]
     tau_squared: Float[Array, ""]
+    realised: Float[Array, ""]
+    """The tau^2 of this very sample, which sets how large noise alone makes singular values."""
     basis: Float[Array, "span rows columns"]
     span_excess: Float[Array, "span+1 span+1"]
     entry_excess: Float[Array, "rows columns"]
@@ -144,7 +146,7 @@ def project(
     # No interval may be narrower than the rounding of its own centre.
     rounding = 4 * jnp.finfo(debiased.mean.dtype).eps * decomposition.values[0]
     tau_squared = debiased.tau_squared + rounding**2
-    tau = root(jax.lax.stop_gradient(tau_squared))
+    tau = root(jax.lax.stop_gradient(debiased.realised + rounding**2))
 
     # Noise alone gives singular values up to about tau (sqrt(d1) + sqrt(d2)), give or take tau / 3.
     supported = jnp.sum(decomposition.values > tau * (rows**0.5 + columns**0.5 + 1), dtype="int32")

@@ -184,6 +184,7 @@ class Streaming(Estimator):
             mean=divide(total, weight),
             intercept=divide(intercept, weight),
             tau_squared=tau_squared,
+            realised=tau_squared,
             basis=basis,
             span_excess=span_excess,
             entry_excess=entries - tau_squared - explained,
