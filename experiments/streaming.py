@@ -1,9 +1,5 @@
-"""Coverage of `streaming` from a cold start, and how often `diagnose` finds what is wrong.
+"""Coverage of `streaming` from a cold start. Finished rows are kept under `scratch/streaming`."""
 
-Each row is a resumable study under `scratch/streaming`; name rows to run only those.
-"""
-
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +10,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 import jaxbandit as jb
-from jaxbandit.environments import low_rank, reference_targets
+from jaxbandit.environments import low_rank
 from jaxbandit.policies import InverseGap, Softmax, Thompson, Uniform
 
+from .streaming_cases import SEED, from_a_log, targets, under_a_bound
 from .tables import markdown
 
 FOLDER = Path(__file__).parent.parent / "scratch" / "streaming"
-SHAPE, SEED = (20, 20), 1
+SHAPE = (20, 20)
 TARGETS = ("T1", "T2", "T3", "M1 - M0", "difference", "value")
 
 
@@ -62,7 +59,7 @@ def rows() -> dict[str, Row]:
     return {
         "defaults": Row(plain),
         "50 x 50": Row(low_rank((50, 50)), steps=10_000, reps=1000),
-        "10 x 40": Row(low_rank((10, 40)), steps=5000),
+        "10 x 40": Row(low_rank((10, 40))),
         "singular values 10, 3, 1": Row(low_rank(SHAPE, (10.0, 3.0, 1.0))),
         "equal arms": Row(replace(plain, matrices=np.stack([first, first]))),
         "epsilon 0.02": Row(plain, {"epsilon": 0.02}),
@@ -70,25 +67,19 @@ def rows() -> dict[str, Row]:
         "centred exponential contexts": Row(replace(plain, contexts=exponential)),
         "Student-t noise": Row(replace(plain, noise=student)),
         "noise grows with the score": Row(replace(plain, noise=grows_with_score)),
-        "noise grows with entry (0, 0)": Row(replace(plain, noise=grows_with_entry)),
+        "noise grows with entry (0, 0)": Row(replace(plain, noise=grows_with_entry), steps=3000),
         "sigma 1": Row(replace(plain, sigma=1.0), steps=10_000),
-        "five arms": Row(low_rank(SHAPE, arms=5), steps=10_000),
+        "five arms": Row(low_rank(SHAPE, arms=5), steps=7000),
         "intercepts 1 and 0": Row(replace(plain, intercepts=[1.0, 0.0]), {"intercept": True}, 6000),
-        "uniform": Row(plain, {"policy": Uniform()}),
-        "softmax": Row(plain, {"policy": Softmax()}),
-        "inverse gap": Row(plain, {"policy": InverseGap()}),
-        "Thompson": Row(plain, {"policy": Thompson()}),
-        "rank 3 chosen under a bound of 6": Row(plain, {"rank": 6, "inference_rank": "auto"}, 6000),
+        "uniform": Row(plain, {"policy": Uniform()}, 3000),
+        "softmax": Row(plain, {"policy": Softmax()}, 3000),
+        "inverse gap": Row(plain, {"policy": InverseGap()}, 3000),
+        "Thompson": Row(plain, {"policy": Thompson()}, 3000),
     }
 
 
-def targets(environment: jb.Environment) -> dict[str, np.ndarray]:
-    """The article's targets, and the arms' difference, along which the policy selects."""
-    gap = np.asarray(environment.matrices[1] - environment.matrices[0])
-    return reference_targets(environment) | ({"M1 - M0": gap} if gap.any() else {})
-
-
 def run(name: str, row: Row, folder: Path = FOLDER) -> jb.Study:
+    """One row's study."""
     return jb.study(
         row.environment,
         "streaming",
@@ -99,3 +90,52 @@ def run(name: str, row: Row, folder: Path = FOLDER) -> jb.Study:
         out=folder / "".join(filter(str.isalnum, name)),
         **row.settings,
     )
+
+
+def coverage_line(name: str, study: jb.Study) -> list[object]:
+    """Each target's coverage (its range over the arms), and the cells that fail."""
+    line: list[object] = [name, study.rows[0]["steps"], study.rows[0]["reps"]]
+    failing = []
+    for target in TARGETS:
+        cells = [row for row in study.rows if row["target"] == target]
+        shares = sorted(f"{cell['coverage']:.3f}" for cell in cells)
+        line.append(" to ".join(dict.fromkeys(shares[:1] + shares[-1:])))
+        low, high = (0.93, 1.0) if target == "value" else (0.935, 0.965)
+        margins = [
+            max(low - c["coverage"], c["coverage"] - high) - 2 * c["coverage_se"] for c in cells
+        ]
+        failing += [target] * any(margin > 0 for margin in margins)
+    value = study.rows[-1]
+    flagged, failed = value["flagged"] / value["reps"], max(row["failed"] for row in study.rows)
+    return [
+        *line,
+        f"{study.rows[0]['length']:.4f}",
+        f"{flagged:.3f}",
+        failed,
+        ", ".join(failing) or "none",
+    ]
+
+
+def main() -> None:
+    """Write the table."""
+    studies = {name: run(name, row) for name, row in rows().items()}
+    bounded, found = under_a_bound(low_rank(SHAPE), FOLDER)
+    studies["rank chosen under a bound of 6"] = bounded
+    studies["log of a policy on one entry"] = from_a_log(low_rank(SHAPE), FOLDER)
+    header = ["Row", "Rounds", "Replications", *TARGETS, "T1's length", "Flagged", "Failed"]
+    Path(__file__).with_suffix(".md").write_text(
+        "# Coverage of `streaming` from a cold start\n\n"
+        "`python -m experiments.streaming`: 95% intervals; 20 x 20, rank 3, two arms, sigma 0.1 and "
+        "every default, but for what a row names. A range is over the arms. The Monte Carlo SE is "
+        "0.005 at 2,000 replications. A cell is *outside* if it lies more than two of those beyond "
+        "0.935 to 0.965 (the value: below 0.93). *Flagged* is the share of runs in which `diagnose` "
+        "finds anything.\n\n"
+        + markdown([*header, "Outside"], [coverage_line(*item) for item in studies.items()])
+        + f"\nUnder the bound of 6, `select_rank` gave 3 for both arms in {found:.1%} of runs. "
+        "The logging policy plays arm 1 with probability 0.9 where X[0, 0] > 0.5 and 0.1 elsewhere, "
+        'and its log is replayed with `logged_by="other"`.\n'
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -33,6 +34,9 @@ CPU_OPTIONS = (
     {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else None
 )
 """XLA's older code generator, while it lasts, compiles in half the time and is no slower."""
+
+BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
+"""Such a call, in a user's own function, can deadlock jaxlib 0.10 if two threads make it at once."""
 
 AXIS = "replications"
 
@@ -95,7 +99,10 @@ class Engine:
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
         indices = jax.ShapeDtypeStruct((self.size,), jnp.int32, sharding=self.sharding)
         program = _compiled_chunk(mesh, on_cpu)
-        self.program = program.lower(self.plan, indices).compile()
+        lowered = program.lower(self.plan, indices)
+        self.program = lowered.compile()
+        if on_cpu and BATCHED_LAPACK.search(lowered.as_text()):
+            self.threads = 1
 
     def run(
         self, indices: np.ndarray, progress: bool = False

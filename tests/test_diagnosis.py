@@ -1,0 +1,75 @@
+"""Each check finds its own fault, and leaves a healthy run alone."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit import Status
+
+from .problems import KEY, METHODS, ROUNDS, findings, finished, near, new_state, rounds, world
+
+pytestmark = pytest.mark.parametrize("method", METHODS)
+
+
+def with_contexts(method, change):
+    Xs = change(rounds()[0]).astype(np.float32)
+    ys = np.einsum("tij,aij->ta", Xs, world().matrices)
+    return jb.rollout(new_state(method), Xs, ys + 0.1 * rounds(seed=1)[0][:, 0, :2], KEY)[0]
+
+
+def logged_by_another(method, propensity=0.5):
+    Xs, ys = rounds()
+    actions = (np.random.default_rng(0).random(ROUNDS) < propensity).astype(np.int32)
+    rewards, propensities = (
+        ys[np.arange(ROUNDS), actions],
+        np.where(actions, propensity, 1 - propensity),
+    )
+    return jb.replay(new_state(method), Xs, actions, rewards, propensities)[0]
+
+
+def correlated(Xs):
+    return np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(range(8), range(8)))) @ Xs
+
+
+@pytest.mark.parametrize(
+    ("build", "finding"),
+    [
+        (lambda m: with_contexts(m, correlated), Status.NOT_ISOTROPIC),
+        (lambda m: with_contexts(m, lambda Xs: Xs + 0.3), Status.NOT_ISOTROPIC),
+        (lambda m: with_contexts(m, lambda Xs: Xs * 0.9), Status.NOT_ISOTROPIC),
+        (lambda m: finished(m, world((1.0, 1.0, 1.0))), Status.RANK_TOO_LOW),
+        (lambda m: finished(m, world((1.0, 0.001))), Status.WEAK_SIGNAL),
+        (logged_by_another, Status.FOREIGN_PROPENSITIES),
+        (lambda m: logged_by_another(m, 0.013), Status.FEW_OBSERVATIONS),
+    ],
+)
+def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
+    state = build(method)
+    diagnosis = jb.diagnose(state)
+    assert finding in findings(diagnosis) and not diagnosis.ok
+    assert finding.messages[0] in repr(diagnosis)
+    assert finding.messages[0] in jb.entries(state, arm=1, baseline=0).summary()
+
+
+def test_a_learner_that_is_still_lost_is_found(method):
+    Xs, ys = rounds()
+    if method == "paper":
+        state = finished(method, start=near(world(), 0.2), step_size=jb.schedules.Power(0.001))
+    else:  # the truth changes at the end, and the learner leaves its own mean behind
+        ys[-150:] *= -1
+        state, _ = jb.rollout(new_state(method), Xs, ys, KEY)
+    assert Status.NOT_CONVERGED in findings(jb.diagnose(state))
+
+
+def test_a_healthy_run_raises_no_alarm_even_with_late_rewards(method):
+    state, pending = finished(method), []
+    assert jb.diagnose(state).findings == []
+    state = new_state(method)
+    for X, y in zip(*rounds(), strict=True):
+        decision = jb.act(state, X, jax.random.fold_in(KEY, len(pending)))
+        pending.append((X, decision.action, y[int(decision.action)], decision.propensity))
+        if len(pending) > 20:
+            state, _ = jb.observe(state, *pending.pop(0))
+    diagnosis = jb.diagnose(state)
+    assert diagnosis.ok and diagnosis.foreign_share > 0

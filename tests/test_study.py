@@ -1,0 +1,138 @@
+"""The study engine: coverage, replications that stand alone, summaries and folders."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+
+from .problems import METHODS, ROUNDS, assert_rate, near, new_state, unit_target, world
+
+STORED = Path(__file__).parent / "stored" / "study-format-1"
+
+
+def small_study(**changes):
+    settings = {"steps": [60, 200], "reps": 6, "chunk": 1, "start": near(world())} | changes
+    return jb.study(settings.pop("environment", world()), METHODS, **settings)
+
+
+@pytest.fixture(scope="module")
+def coverage():
+    methods = {"paper": {}, "streaming": {}}
+    return jb.study(world(), methods, steps=[1000, ROUNDS], reps=1000, grid={"sigma": [0.1, 0.3]})
+
+
+def test_intervals_cover_and_streaming_is_shorter(coverage):
+    last = [(i, row) for i, row in enumerate(coverage.rows) if row["steps"] == ROUNDS]
+    assert len(last) == 2 * 2 * 8
+    for i, row in last:
+        errors = np.abs(coverage.estimates.value[i] - row["truth"])
+        hits = errors <= 1.959964 * coverage.estimates.stderr[i]
+        assert row["coverage"] == pytest.approx(np.mean(hits))
+        assert_rate(hits, 0.95)
+        assert row["failed"] == 0 and row["flagged"] <= 50
+    lengths = {row["method"]: row["length"] for _, row in last if row["target"] == "difference"}
+    assert lengths["streaming"] < 0.6 * lengths["paper"]
+
+
+def test_regret_is_the_price_of_exploring(coverage):
+    # Once the greedy arm is right, a share epsilon / 2 of the rounds lose E|<M1 - M0, X>| = 2 V*.
+    early, late = (
+        coverage.regret[i] for i, row in enumerate(coverage.rows[:16]) if row["target"] == "value"
+    )
+    assert np.mean(late - early) == pytest.approx(1000 * 0.1 * world().optimal_value(), rel=0.03)
+
+
+def test_a_replication_can_be_replayed_alone_by_rollout():
+    result = small_study()
+    Xs, ys, key = jb.replication(world(), index=4, steps=200)
+    for method in METHODS:
+        state, _ = jb.rollout(new_state(method, start=near(world())), Xs, ys, key)
+        expected = {"T1": jb.infer(state, unit_target(), arm=1), "value": jb.optimal_value(state)}
+        for i, row in enumerate(result.rows):
+            if (
+                (row["method"], row["steps"]) == (method, 200)
+                and row["arm"] != 0
+                and row["target"] in expected
+            ):
+                found = result.estimates.value[i, 4], result.estimates.stderr[i, 4]
+                estimate = expected.pop(row["target"])
+                np.testing.assert_allclose(found, (estimate.value, estimate.stderr), rtol=1e-4)
+        assert not expected
+
+
+def test_results_depend_only_on_the_seed_and_the_index():
+    whole = small_study().estimates.value
+    np.testing.assert_array_equal(small_study(reps=[5, 1]).estimates.value, whole[:, [5, 1]])
+    np.testing.assert_allclose(small_study(chunk=3).estimates.value, whole, atol=1e-5)
+    assert not np.allclose(small_study(seed=1).estimates.value, whole, atol=1e-5)
+
+
+def test_failed_replications_count_as_misses():
+    value, stderr = np.array([[1.0, 1.3, np.nan, 0.0]]), np.array([[0.1, 0.1, np.inf, np.inf]])
+    estimates = jb.Estimate(value, stderr, np.array([[0, 0, 2, 1]]))
+    cell = {"method": "=a_b", "steps": 1, "arm": 0, "target": "T1", "truth": 1.0}
+    result = jb.Study([cell], estimates, np.array([[1.0, 2.0, 3.0, 6.0]]), {})
+    expected = {
+        "coverage": 0.25,
+        "power": 0.5,
+        "failed": 2,
+        "bias": 0.15,
+        "bias_se": 0.15,
+        "regret": 3,
+    }
+    assert {key: result.rows[0][key] for key in expected} == pytest.approx(expected)
+    assert result.rows[0]["empirical_se"] == pytest.approx(np.std([1, 1.3], ddof=1))
+    assert "step size" in repr(result)
+    assert r"=a\_b & 1 & 0 & T1" in result.to_latex()
+    assert result.to_csv().splitlines()[1].startswith("'=a_b,1,0,T1")
+
+
+def test_a_folder_resumes_grows_and_refuses_other_settings(tmp_path):
+    small_study(reps=[0, 3], out=tmp_path)
+    grown = small_study(out=tmp_path)
+    np.testing.assert_array_equal(grown.estimates.value, small_study().estimates.value)
+    assert jb.load_study(tmp_path).rows == grown.rows
+    assert small_study(out=tmp_path).devices == 0
+    for change, message in [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"environment": world(sigma=0.2)}, "environment.sigma was 0.1 and is now 0.2"),
+        ({"environment": world(seed=1)}, "environment.matrices"),
+        ({"epsilon": jb.schedules.Power()}, "shared.epsilon"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            small_study(out=tmp_path, **change)
+    part = next(tmp_path.glob("replications/*.npz"))
+    part.write_bytes(part.read_bytes()[:200])
+    with pytest.raises(ValueError, match="damaged"):
+        jb.load_study(tmp_path)
+
+
+def test_a_folder_of_format_1_opens_whole_and_resumes(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "study")
+    assert jb.load_study(folder).to_csv() == (STORED / "table.csv").read_text()
+    assert small_study(out=folder, reps=4).devices == 0
+    header = json.loads((folder / "settings.json").read_text())
+    (folder / "settings.json").write_text(json.dumps(header | {"format": 99}))
+    with pytest.raises(ValueError, match="Upgrade jaxbandit"):
+        jb.load_study(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reps": 0}, "reps must be at least 1"),
+        ({"steps": [0]}, "steps must be at least 1"),
+        ({"grid": {"epsilon": 0.1}}, "grid's epsilon must be a list"),
+        ({"grid": {"sigma": [-1]}}, "sigma must be"),
+        ({"epsilom": 0.1}, "but is 'epsilom'"),
+        ({"targets": {"a": np.ones((6, 8))}}, "target a has shape"),
+        ({"environment": world(contexts=lambda key: np.ones(3))}, "context has shape"),
+    ],
+)
+def test_a_wrong_study_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        small_study(**change)

@@ -1,0 +1,123 @@
+"""`jaxbandit study` as a user runs it: alone, on several devices, in two processes, and killed."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import jaxbandit as jb
+from jaxbandit._cli import app
+
+SMALL = ["study", "--shape", "8x6", "--rank", "2", "--start", "cold", "--steps", "5,100"]
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, [*SMALL, *map(str, arguments)])
+
+
+def launch(*arguments, **variables):
+    command = [sys.executable, "-m", "jaxbandit", *SMALL, "--json", *map(str, arguments)]
+    return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return output
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    return folder, invoke("--reps", 64, "--json", "--out", folder)
+
+
+def assert_same(folder, expected):
+    found, expected = (jb.load_study(path).estimates for path in (folder, expected))
+    np.testing.assert_allclose(found.value[:, :64], expected.value, atol=1e-3)
+
+
+def test_json_and_the_folder(alone):
+    folder, result = alone
+    report = json.loads(result.stdout)
+    assert set(report) == {"seconds_setup", "seconds_run", "devices", "rows"}
+    assert {row["target"] for row in report["rows"]} == {"T1", "T2", "T3", "difference", "value"}
+    first = report["rows"][0]
+    expected = {"method": "streaming", "steps": 5, "epsilon": 0.1, "sigma": 0.1, "arm": 0}
+    assert first | expected | {"failed": 64, "coverage": 0, "length": None} == first
+    assert "No information" in result.stderr
+    assert len((folder / "table.csv").read_text().splitlines()) == 1 + len(report["rows"])
+    assert (folder / "standardised.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_file_as_windows_saves_it_gives_the_same_study_and_options_override_it(alone, tmp_path):
+    config = tmp_path / "study.toml"
+    config.write_bytes(b"\xef\xbb\xbfreps = 64\r\nshape = [9, 9]\r\n[grid]\r\nepsilon = [0.1]\r\n")
+    result = invoke("--config", config, "--out", alone[0])
+    assert result.exit_code == 0
+    assert "64 replications" in result.stdout and "difference" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--epsilon", "0"], "epsilon must be in (0, 1], but is 0"),
+        (["--rank", "7"], "rank is 7"),
+        (["--shape", "8"], "shape must be like 50x50"),
+        (["--shape", "2000x2000"], "at most a million"),
+        (["--steps", "1e3"], "steps must be whole numbers"),
+        (["--reps", "0"], "reps must be at least 1"),
+        (["--sigma", "nan"], "sigma must be"),
+        (["--method", "best"], "method must be one of"),
+        (["--method", "paper"], "needs a start"),
+        (["--config", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_bad_input_exits_with_a_message(arguments, message):
+    result = invoke(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_several_devices_give_the_same_results(alone, tmp_path):
+    output = finish(launch("--reps", 64, "--out", tmp_path, JAX_NUM_CPU_DEVICES="2"))
+    assert json.loads(output)["devices"] == 2
+    assert_same(tmp_path, alone[0])
+
+
+def test_two_processes_give_the_same_results(alone, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
+    processes = [launch("--reps", 128, "--out", tmp_path, JAX_PROCESS_ID=i, **shared) for i in "01"]
+    try:
+        first, second = map(finish, processes)
+    finally:
+        processes[1].kill()
+    assert (json.loads(first)["devices"], second) == (2, "")
+    assert_same(tmp_path, alone[0])
+
+
+def test_a_killed_study_goes_on_to_the_same_results(alone, tmp_path):
+    process, deadline = launch("--reps", 64 * 10**4, "--out", tmp_path), time.monotonic() + 300
+    while process.poll() is None and time.monotonic() < deadline:
+        if any(tmp_path.glob("replications/*.npz")):
+            break
+        time.sleep(0.05)
+    process.kill()
+    process.communicate()
+    finished = jb.load_study(tmp_path).regret.shape[1]
+    assert 0 < finished < 64 * 10**4
+    assert invoke("--reps", finished + 64, "--out", tmp_path).exit_code == 0
+    assert jb.load_study(tmp_path).regret.shape[1] == finished + 64
+    assert_same(tmp_path, alone[0])
