@@ -1,0 +1,156 @@
+"""The things that are timed. Each returns a function that does the work, and its number of rounds."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxbandit as jb
+from tests.plain import PlainPaper
+
+Work = tuple[Callable[[], Any], int]
+
+CORES, STEPS = len(os.sched_getaffinity(0)), 3000
+
+
+def setting(side: int = 50, rank: int = 3, arms: int = 2) -> tuple[jb.Environment, np.ndarray]:
+    """The reference setting, and a start at a distance of 0.1."""
+    environment = jb.environments.low_rank((side, side), (1.0,) * rank, arms=arms)
+    error = np.random.default_rng(1).normal(size=environment.matrices.shape)
+    size = rank * (2 * side - rank)
+    return environment, np.asarray(environment.matrices + 0.1 * error / size**0.5, np.float32)
+
+
+def _on_every_core(function: Callable[[Any], Any]) -> Callable[[], Any]:
+    pool, keys = ThreadPoolExecutor(CORES), list(jax.random.split(jax.random.key(0), CORES))
+    return lambda: list(pool.map(lambda key: jax.block_until_ready(function(key)), keys))
+
+
+def draws() -> Work:
+    """`jax.random.normal` alone, in blocks that stay in the cache."""
+
+    @jax.jit
+    def draw(key: jax.Array) -> jax.Array:
+        def step(_: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return (block := jax.random.normal(key, (25, 50, 50))), block[-1, -1, -1]
+
+        return jax.lax.scan(step, jnp.zeros((25, 50, 50)), jax.random.split(key, 800))
+
+    return _on_every_core(draw), CORES * 25 * 800
+
+
+def _numpy_replication(truth: np.ndarray, start: np.ndarray, steps: int) -> tuple[float, float]:
+    plain, generator = PlainPaper(start, 3), np.random.default_rng(0)
+    for _ in range(steps):
+        X = generator.standard_normal(truth.shape[1:])
+        action, propensity = plain.act(X, generator.random())
+        plain.observe(X, action, np.sum(truth[action] * X) + 0.1 * generator.normal(), propensity)
+    return plain.value()
+
+
+def numpy_version() -> Work:
+    """The tests' line-by-line version, one process to a core."""
+    environment, start = setting()
+    arguments = [[x] * CORES for x in (np.asarray(environment.matrices, float), start, 1000)]
+    pool = ProcessPoolExecutor(CORES, get_context("spawn"))
+    return lambda: list(pool.map(_numpy_replication, *arguments)), CORES * 1000
+
+
+def numba_version() -> Work:
+    from .numba_loop import replicate
+
+    (environment, start), reps = setting(), 6 * CORES
+    return lambda: replicate(np.asarray(environment.matrices), start, 3, STEPS, reps), reps * STEPS
+
+
+def plain_vmap() -> Work:
+    """`vmap` of `scan` of `update`, as a user would first write it."""
+    environment, start = setting()
+    first = jb.init((50, 50), 3, method="paper", start=start)
+
+    def step(state: jb.State, key: jax.Array) -> tuple[jb.State, None]:
+        context_key, noise_key, key = jax.random.split(key, 3)
+        X = jax.random.normal(context_key, (50, 50))
+        y = jnp.tensordot(environment.matrices, X) + 0.1 * jax.random.normal(noise_key, (2,))
+        return jb.update(state, X, y, key)[0], None
+
+    @jax.jit
+    def many(key: jax.Array) -> jb.State:
+        keys = jax.random.split(key, (4, STEPS))
+        return jax.vmap(lambda keys: jax.lax.scan(step, first, keys)[0])(keys)
+
+    return _on_every_core(many), CORES * 4 * STEPS
+
+
+def engine(
+    method: str = "streaming",
+    side: int = 50,
+    rank: int = 3,
+    arms: int = 2,
+    steps: int = STEPS,
+    reps: int = 8 * CORES,
+    epsilons: tuple[float, ...] = (0.1,),
+    as_grid: bool = True,
+) -> Work:
+    """`study`, with its inference and summaries."""
+    environment, start = setting(side, rank, arms)
+    environment = jb.Environment(environment.matrices, value=0.0)  # V* is not what is timed
+    grids = [epsilons] if as_grid else [[epsilon] for epsilon in epsilons]
+    settings = {"start": start, "steps": steps, "reps": reps, "progress": False}
+
+    def work() -> list[Any]:
+        return [jb.study(environment, method, grid={"epsilon": g}, **settings).rows for g in grids]
+
+    return work, steps * reps * len(epsilons)
+
+
+def rollout() -> Work:
+    """A user's own `rollout` on stored contexts, one to a core."""
+    environment, start = setting()
+    state, (Xs, _, ys) = (
+        jb.init((50, 50), 3, start=start),
+        environment.sample(jax.random.key(0), STEPS),
+    )
+    return _on_every_core(lambda key: jb.rollout(state, Xs, ys, key)), CORES * STEPS
+
+
+def _live_rounds() -> tuple[np.ndarray, np.ndarray]:
+    Xs, _, ys = setting()[0].sample(jax.random.key(0), 1000)
+    return np.asarray(Xs), np.asarray(ys)
+
+
+def live() -> Work:
+    """`act`, then `observe`, from Python."""
+    (Xs, ys), first, key = _live_rounds(), jb.init((50, 50), 3), jax.random.key(0)
+
+    def work() -> jb.State:
+        state = first
+        for X, y in zip(Xs, ys, strict=True):
+            action, propensity, _ = jb.act(state, X, key)
+            state, _ = jb.observe(state, X, action, y[int(action)], propensity)
+        return jax.block_until_ready(state)
+
+    return work, len(Xs)
+
+
+def vowpal_wabbit() -> Work:
+    """Predict and learn on the same contexts, whose text is prepared before the clock starts."""
+    import vowpalwabbit
+
+    Xs, ys = _live_rounds()
+    texts = ["| " + " ".join(f"{i}:{x:.5f}" for i, x in enumerate(X.ravel())) for X in Xs]
+    model = vowpalwabbit.Workspace("--cb_explore 2 --epsilon 0.1 --quiet")
+    uniforms = np.random.default_rng(0).random(len(Xs))
+
+    def work() -> None:
+        for text, y, uniform in zip(texts, ys, uniforms, strict=True):
+            probabilities = model.predict(text)
+            action = int(uniform >= probabilities[0])
+            model.learn(f"{action + 1}:{-y[action]}:{probabilities[action]} {text}")
+
+    return work, len(Xs)
