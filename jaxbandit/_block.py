@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 from ._linalg import long_sum
 from ._monitor import context_terms, is_foreign
 from ._pytree import select, take_arm
+from ._scan import recomputed
 from ._state import Memory, State, Sums
 from ._summation import add, totals
 from ._value import value_terms
@@ -132,7 +133,7 @@ def advance(
         return (select(accepted, moved, learner), rounds + accepted), trace
 
     inputs = (contexts, outcomes, good & present)
-    (learner, _), trace = jax.lax.scan(play, (state.learner, state.round), inputs)
+    (learner, _), trace = jax.lax.scan(recomputed(play), (state.learner, state.round), inputs)
     logged, accepted, observed, records, reliability, own = trace
 
     def kept(leaf: Array) -> Array:

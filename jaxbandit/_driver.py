@@ -21,6 +21,7 @@ from ._block import (
 )
 from ._checks import check_shape
 from ._pytree import compiled, take
+from ._scan import checkpointed_scan, grouping
 from ._state import State
 from .estimators._base import BLOCK
 
@@ -174,15 +175,15 @@ def _many_rounds(state: State, contexts: Array, outcomes: Logged | Simulated) ->
     rounds = len(contexts)
     aligned = state.estimator.refresh_every is not None
     lead = rounds_seen(state) % BLOCK if aligned else 0
-    blocks = max(1, -(-rounds // BLOCK)) + aligned
+    groups, size = grouping(max(1, -(-rounds // BLOCK)) + aligned)
 
     def to_blocks(leaf: Array) -> Array:
-        padded = jnp.zeros((blocks * BLOCK, *leaf.shape[1:]), leaf.dtype)
+        padded = jnp.zeros((groups * size * BLOCK, *leaf.shape[1:]), leaf.dtype)
         if padded.shape != leaf.shape:
             leaf = jax.lax.dynamic_update_slice_in_dim(padded, leaf, lead, axis=0)
-        return leaf.reshape(blocks, BLOCK, *leaf.shape[1:])
+        return leaf.reshape(groups, size, BLOCK, *leaf.shape[1:])
 
     inputs = jax.tree.map(to_blocks, (contexts, outcomes, jnp.ones(rounds, bool)))
-    state, infos = jax.lax.scan(lambda state, block: advance(state, *block), state, inputs)
+    state, infos = checkpointed_scan(lambda state, block: advance(state, *block), state, inputs)
     unblocked = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x.ravel(), lead, rounds), infos)
     return state, unblocked

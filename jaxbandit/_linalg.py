@@ -6,6 +6,7 @@ are worth on a GPU.
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -120,7 +121,7 @@ def balancing_metric(grams: Float[Array, "2 r r"]) -> Float[Array, "r r"]:
 @balancing_metric.defjvp
 def _balancing_metric_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (grams,), (changes,) = primals, tangents
-    metric = balancing_metric(grams)
+    metric = checkpoint_name(balancing_metric(grams), "slow")
     # With dQ = Q Y Q, the derivative of Q B Q = A is a positive definite system in Y.
     system = jnp.kron(metric, grams[0]) + jnp.kron(grams[0], metric)
     change = changes[0] - metric @ changes[1] @ metric
