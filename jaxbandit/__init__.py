@@ -10,6 +10,7 @@ from ._discoveries import discoveries
 from ._driver import act, learner_estimate, observe, predict, replay, rollout, update
 from ._equality import Comparison, equal_arms
 from ._estimate import Estimate
+from ._expectation import Expectation, expected_gradient
 from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
 from ._init import init
 from ._logs.analysis import Analysis
@@ -39,6 +40,7 @@ __all__ = [
     "Diagnosis",
     "Environment",
     "Estimate",
+    "Expectation",
     "Info",
     "Log",
     "Outcome",
@@ -56,6 +58,7 @@ __all__ = [
     "environments",
     "equal_arms",
     "estimators",
+    "expected_gradient",
     "explored_start",
     "infer",
     "init",
