@@ -2,7 +2,7 @@ import os
 from importlib.metadata import version
 
 # Compiling, not running, is what takes the tests' time, so they ask for less optimised code.
-FLAGS = "--xla_backend_optimization_level=1"
+FLAGS = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):
     FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", FLAGS)
@@ -12,6 +12,11 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import hypothesis
 import jax
 import pytest
+
+from jaxbandit._study import engine
+
+# Only studies run for long enough to repay some optimisation.
+engine.CPU_OPTIONS = (engine.CPU_OPTIONS or {}) | {"xla_backend_optimization_level": 1}
 
 hypothesis.settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, database=None

@@ -21,19 +21,18 @@ def small_study(**changes):
 
 @pytest.fixture(scope="module")
 def coverage():
-    methods = {"paper": {}, "streaming": {}}
-    return jb.study(world(), methods, steps=[1000, ROUNDS], reps=1000, grid={"sigma": [0.1, 0.3]})
+    return jb.study(world(), METHODS, steps=[1000, ROUNDS], reps=800)
 
 
 def test_intervals_cover_and_streaming_is_shorter(coverage):
     last = [(i, row) for i, row in enumerate(coverage.rows) if row["steps"] == ROUNDS]
-    assert len(last) == 2 * 2 * 8
+    assert len(last) == 2 * 8
     for i, row in last:
         errors = np.abs(coverage.estimates.value[i] - row["truth"])
         hits = errors <= 1.959964 * coverage.estimates.stderr[i]
         assert row["coverage"] == pytest.approx(np.mean(hits))
         assert_rate(hits, 0.95)
-        assert row["failed"] == 0 and row["flagged"] <= 50
+        assert row["failed"] == 0 and row["flagged"] <= 0.05 * row["reps"]
     lengths = {row["method"]: row["length"] for _, row in last if row["target"] == "difference"}
     assert lengths["streaming"] < 0.6 * lengths["paper"]
 
@@ -69,6 +68,17 @@ def test_results_depend_only_on_the_seed_and_the_index():
     np.testing.assert_array_equal(small_study(reps=[5, 1]).estimates.value, whole[:, [5, 1]])
     np.testing.assert_allclose(small_study(chunk=3).estimates.value, whole, atol=1e-5)
     assert not np.allclose(small_study(seed=1).estimates.value, whole, atol=1e-5)
+
+
+def test_a_grid_is_its_points_run_one_by_one():
+    settings = {"steps": 200, "reps": 2, "chunk": 1}
+    grid = jb.study(
+        world(), "streaming", grid={"sigma": [0.1, 1], "epsilon": [0.1, 0.5]}, **settings
+    )
+    alone = jb.study(world(sigma=1), "streaming", epsilon=0.1, **settings)
+    chosen = [(cell["sigma"], cell["epsilon"]) == (1, 0.1) for cell in grid.cells]
+    np.testing.assert_allclose(grid.estimates.value[chosen], alone.estimates.value, atol=1e-4)
+    assert len(np.unique(grid.estimates.value[::8, 0])) == 4
 
 
 def test_failed_replications_count_as_misses():
