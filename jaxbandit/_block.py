@@ -188,7 +188,8 @@ def _successive_overlaps(
         return jnp.where(index < 0, previous.ravel(), inside)
 
     overlaps = long_sum(flat * jax.vmap(context_at)(latest[:-1]))
-    return overlaps, context_at(latest[-1]).reshape(previous.shape)
+    last = ((rounds == latest[-1]) @ flat).reshape(previous.shape)  # quicker than a batched gather
+    return overlaps, jnp.where(latest[-1] < 0, previous, last)
 
 
 @jax.custom_batching.custom_vmap

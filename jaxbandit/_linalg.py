@@ -47,6 +47,11 @@ def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     return terms @ jnp.ones(terms.shape[-1], terms.dtype)
 
 
+def rows_times(rows: Float[Array, "arms n"], other: Float[Array, "n ..."]) -> Array:
+    """`rows @ other`. For two rows, two vector products are quicker than one matrix product."""
+    return jnp.stack([row @ other for row in rows]) if len(rows) == 2 else rows @ other
+
+
 def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
     """L^-1 for a positive definite matrix L L', by elimination."""
     size = matrix.shape[-1]

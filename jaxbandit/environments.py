@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ._checks import check_count, check_finite, check_rank, check_shape, check_value
+from ._linalg import rows_times
 from ._normal import normal
 from ._pytree import as_pytree, compiled, pytree
 from .estimators._gram import best_fits, check_memory
@@ -64,7 +65,7 @@ class Environment:
         context = self.contexts(context_key) if self.contexts else normal(context_key, shape)
         check_shape("the environment's context", context, shape)
         context = context.astype(matrices.dtype)
-        means = matrices.reshape(len(matrices), -1) @ context.ravel() + self.intercepts
+        means = rows_times(matrices.reshape(len(matrices), -1), context.ravel()) + self.intercepts
         noise = (
             self.noise(noise_key, context, means) if self.noise else normal(noise_key, means.shape)
         )

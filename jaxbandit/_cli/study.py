@@ -15,29 +15,46 @@ from .common import bad_input_exits, print_table, warn
 from .study_settings import DEFAULTS, resolve
 
 
-def _option(name: str, help: str, metavar: str) -> Any:
+def _option(name: str, metavar: str, help: str) -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=DEFAULTS[name] or False)
 
 
+# Options are text, so that they and a file's values are parsed and refused in one place.
+METHOD = _option("method", "NAME", "One or several of streaming, paper and gram.")
+SHAPE = _option("shape", "ROWSxCOLUMNS", "The shape of a context.")
+RANK = _option("rank", "R", "The rank that is fitted: 3, or as many as the singular values.")
+VALUES = _option("singular_values", "LIST", "Those of every true matrix: 1, rank times.")
+ARMS = _option("arms", "K", "How many arms.")
+STEPS = _option("steps", "LIST", "Rounds after which to report.")
+REPS = _option("reps", "N", "How many replications.")
+SIGMA = _option("sigma", "LIST", "The noise level. Several make a grid.")
+EPSILON = _option("epsilon", "LIST", "The exploration rate. Several make a grid.")
+START = _option("start", "nuclear|cold", "Where the learner starts.")
+SEED = _option("seed", "N", "Fixes the truth, the start and every replication.")
+CONFIG = typer.Option(metavar="FILE.toml", help="A file of settings. Options override it.")
+OUT = typer.Option(metavar="DIR", help="A folder for the results, from which a study resumes.")
+JSON = typer.Option("--json", help="Print one JSON object in place of the table.")
+
+
 def study_command(
-    method: Annotated[str | None, _option("method", "One or several: streaming,paper,gram.", "NAME")] = None,
-    shape: Annotated[str | None, _option("shape", "A context's rows and columns.", "ROWSxCOLUMNS")] = None,
-    rank: Annotated[str | None, _option("rank", "The rank that is fitted: 3, or as many as the singular values.", "R")] = None,
-    singular_values: Annotated[str | None, _option("singular_values", "Of every true matrix: 1, rank times.", "LIST")] = None,
-    arms: Annotated[str | None, _option("arms", "How many arms.", "K")] = None,
-    steps: Annotated[str | None, _option("steps", "Rounds after which to report.", "LIST")] = None,
-    reps: Annotated[str | None, _option("reps", "How many replications.", "N")] = None,
-    sigma: Annotated[str | None, _option("sigma", "The noise level. Several make a grid.", "LIST")] = None,
-    epsilon: Annotated[str | None, _option("epsilon", "The exploration rate. Several make a grid.", "LIST")] = None,
-    start: Annotated[str | None, _option("start", "Where the learner starts.", "nuclear|cold")] = None,
-    seed: Annotated[str | None, _option("seed", "Fixes the truth, the start and every replication.", "N")] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of settings. Options override it.", metavar="FILE.toml")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the results. The same command resumes from it.", metavar="DIR")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")] = False,
-) -> None:  # fmt: skip
+    method: Annotated[str | None, METHOD] = None,
+    shape: Annotated[str | None, SHAPE] = None,
+    rank: Annotated[str | None, RANK] = None,
+    singular_values: Annotated[str | None, VALUES] = None,
+    arms: Annotated[str | None, ARMS] = None,
+    steps: Annotated[str | None, STEPS] = None,
+    reps: Annotated[str | None, REPS] = None,
+    sigma: Annotated[str | None, SIGMA] = None,
+    epsilon: Annotated[str | None, EPSILON] = None,
+    start: Annotated[str | None, START] = None,
+    seed: Annotated[str | None, SEED] = None,
+    config: Annotated[Path | None, CONFIG] = None,
+    out: Annotated[Path | None, OUT] = None,
+    json: Annotated[bool, JSON] = False,
+) -> None:
     """Run a coverage study. The defaults are the article's setting."""
     options = {
-        name: value for name, value in locals().items() if name in DEFAULTS and value is not None
+        name: text for name, text in locals().items() if name in DEFAULTS and text is not None
     }
     with bad_input_exits():
         world, arguments = resolve(options, config)

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._factors import Factors
-from .._linalg import divide, root
+from .._linalg import divide, root, rows_times
 from .._pytree import pytree
 from .._spectral import Subspaces, decompose, leading_subspaces
 from .._status import Status, flag
@@ -183,9 +183,7 @@ def weighted_contexts(
     weights: Float[Array, "block arms"], contexts: Float[Array, "block rows columns"]
 ) -> Float[Array, "arms rows columns"]:
     """Each arm's weighted sum of a block's contexts."""
-    flat = contexts.reshape(len(contexts), -1)
-    # For two arms, a vector times a matrix twice is quicker than one matrix product.
-    sums = jnp.stack([w @ flat for w in weights.T]) if weights.shape[1] == 2 else weights.T @ flat
+    sums = rows_times(weights.T, contexts.reshape(len(contexts), -1))
     return sums.reshape(-1, *contexts.shape[1:])
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from .._factors import Factors, gram
+from .._factors import Factors
 from .._linalg import divide, identity_like, inverse, inverse_cholesky, root
 
 PRIOR_PULLS = 10
@@ -30,8 +30,10 @@ class Span(NamedTuple):
 def span_basis(factors: Factors) -> Float[Array, "arms arms"]:
     """The combinations of the arms' estimates that are orthonormal: B, as coefficients."""
     arms, rank, _ = factors.left.shape
-    left, right = (gram(part.reshape(arms * rank, -1)) for part in factors)
-    overlaps = jnp.sum((left * right).reshape(arms, rank, arms, rank), axis=(1, 3))
+    left, right = (part.reshape(arms * rank, -1) for part in factors)
+    overlaps = jnp.sum(
+        ((left @ left.T) * (right @ right.T)).reshape(arms, rank, arms, rank), axis=(1, 3)
+    )
     scales = divide(1, root(jnp.sum(overlaps * identity_like(overlaps), axis=1)))
     # The ridge fades a direction out where two estimates agree to within rounding.
     ridge = 100 * jnp.finfo(overlaps.dtype).eps * identity_like(overlaps)

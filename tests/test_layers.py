@@ -1,0 +1,57 @@
+"""Imports run one way, and importing the package costs and changes little."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import jaxbandit
+
+PACKAGE = Path(jaxbandit.__file__).parent
+LAYERS = [
+    "_checks _factors _files _linalg _normal _progress _pytree _scan _spectral _status _summation "
+    "_whitening",
+    "schedules policies",
+    "estimators _nuclear",
+    "_block _driver _init _monitor _state _value",
+    "_diagnosis _discoveries _equality _estimate _fits _gradient _inference _information _planning "
+    "_question _sequence _storage _storage_settings",
+    "environments _logs _study",
+    "plots _report",
+    "_cli __init__ __main__",
+]
+LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imported_parts(path):
+    package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            top, *rest = resolve_name("." * node.level + (node.module or ""), package).split(".")
+            if top == "jaxbandit":
+                yield from rest[:1] or [alias.name for alias in node.names]
+
+
+def test_imports_run_one_way():
+    pairs = {
+        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), imported)
+        for path in PACKAGE.rglob("*.py")
+        for imported in imported_parts(path)
+    }
+    assert ("_driver", "_block") in pairs
+    assert [pair for pair in pairs if LAYER_OF[pair[0]] < LAYER_OF[pair[1]]] == []
+
+
+def test_importing_loads_no_heavy_library_and_changes_no_setting():
+    program = """
+import os, sys, jax, optax
+before = dict(jax.config.values), dict(os.environ)
+import jaxbandit
+assert {name: jax.config.values[name] for name in before[0]} == before[0]
+assert dict(os.environ) == before[1]
+heavy = {"matplotlib", "duckdb", "pandas", "polars", "jinja2", "typer", "rich"} & set(sys.modules)
+assert not heavy, heavy
+assert not jax._src.xla_bridge.backends_are_initialized()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
