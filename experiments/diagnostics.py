@@ -82,8 +82,9 @@ def main() -> None:
     """Write the table."""
     Path(__file__).with_suffix(".md").write_text(
         "# What `diagnose` finds\n\n"
-        f"`python -m experiments.diagnostics`: 20 x 20, rank 3, {STEPS:,} rounds, {REPS} replications; "
-        "`streaming` from a cold start and `paper` from a nuclear one. False alarms are the *Flagged* "
+        f"`python -m experiments.diagnostics`: 20 x 20, rank 3, {STEPS:,} rounds, "
+        f"{REPS} replications; `streaming` from a cold start and `paper` from a nuclear one. "
+        "False alarms are the *Flagged* "
         "columns of [streaming.md](streaming.md) and [article.md](article.md).\n\n"
         + markdown(["Fault", "Finding", *METHODS], faults())
         + "\nAfter a million rounds at 5 x 5, `streaming`'s entries in float32 are at most "

@@ -125,15 +125,15 @@ def main() -> None:
     header = ["Row", "Rounds", "Replications", *TARGETS, "T1's length", "Flagged", "Failed"]
     Path(__file__).with_suffix(".md").write_text(
         "# Coverage of `streaming` from a cold start\n\n"
-        "`python -m experiments.streaming`: 95% intervals; 20 x 20, rank 3, two arms, sigma 0.1 and "
-        "every default, but for what a row names. A range is over the arms. The Monte Carlo SE is "
-        "0.005 at 2,000 replications. A cell is *outside* if it lies more than two of those beyond "
-        "0.935 to 0.965 (the value: below 0.93). *Flagged* is the share of runs in which `diagnose` "
-        "finds anything.\n\n"
+        "`python -m experiments.streaming`: 95% intervals; 20 x 20, rank 3, two arms, sigma 0.1 "
+        "and every default, but for what a row names. A range is over the arms. The Monte Carlo "
+        "SE is 0.005 at 2,000 replications. A cell is *outside* if it lies over two SEs beyond "
+        "0.935 to 0.965 (the value: below 0.93). *Flagged* is the share of runs in which "
+        "`diagnose` finds anything.\n\n"
         + markdown([*header, "Outside"], [coverage_line(*item) for item in studies.items()])
         + f"\nUnder the bound of 6, `select_rank` gave 3 for both arms in {found:.1%} of runs. "
-        "The logging policy plays arm 1 with probability 0.9 where X[0, 0] > 0.5 and 0.1 elsewhere, "
-        'and its log is replayed with `logged_by="other"`.\n'
+        "The logging policy plays arm 1 with probability 0.9 where X[0, 0] > 0.5 and "
+        '0.1 elsewhere, and its log is replayed with `logged_by="other"`.\n'
     )
 
 

@@ -1,4 +1,4 @@
-"""The rows of `streaming`'s table that `study` alone cannot run: a chosen rank, and a foreign log."""
+"""The rows of `streaming`'s table that need more than `study`: a chosen rank, a foreign log."""
 
 from collections.abc import Callable
 from functools import partial

@@ -115,7 +115,7 @@ def advance(
             action, propensity, _ = decide(probabilities, outcome.uniform)
             outcome = Logged(action, take_arm(outcome.rewards, action), propensity)
         accepted = usable & _is_valid(outcome, state.arms)
-        # Bad values are replaced before they are used: masking afterwards would leave NaN gradients.
+        # Bad values are replaced before use: masking afterwards would leave NaN gradients.
         action, reward, propensity = select(accepted, outcome, Logged(*_HARMLESS))
         action = action.astype(jnp.int32)
         residual = jnp.where(accepted, reward - take_arm(scores, action), 0)

@@ -105,7 +105,7 @@ def _floats(name: str, values: Array, shape: tuple[Any, ...], state: State) -> A
 
 
 def _logged(names: str, values: tuple[Array, ...], shape: tuple[int, ...], state: State) -> Logged:
-    """A log's columns. Actions keep their type, so that an arm of 0.5 is skipped and not rounded."""
+    """A log's columns. Actions keep their type, so that arm 0.5 is skipped and not rounded."""
     action, reward, propensity = names.split()
     check_shape(action, jnp.asarray(values[0]), shape)
     return Logged(

@@ -36,7 +36,7 @@ def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Arr
 
 
 def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array, "... i j"]:
-    """`a @ b.mT` for a few long vectors, where calling a matrix product costs more than its work."""
+    """`a @ b.mT` for a few long vectors, where calling a matrix product outweighs its work."""
     if a.shape[-2] * b.shape[-2] > MOST_PAIRS:
         return a @ b.mT
     return long_sum(a[..., :, None, :] * b[..., None, :, :])

@@ -36,7 +36,7 @@ def _unit(bits: UInt32[Array, "..."]) -> Float32[Array, "..."]:
 
 
 def _taylor(square: Array, powers: range) -> Array:
-    """The sine's or cosine's series, as a polynomial in the square: exact to float32 on [0, pi/2]."""
+    """The sine's or cosine's series in the angle's square: exact to float32 on [0, pi/2]."""
     coefficients = [(-1) ** (power // 2) / math.factorial(power) for power in powers]
     total = jnp.full_like(square, coefficients.pop())
     for coefficient in reversed(coefficients):

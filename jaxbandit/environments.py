@@ -41,7 +41,7 @@ class Environment:
         sigma: The noise level: one number, or one for each arm.
         intercepts: One number, or one for each arm.
         contexts: `key -> X`. The default is standard normal entries.
-        noise: `(key, X, means) -> noise` for each arm, before `sigma`. The default is standard normal.
+        noise: `(key, X, means) -> noise` for each arm, before `sigma`. The default is normal.
         value: The true optimal value, if you know it. See `optimal_value`.
     """
 
@@ -231,7 +231,7 @@ def _checked_samples(contexts: ArrayLike) -> Float[Array, "n rows columns"]:
 
 
 def reference_targets(environment: Environment) -> dict[str, np.ndarray]:
-    """The article's T1 = e1 e1' and T2 = e1 e1' + 2 e2 e2' - 3 e3 e3', and each arm's T3 = u1 v1'."""
+    """The article's T1 = e1 e1' and T2 = T1 + 2 e2 e2' - 3 e3 e3', and each arm's T3 = u1 v1'."""
     matrices = np.asarray(environment.matrices, float)
     shape = matrices.shape[1:]
     first, second = np.zeros(shape), np.zeros(shape)

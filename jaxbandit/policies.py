@@ -102,7 +102,7 @@ def _is_best(scores: Float[Array, " arms"]) -> Array:
 def _raise_to(floor: ArrayLike, probabilities: Float[Array, " arms"]) -> Float[Array, " arms"]:
     """Lift what is under the floor, and take the cost from the others' excess over it."""
     excess = jnp.maximum(probabilities - floor, 0)
-    return floor + (1 - len(probabilities) * floor) * divide(excess, jnp.sum(excess))
+    return divide(excess, jnp.sum(excess)) * (1 - len(probabilities) * floor) + floor
 
 
 def _if_valid(valid: Array, probabilities: Array, floor: ArrayLike) -> Float[Array, " arms"]:

@@ -29,7 +29,7 @@ class Power:
     floor: ArrayLike = 0.0
 
     def __call__(self, t: ArrayLike) -> Float[Array, "..."]:
-        return self.floor + self.scale / jnp.maximum(t, self.plateau) ** self.exponent
+        return jnp.divide(self.scale, jnp.maximum(t, self.plateau) ** self.exponent) + self.floor
 
 
 def value_at(schedule: Schedule, t: Float[Array, ""]) -> Float[Array, ""]:

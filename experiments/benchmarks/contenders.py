@@ -1,4 +1,4 @@
-"""The things that are timed. Each returns a function that does the work, and its number of rounds."""
+"""What is timed. Each returns a function that does the work, and its number of rounds."""
 
 import os
 from collections.abc import Callable

@@ -137,7 +137,8 @@ def main() -> None:
         "# Speed\n\n"
         f"`python -m experiments.benchmarks.speed` on {CORES} {platform.machine()} cores, "
         f"jax {version('jax')}, float32. The reference setting: 50 x 50, rank 3, two arms. "
-        f"Setting up a study of `paper` (nuclear start and compilation, no cache) took {set_up:.0f} s.\n\n"
+        f"Setting up a study of `paper` (nuclear start and compilation, no cache) "
+        f"took {set_up:.0f} s.\n\n"
         + _table(reference, "Draw time")
         + "\n"
         + markdown(["Ratio of times", ""], ratios)

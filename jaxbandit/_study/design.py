@@ -32,7 +32,7 @@ ENVIRONMENT_SETTINGS = ("sigma", "intercepts")
 
 @pytree
 class Questions:
-    """A study's measure: each arm's targets, then arm 1 minus arm 0 on the first, then the value."""
+    """A study's measure: each arm's targets, arm 1 minus arm 0 on the first, and the value."""
 
     targets: Float[Array, "arms targets rows columns"]
     ranks: Int32[Array, " arms"] | None

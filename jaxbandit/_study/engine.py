@@ -36,7 +36,7 @@ CPU_OPTIONS = (
 """XLA's older code generator, while it lasts, compiles in half the time and is no slower."""
 
 BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
-"""Such a call, in a user's own function, can deadlock jaxlib 0.10 if two threads make it at once."""
+"""Such a call, in a user's own function, can deadlock jaxlib 0.10 if two threads make it."""
 
 AXIS = "replications"
 

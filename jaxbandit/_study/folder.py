@@ -56,14 +56,14 @@ def describe(setting: Any) -> Any:
         bound = [*setting.args, *([setting.keywords] if setting.keywords else [])]
         return describe([setting.func, *bound] if bound else setting.func)
     if dataclasses.is_dataclass(setting):
-        # Leaving out what is unset lets a class gain optional fields without a stored study changing.
+        # Leaving out what is unset lets a class gain optional fields, and old studies resume.
         fields = {name: value for name, value in vars(setting).items() if value is not None}
         return {"type": type(setting).__name__, **describe(fields)}
     if isinstance(setting, np.dtype):
         return setting.name
     if callable(setting):
         return getattr(setting, "__name__", type(setting).__name__)
-    if jax.dtypes.issubdtype(setting.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(setting.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(setting).tolist()
     array = np.asarray(setting, np.float32)
     if array.size <= 16:

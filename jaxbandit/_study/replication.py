@@ -61,7 +61,7 @@ class Plan(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What was measured at each horizon, and the expected reward lost to the best arm until then."""
+    """What was measured at each horizon, and the expected reward lost to the best arm so far."""
 
     measurements: Any
     regret: Any

@@ -117,7 +117,7 @@ def study(
 
 
 def _in_batches(chunks: Iterable[tuple[np.ndarray, list[Outcome]]]) -> Iterator[Replications]:
-    """Gather a few seconds' chunks at a time, so that a folder gets few files and a kill loses little."""
+    """Gather a few seconds' chunks: a folder gets few files, and a kill loses little."""
     batch, since = [], time.monotonic()
     for indices, outcomes in chunks:
         batch.append(_by_row(indices, outcomes))
