@@ -15,8 +15,8 @@ LAYERS = [
     "schedules policies",
     "estimators _nuclear",
     "_block _driver _init _monitor _state _value",
-    "_diagnosis _discoveries _equality _estimate _fits _gradient _inference _information _planning "
-    "_question _sequence _storage _storage_settings",
+    "_diagnosis _discoveries _equality _estimate _expectation _fits _inference _information "
+    "_planning _question _sequence _storage _storage_settings",
     "environments _logs _study",
     "plots _report",
     "_cli __init__ __main__",
