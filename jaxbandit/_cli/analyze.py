@@ -1,5 +1,8 @@
 """`jaxbandit analyze`, and `jaxbandit example`, which writes a log to try it on."""
 
+# One line for each option reads best.
+# ruff: noqa: E501
+
 import contextlib
 from pathlib import Path
 from typing import Annotated, Any

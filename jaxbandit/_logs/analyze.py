@@ -159,7 +159,7 @@ def _diagnostics(arm: Arm, pulls: int) -> ArmDiagnostics:
         int(pulls),
         float(evidence.effective_observations),
         float(evidence.noise_to_signal),
-        float(evidence.fit_p_value),
+        np.nan if evidence.fit_p_value is None else float(evidence.fit_p_value),
         float(arm.linearity_p_value),
     )
 

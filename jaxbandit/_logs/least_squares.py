@@ -60,8 +60,9 @@ class LeastSquares:
         self.origin = np.median(top, axis=0)
         square = np.zeros((entries + 2, entries + 2))
         self.moments = [Moments(square, square, np.zeros(())) for _ in log.arms]  # pyright: ignore[reportArgumentType]
-        # Short enough that padding wastes little of a batch.
-        self._length = int(np.clip(batch_length(entries) // (3 * len(log.arms)), 64, 1024))
+        # Long blocks are quicker, if there are rounds enough that little of them is padding.
+        at_once = min(batch_length(entries), log.rounds // 32) // len(log.arms)
+        self._length = 1024 if at_once > 2048 else 128
 
     def add(self, batch: Batch) -> None:
         """Add rounds to the moments."""

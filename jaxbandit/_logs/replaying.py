@@ -102,7 +102,7 @@ def _replayed(state: State, blocks: Iterator[Batch], rank: int | None, unit: flo
         return Arm(
             replace(matrix, value=unit * matrix.value, stderr=unit * matrix.stderr),
             jax.device_get(constant),
-            Evidence(*(measure[arm] for measure in (*measures, found.fit_p_value))),
+            Evidence(*(measure[arm] for measure in measures)),
             np.nan,
         )
 

@@ -2,9 +2,11 @@
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
+from .._pytree import compiled
 from ..estimators._base import LEAST_EFFECTIVE
+from ..estimators._gram_fit import GramFit
 from .least_squares import LeastSquares, fits_in_memory
 from .log import Batch, Log
 
@@ -41,10 +43,8 @@ class RewardModel:
             return
         for arm in np.flatnonzero(pulls >= LEAST_EFFECTIVE + 2 * sum(self._sums.log.shape)):
             with jax.enable_x64(True):
-                fit = jax.device_get(self._sums.fit(arm, None))
-            context, reward = fit.frame.mean
-            self._matrices[arm] = fit.matrix
-            self._intercepts[arm] = reward - np.sum(fit.matrix * context)
+                fit = self._sums.fit(arm, None)
+                self._matrices[arm], self._intercepts[arm] = _coefficients(fit)
 
     def predict(self, batch: Batch) -> Float[np.ndarray, "n arms"]:
         """Each arm's expected reward in the next rounds, kept within the rewards seen."""
@@ -57,3 +57,8 @@ class RewardModel:
             return np.repeat(means[:, None], len(self._intercepts), axis=1)
         scores = np.tensordot(batch.contexts, self._matrices, ((1, 2), (1, 2))) + self._intercepts
         return np.clip(scores, *self._limits)
+
+
+@compiled
+def _coefficients(fit: GramFit) -> tuple[Array, Array]:
+    return fit.matrix, fit.intercept()[0]

@@ -209,7 +209,7 @@ class _Tally:
         self.recent, self.weight = np.array([1.0, len(log.arms)]), 1.0
         self.sums = np.zeros((len(ESTIMATORS), 2 * len(given)))
         self.products = np.zeros((*self.sums.shape, 2 * len(given)))
-        self.corrections = np.zeros(2)
+        self.surprises = np.zeros(2)
 
     def reweigh(self, unexplained: float) -> None:
         """Weight the next stretch by 1 / the standard deviation that earlier rounds predict.
@@ -232,15 +232,16 @@ class _Tally:
         self.products += terms @ terms.mT
         contrast = self.signs @ weights
         self.recent += len(contrast), contrast @ contrast
-        squares = (self.weight * contrast * residuals) ** 2
-        self.corrections += squares.sum(), squares @ squares
+        squares = (self.weight * (contrast != 0) * residuals) ** 2
+        self.surprises += squares.sum(), squares @ squares
 
     def result(self) -> PolicyValue:
         findings = [finding for side in self.sides for finding in side.findings()]
-        second, fourth = self.corrections
+        # For clicks, second^2 / fourth is about the number of clicks.
+        second, fourth = self.surprises
         if not findings and second**2 < LEAST_PULLS * fourth:
             message = (
-                "A handful of rounds with a rare reward or a large weight make up the variance, "
+                "A handful of rounds with a rare reward make up the variance, "
                 "so the intervals may not cover. Collect more rounds."
             )
             findings.append((Status.FEW_OBSERVATIONS, message))
