@@ -12,13 +12,17 @@ import jaxbandit as jb
 from .problems import (
     KEY,
     METHODS,
+    RANK,
     ROUNDS,
+    SHAPE,
     answers,
     findings,
     finished,
+    near,
     new_state,
     rounds,
     unit_target,
+    world,
 )
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
@@ -139,15 +143,16 @@ def test_new_numbers_do_not_compile_again(method):
 
 
 def test_vmap_of_scan_reaches_epsilon_and_a_wrong_one_shows_in_the_status(method):
-    Xs, ys = rounds()
+    (Xs, ys), start = rounds(), near(world())
 
     def experiment(epsilon):
-        state = new_state(method, epsilon=epsilon)
+        state = jb.init(SHAPE, RANK, method=method, start=start, epsilon=epsilon)
         state, _ = jax.lax.scan(lambda s, data: jb.update(s, *data, KEY), state, (Xs, ys))
         return jb.optimal_value(state)
 
     values = jax.jit(jax.vmap(experiment))(jnp.array([0.1, 1.5]))
-    assert values.value[0] == pytest.approx(jb.optimal_value(finished(method)).value, rel=1e-3)
+    expected = jb.optimal_value(finished(method, start=start))
+    np.testing.assert_allclose(values.value[0], expected.value, rtol=1e-3)
     assert jb.Status.INVALID_SETTING in jb.Status(int(values.status[1]))
     assert np.isposinf(values.stderr[1])
 
