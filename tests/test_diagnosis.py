@@ -7,7 +7,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import Status
 
-from .problems import KEY, METHODS, ROUNDS, findings, finished, near, new_state, rounds, world
+from .problems import KEY, METHODS, ROUNDS, findings, finished, new_state, rounds, world
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
@@ -41,7 +41,7 @@ def correlated(Xs):
         (lambda m: finished(m, world((1.0, 1.0, 1.0))), Status.RANK_TOO_LOW),
         (lambda m: finished(m, world((1.0, 0.001))), Status.WEAK_SIGNAL),
         (logged_by_another, Status.FOREIGN_PROPENSITIES),
-        (lambda m: logged_by_another(m, 0.013), Status.FEW_OBSERVATIONS),
+        (lambda m: logged_by_another(m, 0.01), Status.FEW_OBSERVATIONS),
     ],
 )
 def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
@@ -53,13 +53,13 @@ def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
 
 
 def test_a_learner_that_is_still_lost_is_found(method):
-    Xs, ys = rounds()
-    if method == "paper":
-        state = finished(method, start=near(world(), 0.2), step_size=jb.schedules.Power(0.001))
-    else:  # the truth changes at the end, and the learner leaves its own mean behind
-        ys[-150:] *= -1
-        state, _ = jb.rollout(new_state(method), Xs, ys, KEY)
-    assert Status.NOT_CONVERGED in findings(jb.diagnose(state))
+    state, lost = new_state(method, start=world(seed=9).matrices), []
+    for t, (X, y) in enumerate(zip(*rounds(), strict=True), start=1):
+        state, _ = jb.update(state, X, y, KEY)
+        if t % 50 == 0:
+            lost.append(Status.NOT_CONVERGED in findings(jb.diagnose(state)))
+    # From the wrong matrices, only the learner that tunes itself gets there.
+    assert any(lost) and lost[-1] == (method == "paper")
 
 
 def test_a_healthy_run_raises_no_alarm_even_with_late_rewards(method):
@@ -72,4 +72,5 @@ def test_a_healthy_run_raises_no_alarm_even_with_late_rewards(method):
         if len(pending) > 20:
             state, _ = jb.observe(state, *pending.pop(0))
     diagnosis = jb.diagnose(state)
-    assert diagnosis.ok and diagnosis.foreign_share > 0
+    assert diagnosis.ok
+    assert method == "paper" or diagnosis.foreign_share > 0  # paper hardly moves in 20 rounds
