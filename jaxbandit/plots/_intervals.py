@@ -1,6 +1,7 @@
 """Intervals side by side: over targets, over time and over replications."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -13,8 +14,8 @@ from .._study.results import Study
 from ._style import BLUE, COLOURS, VERMILION, axes_or_new, literal
 
 MOST_TARGETS = 100
-GUIDE = {"color": "0.3", "linewidth": 0.8}
-TRUTH = {"color": "black", "linewidth": 1, "linestyle": "--"}
+GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8}
+TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
 
 def forest(
@@ -104,8 +105,10 @@ def over_time(
         ax.axhline(null, **GUIDE)
     if truth is not None:
         ax.axhline(truth, label="truth", **TRUTH)
-    if named := [a for a in (*ax.collections, *ax.lines) if not a.get_label().startswith("_child")]:
-        ax.legend(named, [artist.get_label() for artist in named], fontsize="small")
+    # Matplotlib's own choice would leave out a label that begins with an underscore.
+    names = {artist: str(artist.get_label()) for artist in (*ax.collections, *ax.lines)}
+    if named := {artist: name for artist, name in names.items() if not name.startswith("_child")}:
+        ax.legend(list(named), list(named.values()), fontsize="small")
     ax.set(xlabel="round", ylabel="interval")
     # The axis covers the infinite looks too, which show how long the wait was.
     ax.update_datalim([(0, 0), (rounds.max(initial=0), 0)], updatey=False)
