@@ -16,8 +16,8 @@ LAYERS = [
     "estimators _nuclear",
     "_block _driver _init _monitor _state _value",
     "_diagnosis _discoveries _equality _estimate _expectation _fits _inference _information "
-    "_planning _question _sequence _storage _storage_settings",
-    "environments _logs _study",
+    "_question _sequence _storage _storage_settings",
+    "environments _logs _planning _study",
     "plots _report",
     "_cli __init__ __main__",
 ]
