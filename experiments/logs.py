@@ -138,6 +138,10 @@ def main() -> None:
             policies.append(
                 [name, policy, *map(with_error, columns[:3]), *lengths, f"{columns[6].mean():.3f}"]
             )
+        write(entries, policies)  # after each world, so that a run that is cut short leaves a table
+
+
+def write(entries: list[list[Any]], policies: list[list[Any]]) -> None:
     entry_header = ["logs", "rounds", "entries", "differences", "right rank", "power 1", "warned"]
     policy_header = [
         "logs",

@@ -15,7 +15,6 @@ from ..estimators._base import Evidence
 from ..estimators._gram_fit import TEST_LEVEL, GramFit
 from .columns import listed
 from .least_squares import HIGHEST_RANK, LeastSquares
-from .linearity import linearity_p_value
 from .log import Log, batches
 
 ROUNDS_PER_PARAMETER = 4
@@ -134,11 +133,11 @@ def _fit_arms(log: Log, rank: int | None, weight_power: float, progress: bool) -
             sums.add(batch)
             advance(len(batch.rows))
 
-    def fit_each(label: str, meats: dict[int, jax.Array | None]) -> dict[int, GramFit]:
+    def fit_each(label: str, meats: dict[int, np.ndarray | None]) -> dict[int, GramFit]:
         fits = {}
         with progress_bar(label, len(meats), progress) as advance:
             for arm, meat in meats.items():
-                fits[arm] = jax.block_until_ready(sums.fit(arm, rank, meat))
+                fits[arm] = sums.fit(arm, rank, meat)
                 advance(1)
         return fits
 
@@ -149,7 +148,7 @@ def _fit_arms(log: Log, rank: int | None, weight_power: float, progress: bool) -
         fits = fit_each("Finding variances", {arm: residuals[arm].meat for arm in unsettled})
         for arm, fit in fits.items():
             results = jax.device_get((*_estimates(fit), fit.evidence))
-            arms[arm] = Arm(*results, linearity_p_value(residuals[arm].probes))
+            arms[arm] = Arm(*results, residuals[arm].linearity_p_value)
         unsettled = {
             arm: fit
             for arm, fit in fits.items()

@@ -12,10 +12,9 @@ from jaxtyping import Array, Float
 from .._pytree import compiled
 from ..estimators._gram import check_memory
 from ..estimators._gram_fit import GramFit, fit_moments
-from ..estimators._gram_moments import Moments, block_moments, outer_sum, shifted_rows
-from .linearity import Probes, probe_sums
+from ..estimators._gram_moments import Moments
+from .linearity import Probes
 from .log import Batch, Log, batches
-from .source import batch_length
 
 HIGHEST_RANK = 6
 """That the data may choose."""
@@ -24,21 +23,15 @@ MOST_LEVERAGE = 0.99
 """A round that alone identifies a direction has a leverage of 1, and a residual of 0."""
 
 
-class Block(NamedTuple):
-    """One arm's rounds, padded to a fixed length so that one compilation serves them all."""
-
-    contexts: Float[np.ndarray, "block rows columns"]
-    rewards: Float[np.ndarray, " block"]
-    propensities: Float[np.ndarray, " block"]
-    weights: Float[np.ndarray, " block"]
-    """1 / propensity^gamma, and 0 for padding."""
+CHUNK = 2048
+"""Rounds that are multiplied at once: few enough to stay in the cache."""
 
 
 class Residuals(NamedTuple):
-    """What the second pass sums for an arm."""
+    """What the second pass finds for an arm."""
 
-    meat: Float[Array, "entries+2 entries+2"]
-    probes: Probes
+    meat: Float[np.ndarray, "entries+2 entries+2"]
+    linearity_p_value: float
 
 
 def fits_in_memory(log: Log) -> bool:
@@ -51,81 +44,82 @@ def fits_in_memory(log: Log) -> bool:
 
 
 class LeastSquares:
-    """Every arm's moments. Call its methods under `jax.enable_x64`: they square the contexts."""
+    """Every arm's moments. Fit under `jax.enable_x64`, since they square the contexts.
+
+    The sums are NumPy's: an arm's rounds come in every length, and JAX would compile for each.
+    """
 
     def __init__(self, log: Log, weight_power: float) -> None:
         self.log, self.weight_power = log, weight_power
         first, entries = next(batches(log)), np.prod(log.shape)
         top = np.column_stack([first.contexts[:99].reshape(-1, entries), first.rewards[:99]])
         self.origin = np.median(top, axis=0)
-        square = np.zeros((entries + 2, entries + 2))
-        self.moments = [Moments(square, square, np.zeros(())) for _ in log.arms]  # pyright: ignore[reportArgumentType]
-        # Long blocks are quicker, if there are rounds enough that little of them is padding.
-        at_once = min(batch_length(entries), log.rounds // 32) // len(log.arms)
-        self._length = 1024 if at_once > 2048 else 128
+        self._sums = np.zeros((len(log.arms), 2, entries + 2, entries + 2))
+        self._pulls = np.zeros(len(log.arms))
 
     def add(self, batch: Batch) -> None:
         """Add rounds to the moments."""
-        for arm, block in self._blocks(batch):
-            self.moments[arm] = _add_moments(self.moments[arm], block, self.origin)
-        jax.block_until_ready(self.moments)
+        for arm, rows, propensities in self._by_arm(batch):
+            roots = propensities[:, None] ** (-self.weight_power / 2)
+            for sums in self._sums[arm]:
+                rows *= roots
+                sums += rows.T @ rows
+            self._pulls[arm] += len(rows)
 
-    def fit(self, arm: int, rank: int | None, meat: Array | None = None) -> GramFit:
+    def fit(self, arm: int, rank: int | None, meat: np.ndarray | None = None) -> GramFit:
         """An arm's fit at a rank, or at the first that fits. Without `meat`, noise is all alike."""
         shape, arms = self.log.shape, len(self.log.arms)
         bound = max(min(*shape, HIGHEST_RANK), rank or 1)
-        return _fit(self.moments[arm], self.origin, rank, meat, arms, shape, bound)
+        moments = Moments(*self._sums[arm], self._pulls[arm])  # pyright: ignore[reportCallIssue]
+        return jax.block_until_ready(_fit(moments, self.origin, rank, meat, arms, shape, bound))
 
     def residuals(
         self, fits: dict[int, GramFit], advance: Callable[[int], None]
     ) -> dict[int, Residuals]:
         """One pass over the log, for the arms whose fits are given."""
-        totals: dict[int, Residuals] = {}
+        maps = {arm: jax.device_get(_linear_maps(fit)) for arm, fit in fits.items()}
+        meats = {arm: np.zeros(self._sums.shape[2:]) for arm in fits}
+        probes = {arm: Probes(self._sums.shape[-1]) for arm in fits}
         for batch in batches(self.log):
-            for arm, block in self._blocks(batch):
-                if arm in fits:
-                    terms = _residual_terms(fits[arm], block, self.origin)
-                    totals[arm] = _add(totals[arm], terms) if arm in totals else terms
-            jax.block_until_ready(totals)
+            for arm, rows, propensities in self._by_arm(batch):
+                if arm not in fits:
+                    continue
+                residual, prediction, basis = maps[arm]
+                weights, residuals = propensities**-self.weight_power, rows @ residual
+                coordinates = rows @ basis
+                leverages = np.einsum("nk,nk->n", coordinates, coordinates) * weights
+                leverages /= self._sums[arm, 0, -1, -1]
+                # The residual that a round would have had if it had been left out of the fit.
+                unseen = weights * residuals / (1 - np.minimum(leverages, MOST_LEVERAGE))
+                probes[arm].add(rows, rows @ prediction, propensities, weights, unseen)
+                rows *= unseen[:, None]
+                meats[arm] += rows.T @ rows
             advance(len(batch.rows))
-        return totals
+        return {
+            arm: Residuals(
+                meats[arm], probes[arm].p_value(self._sums[arm, 0], meats[arm], residual, basis)
+            )
+            for arm, (residual, _, basis) in maps.items()
+        }
 
-    def _blocks(self, batch: Batch) -> Iterator[tuple[int, Block]]:
-        for arm in np.unique(batch.actions).tolist():
+    def _by_arm(self, batch: Batch) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each arm's rounds, as the estimator's shifted rows, with their propensities."""
+        contexts = batch.contexts.reshape(len(batch.rows), -1)
+        for arm in np.flatnonzero(np.bincount(batch.actions)).tolist():
             pulls = np.flatnonzero(batch.actions == arm)
-            for start in range(0, len(pulls), self._length):
-                chosen = pulls[start : start + self._length]
-                real, chosen = (
-                    np.arange(self._length) < len(chosen),
-                    np.resize(chosen, self._length),
-                )
-                contexts, propensities = batch.contexts[chosen], batch.propensities[chosen]
-                weights = real * propensities**-self.weight_power
-                yield (
-                    arm,
-                    Block(
-                        contexts.astype(np.float64), batch.rewards[chosen], propensities, weights
-                    ),
-                )
-
-
-@compiled
-def _add(first: Any, second: Any) -> Any:
-    return jax.tree.map(jnp.add, first, second)
-
-
-@compiled
-def _add_moments(moments: Moments, block: Block, origin: Array) -> Moments:
-    rows = shifted_rows(block.contexts, block.rewards, origin)
-    return _add(moments, block_moments(rows, block.weights))
+            for chosen in np.split(pulls, range(CHUNK, len(pulls), CHUNK)):
+                rows = np.empty((len(chosen), len(self.origin) + 1))
+                rows[:, :-2], rows[:, -2], rows[:, -1] = contexts[chosen], batch.rewards[chosen], 1
+                rows -= np.append(self.origin, 0)
+                yield arm, rows, batch.propensities[chosen]
 
 
 @partial(compiled, static_argnums=(5, 6))
 def _fit(
     moments: Moments,
-    origin: Array,
+    origin: Any,
     rank: int | None,
-    meat: Array | None,
+    meat: Any,
     arms: int,
     shape: tuple[int, int],
     bound: int,
@@ -136,13 +130,17 @@ def _fit(
 
 
 @compiled
-def _residual_terms(fit: GramFit, block: Block, origin: Array) -> Residuals:
-    contexts, rewards, propensities, weights = block
-    residuals, leverages = fit.residuals_and_leverages(contexts, rewards, weights)
-    # The residual that a round would have had if it had been left out of the fit.
-    unseen = residuals / (1 - jnp.minimum(leverages, MOST_LEVERAGE))
-    meat = outer_sum(shifted_rows(contexts, rewards, origin), (weights * unseen) ** 2)
+def _linear_maps(fit: GramFit) -> tuple[Array, Array, Array]:
+    """What takes a shifted row to its residual, its centred prediction and its coordinates.
+
+    Each is affine in the round, so its values at the origin and one unit from there define it.
+    """
+    origin = fit.frame.origin
+    units = jnp.append(fit.frame.scales, 1) + jnp.abs(origin)
+    points = jnp.vstack([origin + jnp.diag(units), origin])
+    contexts, rewards = points[:, :-1].reshape(-1, *fit.matrix.shape), points[:, -1]
+    residuals, _ = fit.residuals_and_leverages(contexts, rewards, jnp.ones_like(rewards))
     rows = fit.frame.rows(contexts, rewards)
-    predictions = rows[:, -2] - residuals
-    probes = probe_sums(rows @ fit.basis.T, predictions, propensities, weights, residuals, unseen)
-    return Residuals(meat, probes)
+    values = jnp.column_stack([residuals, rows[:, -2] - residuals, rows @ fit.basis.T])
+    maps = values.at[:-1].set((values[:-1] - values[-1]) / units[:, None])
+    return maps[:, 0], maps[:, 1], maps[:, 2:]

@@ -5,55 +5,59 @@ right, its residuals are unrelated to anything known before the reward. This tes
 the prediction, which show a bend, and the propensity, which shows a fit that depends on the policy.
 """
 
-from typing import NamedTuple
-
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy.special import chdtrc
-
-from ..estimators._gram_moments import outer_sum
 
 PROBES = 4
 
 
-class Probes(NamedTuple):
-    """Sums over rounds, with g = (the probes, the context's tangent coordinates)."""
+class Probes:
+    """An arm's sums of w g (g, z)' and (w e)^2 g (g, z)', for the probes g and the rows z."""
 
-    score: Float[Array, " size"]
-    """w e g."""
-    gram: Float[Array, "size size"]
-    """w g g'."""
-    meat: Float[Array, "size size"]
-    """(w e)^2 g g', with each round left out of its own residual."""
+    def __init__(self, size: int) -> None:
+        self._sums = np.zeros((2, PROBES, PROBES + size))
+
+    def add(
+        self,
+        rows: Float[np.ndarray, "n size"],
+        predictions: Float[np.ndarray, " n"],
+        propensities: Float[np.ndarray, " n"],
+        weights: Float[np.ndarray, " n"],
+        weighted_residuals: Float[np.ndarray, " n"],
+    ) -> None:
+        """Add rounds, whose predictions are measured from their mean."""
+        rarity, squares = propensities**-0.5, predictions**2
+        probes = np.array([squares, squares * predictions, rarity, rarity * predictions])
+        weighted = np.concatenate([weights * probes, weighted_residuals**2 * probes])
+        self._sums += np.hstack([weighted @ probes.T, weighted @ rows]).reshape(self._sums.shape)
+
+    def p_value(
+        self,
+        gram: Float[np.ndarray, "size size"],
+        meat: Float[np.ndarray, "size size"],
+        residual: Float[np.ndarray, " size"],
+        tangent: Float[np.ndarray, "size parameters"],
+    ) -> float:
+        """A score test of the part of the probes that the fit could not have absorbed.
+
+        `gram` and `meat` are the same two sums for z z'. A row times `residual` is its residual,
+        and times `tangent` its coordinates in the fit's tangent space.
+        """
+        score = np.append(self._sums[0, :, PROBES:] @ residual, residual @ gram @ tangent)
+
+        def joined(sums: np.ndarray, square: np.ndarray) -> np.ndarray:
+            cross = sums[:, PROBES:] @ tangent
+            return np.block([[sums[:, :PROBES], cross], [cross.T, tangent.T @ square @ tangent]])
+
+        return _score_test(score, joined(self._sums[0], gram), joined(self._sums[1], meat))
 
 
-def probe_sums(
-    coordinates: Float[Array, "block parameters"],
-    predictions: Float[Array, " block"],
-    propensities: Float[Array, " block"],
-    weights: Float[Array, " block"],
-    residuals: Float[Array, " block"],
-    unseen: Float[Array, " block"],
-) -> Probes:
-    """What a block adds. `predictions` are measured from their mean."""
-    rarity = propensities**-0.5
-    probes = [predictions**2, predictions**3, rarity, rarity * predictions]
-    rows = jnp.column_stack([*probes, coordinates])
-    return Probes(
-        (weights * residuals) @ rows,
-        outer_sum(rows, weights),
-        outer_sum(rows, (weights * unseen) ** 2),
-    )
-
-
-def linearity_p_value(probes: Probes) -> float:
-    """A score test of the part of the probes that the fit could not have absorbed."""
-    score, gram, meat = map(np.asarray, probes)
-    units = np.divide(1, np.sqrt(np.diag(gram)), out=np.zeros(len(gram)), where=np.diag(gram) > 0)
-    gram = gram * np.outer(units, units)
-    if not np.isfinite(gram).all():
+def _score_test(score: np.ndarray, gram: np.ndarray, meat: np.ndarray) -> float:
+    if not (np.isfinite(gram).all() and np.isfinite(meat).all()):
         return np.nan
+    units = np.where(np.diag(gram) > 0, np.diag(gram), np.inf) ** -0.5
+    gram = gram * np.outer(units, units)
     absorbed = np.linalg.lstsq(gram[PROBES:, PROBES:], gram[PROBES:, :PROBES], rcond=1e-10)[0]
     left = np.vstack([np.eye(PROBES), -absorbed])
     # Constant propensities, for one, leave nothing of their probes.

@@ -40,7 +40,8 @@ class Store:
         self._offsets.append(self._file.seek(0, os.SEEK_END))
         with np.errstate(over="ignore"):
             single = batch.contexts.astype(np.float32, copy=False)
-        for part in (*batch[:-1], single if np.all(single == batch.contexts) else batch.contexts):
+        lossless = single is batch.contexts or np.all(single == batch.contexts)
+        for part in (*batch[:-1], single if lossless else batch.contexts):
             np.save(self._file, part)
 
     def read(self, contexts: bool) -> Iterator[Batch]:

@@ -149,7 +149,11 @@ def _faults(cells: Cells, arms: list[str]) -> Bool[np.ndarray, "n columns"]:
     absent = np.array([arm.lower() in ("", "nan", "#n/a") for arm in arms], bool)
     outcomes = ~(np.abs(cells.outcomes) < LARGEST)
     outcomes[:, 1:] |= (cells.outcomes[:, 1:] <= 1 / LARGEST) | (cells.outcomes[:, 1:] > 1)
-    return np.column_stack([absent[cells.codes], outcomes, ~(np.abs(cells.entries) < LARGEST)])
+    faults = [absent[cells.codes], outcomes]
+    # Most batches have no bad entry, which their extremes show at little cost.
+    if not -LARGEST < cells.entries.min(initial=0) <= cells.entries.max(initial=0) < LARGEST:
+        faults.append(~(np.abs(cells.entries) < LARGEST))
+    return np.column_stack(faults)
 
 
 def _fault(source: Source, names: Names, row: int, column: int | None) -> str:

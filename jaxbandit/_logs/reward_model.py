@@ -29,8 +29,7 @@ class RewardModel:
         self._totals += [np.bincount(batch.actions, part, arms) for part in (None, rewards)]
         self._range = min(self._range[0], rewards.min()), max(self._range[1], rewards.max())
         if self._sums:
-            with jax.enable_x64(True):
-                self._sums.add(batch)
+            self._sums.add(batch)
 
     def fit(self) -> None:
         """Fit every arm to the rounds so far, at the rank that those support."""

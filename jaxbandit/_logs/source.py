@@ -8,7 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 from .log import Label
 
-NUMBERS_IN_A_BATCH = 2**21
+NUMBERS_IN_A_BATCH = 1_500_000
+"""Not a power of two, whose strides would make the columns evict each other from the cache."""
 
 
 class Cells(NamedTuple):

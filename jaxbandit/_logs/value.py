@@ -149,8 +149,11 @@ class _Weights:
         if self.policy.probabilities is None:
             chance, expected = batch.propensities, scores[played]
         else:
-            table = np.broadcast_to(self.policy.probabilities(batch, place, scores), scores.shape)
-            chance, expected = table[played], np.einsum("na,na->n", table, scores)
+            table = self.policy.probabilities(batch, place, scores)
+            if table.ndim == 1:
+                chance, expected = table[batch.actions], scores @ table
+            else:
+                chance, expected = table[played], np.einsum("na,na->n", table, scores)
         weights = chance / batch.propensities
         self.moments += len(weights), weights.sum(), weights @ weights
         self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
@@ -227,9 +230,9 @@ class _Tally:
         ones, weighted = np.ones_like(weights), weights * batch.rewards
         robust = self.weight * (expected + weights * residuals)
         ratios = [(weighted, ones), (weighted, weights), (robust, self.weight * ones)]
-        terms = np.array(ratios).reshape(*self.sums.shape, -1)
-        self.sums += terms.sum(axis=-1)
-        self.products += terms @ terms.mT
+        for estimator, terms in enumerate(map(np.concatenate, ratios)):
+            self.sums[estimator] += terms.sum(axis=1)
+            self.products[estimator] += terms @ terms.T
         contrast = self.signs @ weights
         self.recent += len(contrast), contrast @ contrast
         squares = (self.weight * (contrast != 0) * residuals) ** 2
