@@ -95,9 +95,7 @@ def init(
     shape, rank, arms = _sizes(shape, rank, arms)
     check_choice("logged_by", logged_by, ("self", "other"))
     dtype = _floating_type(dtype, start)
-    policy = EpsilonGreedy(as_pytree(epsilon)) if policy is None else policy
-    check_policy(policy, arms)
-    policy = as_pytree(jax.tree.map(as_pytree, policy))
+    policy = _checked_policy(EpsilonGreedy(as_pytree(epsilon)) if policy is None else policy, arms)
 
     if targets is not None:
         targets = _matrices("targets", targets, (None, *shape), dtype)
@@ -113,17 +111,18 @@ def init(
         "row_covariance": row_covariance,
         "column_covariance": column_covariance,
     }
-    given = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     _check_options(method, given)
-    if method == "paper":
+    if isinstance(method, Estimator):
+        estimator = method
+    elif method == "paper":
         estimator = _paper(start, **given)
     elif method == "streaming":
         estimator = _streaming(shape, dtype, logged_by, **given)
-    elif method == "gram":
-        check_memory(shape, arms, dtype)
-        estimator = Gram(rank, **given | {"intercept": intercept is None or bool(intercept)})
     else:
-        estimator = method
+        check_memory(shape, arms, dtype)
+        given["intercept"] = intercept is None or bool(intercept)
+        estimator = Gram(rank, **given)
 
     start = jnp.zeros((arms, *shape)) if start is None else start
     start = _matrices("start", start, (arms, *shape), dtype)
@@ -138,6 +137,11 @@ def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, int], int, int]
         raise ValueError(f"shape must be (rows, columns), but is {shape!r}.")
     rows, columns = (check_count("each side of shape", side) for side in shape)
     return (rows, columns), check_rank(rank, (rows, columns)), check_count("arms", arms, least=2)
+
+
+def _checked_policy(policy: Policy, arms: int) -> Policy:
+    check_policy(policy, arms)
+    return as_pytree(jax.tree.map(as_pytree, policy))
 
 
 def _floating_type(dtype: DTypeLike | None, start: ArrayLike | None) -> jnp.dtype:
@@ -169,7 +173,7 @@ def _check_options(method: str | Estimator, given: dict[str, Any]) -> None:
 def _paper(
     start: ArrayLike | None,
     step_size: Schedule | None = None,
-    optimizer: Any = optax.sgd,
+    optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd,
     targets: Array | None = None,
 ) -> Paper:
     if start is None:

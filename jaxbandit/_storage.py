@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from functools import partial
 from typing import Any
 
 import jax
@@ -114,8 +115,8 @@ def _blank_state(
     }
     parts = [build_setting(settings[name], name, leaves) for name in ("estimator", "policy")]
     start = jax.ShapeDtypeStruct((settings["arms"], *settings["shape"]), settings["dtype"])
-    fixed = (jax.random.key(0), settings["rank"], settings["logged_by"])
-    return jax.eval_shape(lambda *given: assemble(*given, *fixed), *parts, start)
+    build = partial(assemble, rank=settings["rank"], logged_by=settings["logged_by"])
+    return jax.eval_shape(build, *parts, start, jax.random.key(0))
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -61,7 +62,7 @@ def build_setting(described: Any, name: str, leaves: Mapping[str, Any]) -> Any:
 
 def is_key(value: Any) -> bool:
     """Whether an array holds random keys, which NumPy cannot store as they are."""
-    return jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+    return jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
 
 
 def pack_extra(value: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -166,7 +166,7 @@ def fit_moments(
         root(sum(shape) * along @ covariance @ along), jnp.sum(weakest * matrix)
     )
     noise_to_signal = jnp.where(rank < min(shape), noise_to_signal, 0)
-    parameters = minimum.tangent.count + intercept
+    parameters = minimum.tangent.dimension + intercept
     effective = divide(1, spread.per_noise[-1, -1])
     doubts = (
         flag(Status.FEW_OBSERVATIONS, effective < LEAST_EFFECTIVE + 2 * parameters)

@@ -112,7 +112,13 @@ def alternate(
         enough = rounding**0.5 * jnp.maximum(loss, rounding * problem.square)
         return matrix, score, span, (first + second) * problem.pulls <= enough, sweeps + 1
 
-    start = (jnp.zeros_like(problem.cross), problem.cross, directions, False, 0)
+    start = (
+        jnp.zeros_like(problem.cross),
+        problem.cross,
+        directions,
+        jnp.bool_(False),
+        jnp.int32(0),
+    )
     matrix, _, _, settled, _ = jax.lax.while_loop(
         lambda carry: ~carry[3] & (carry[4] < MOST_SWEEPS), sweep, start
     )
@@ -128,7 +134,7 @@ class Directions(NamedTuple):
     """Scaled as if the contexts varied along them by one rounding error."""
 
     @property
-    def count(self) -> Array:
+    def dimension(self) -> Array:
         """How many directions are seen."""
         return jnp.sum(jnp.any(self.seen != 0, axis=1))
 

@@ -43,7 +43,7 @@ def rank_p_value(
     unexplained, towards = (
         both - effects @ solve_positive(effects.T @ effects, effects.T @ both)
     ).T
-    degrees = (everything.count - minimum.tangent.count).astype(score.dtype)
+    degrees = (everything.dimension - minimum.tangent.dimension).astype(score.dtype)
     overall = gammaincc(degrees / 2, unexplained @ unexplained / 2)
 
     # That test has no power until pulls outnumber entries, so look along one more direction too.
