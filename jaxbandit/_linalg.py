@@ -10,6 +10,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from ._pytree import precisely
+
 MOST_UNROLLED = 8
 MOST_PAIRS = 64
 MOST_BALANCING_STEPS = 30
@@ -27,6 +29,7 @@ def root(square: ArrayLike) -> Array:
     return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, square)))
 
 
+@jax.custom_jvp
 def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Array, "... i j"]:
     """`a @ b` over a short axis, as elementwise terms that fuse with their neighbours."""
     if a.shape[-1] > MOST_UNROLLED:
@@ -35,6 +38,7 @@ def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Arr
     return sum(rest, first)
 
 
+@jax.custom_jvp
 def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array, "... i j"]:
     """`a @ b.mT` for a few long vectors, where calling a matrix product outweighs its work."""
     if a.shape[-2] * b.shape[-2] > MOST_PAIRS:
@@ -52,6 +56,7 @@ def rows_times(rows: Float[Array, "arms n"], other: Float[Array, "n ..."]) -> Ar
     return jnp.stack([row @ other for row in rows]) if len(rows) == 2 else rows @ other
 
 
+@jax.custom_jvp
 def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
     """L^-1 for a positive definite matrix L L', by elimination."""
     size = matrix.shape[-1]
@@ -73,6 +78,7 @@ def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]
     return matrix
 
 
+@jax.custom_jvp
 def inverse(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
     """The inverse of a positive definite matrix."""
     factor = inverse_cholesky(matrix)
@@ -123,7 +129,41 @@ def balancing_metric(grams: Float[Array, "2 r r"]) -> Float[Array, "r r"]:
     return pair[0] * jnp.sqrt(sizes[0] / sizes[1])
 
 
+# Transposed, the unrolled arithmetic above would be hundreds of slow sums. These rules are a few
+# matrix products instead. They are traced outside `compiled`, so they set the precision themselves.
+
+
+@product.defjvp
+@precisely
+def _product_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    return product(a, b), da @ b + a @ db
+
+
+@inner.defjvp
+@precisely
+def _inner_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    return inner(a, b), da @ b.mT + a @ db.mT
+
+
+@inverse_cholesky.defjvp
+@precisely
+def _inverse_cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = checkpoint_name(inverse_cholesky(*primals), "slow")
+    lower = jnp.tri(factor.shape[-1], dtype=factor.dtype) - identity_like(factor) / 2
+    return factor, -(lower * (factor @ tangents[0] @ factor.mT)) @ factor
+
+
+@inverse.defjvp
+@precisely
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = checkpoint_name(inverse(*primals), "slow")
+    return result, -result @ tangents[0] @ result
+
+
 @balancing_metric.defjvp
+@precisely
 def _balancing_metric_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (grams,), (changes,) = primals, tangents
     metric = checkpoint_name(balancing_metric(grams), "slow")

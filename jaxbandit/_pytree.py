@@ -68,12 +68,17 @@ def put_arm(tree: Tree, arm: ArrayLike, replacement: Tree) -> Tree:
     return jax.tree.map(put, tree, replacement)
 
 
-def compiled(function: Callable[Parameters, Tree], **options: Any) -> Callable[Parameters, Tree]:
-    """`jax.jit` with full-precision products: a GPU's default, TF32, keeps three digits."""
+def precisely(function: Callable[Parameters, Tree]) -> Callable[Parameters, Tree]:
+    """A function with full-precision products: a GPU's default, TF32, keeps three digits."""
 
     @functools.wraps(function)
     def precise(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Tree:
         with jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
-    return jax.jit(precise, **options)  # pyright: ignore[reportReturnType]
+    return precise
+
+
+def compiled(function: Callable[Parameters, Tree], **options: Any) -> Callable[Parameters, Tree]:
+    """`jax.jit` with full-precision products."""
+    return jax.jit(precisely(function), **options)  # pyright: ignore[reportReturnType]
