@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array
 
-from ._pytree import Tree, take
+from ._pytree import Tree
 
 
 def grouping(steps: int) -> tuple[int, int]:
@@ -41,25 +39,5 @@ def checkpointed_scan(
 
     Reverse mode keeps one carry for each group, and runs a group again when it gets there.
     """
-    groups, size = jax.tree.leaves(inputs)[0].shape[:2]
-    whole = jax.lax.stop_gradient(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), inputs))
-
-    def read_and_step(carry: Tree, slices: tuple[Array, Any]) -> tuple[Tree, Any]:
-        # Reading a step straight from the whole spares a copy of its group. Derivatives must go
-        # through the group, or each step would add to a gradient as large as the whole.
-        index, grouped = slices
-        return step(carry, jax.tree.map(_with_derivative_of, take(whole, index), grouped))
-
-    group = jax.checkpoint(partial(jax.lax.scan, read_and_step), prevent_cse=False)
-    indices = jnp.arange(groups * size, dtype=jnp.int32).reshape(groups, size)
-    return jax.lax.scan(group, carry, (indices, inputs))
-
-
-@jax.custom_jvp
-def _with_derivative_of(value: Array, equal: Array) -> Array:
-    return value
-
-
-@_with_derivative_of.defjvp
-def _with_derivative_of_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
-    return _with_derivative_of(*primals), tangents[1]
+    group = jax.checkpoint(partial(jax.lax.scan, step), prevent_cse=False)
+    return jax.lax.scan(group, carry, inputs)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from ._linalg import divide, identity_like
+from ._pytree import precisely
 
 
 class Decomposition(NamedTuple):
@@ -53,7 +54,7 @@ def decompose(matrix: Float[Array, "rows columns"]) -> Decomposition:
 def leading_subspaces(
     matrix: Float[Array, "rows columns"], decomposition: Decomposition, rank: ArrayLike
 ) -> Subspaces:
-    """The projectors on the first `rank` singular vectors, with derivatives of every order."""
+    """The projectors on the first `rank` singular vectors, with first and second derivatives."""
     largest = decomposition.values[0]
     unit, values = divide(matrix, largest), divide(decomposition.values, largest)
 
@@ -68,11 +69,24 @@ def leading_subspaces(
 
 @jax.custom_jvp
 def _spectral_projector(symmetric: Array, vectors: Array, values: Array, kept: Array) -> Array:
-    """The projector on the kept eigenvectors, as a function of `symmetric` alone."""
-    return (vectors * kept) @ vectors.T
+    """The projector on the kept eigenvectors, as a function of `symmetric` alone.
+
+    Reverse mode through a scan drops custom rules from the values that it computes, and a second
+    derivative then goes through this body. `change` is zero, and gives it the right slope.
+    """
+    change = jnp.where(jnp.isfinite(symmetric), symmetric - jax.lax.stop_gradient(symmetric), 0)
+    rotation = vectors.T @ change @ vectors * _reciprocal_gaps(values, kept, otherwise=0)
+    return vectors @ (jnp.diag(kept) + rotation + rotation.T) @ vectors.T
+
+
+def _reciprocal_gaps(values: Array, kept: Array, otherwise: int) -> Array:
+    """1 / (values[j] - values[i]) where j is kept and i is dropped."""
+    across = kept[None, :] > kept[:, None]
+    return jnp.where(across, divide(1, values[None, :] - values[:, None]), otherwise)
 
 
 @_spectral_projector.defjvp
+@precisely
 def _spectral_projector_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
@@ -91,8 +105,7 @@ def _spectral_projector_jvp(
         inside = block(unknown)
         return inside @ symmetric - symmetric @ inside + unknown - inside
 
-    gaps = jnp.where(kept[None, :] > kept[:, None], values[None, :] - values[:, None], 1)
-    reciprocals = divide(1, gaps)
+    reciprocals = _reciprocal_gaps(values, kept, otherwise=1)
 
     def solve(_: object, known: Array) -> Array:
         return vectors @ (vectors.T @ known @ vectors * reciprocals) @ vectors.T
