@@ -1,0 +1,38 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from matplotlib.image import imread
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(name, folder, *options):
+    """What the example printed. It must also have drawn a picture."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *options]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert imread(folder / f"{name}.png").std() > 0
+    return done.stdout
+
+
+def number(pattern, text):
+    return float(re.search(pattern + r" ([\d.]+)", text)[1])
+
+
+def test_a_designed_schedule_costs_less_than_the_default(tmp_path):
+    text = run("design_experiment", tmp_path, "--steps=6", "--reps=8")
+    assert number("learnt.*cost", text) < number("epsilon 0.1.*cost", text)
+
+
+def test_a_learnt_step_size_beats_the_default_on_fresh_seeds(tmp_path):
+    text = run("learn_step_size", tmp_path, "--steps=6", "--reps=2")
+    assert number("learnt / default:", text) < 1 - 2 * number("standard error", text)
+
+
+def test_influence_predicts_what_a_changed_reward_does(tmp_path):
+    text = run("influence", tmp_path, "--rounds=500", "--checks=6")
+    assert number("one reward changed:", text) < 0.05
