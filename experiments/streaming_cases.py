@@ -19,7 +19,7 @@ SEED, BATCH = 1, 10
 
 def targets(environment: jb.Environment) -> dict[str, np.ndarray]:
     """The article's targets, and the arms' difference, along which the policy selects."""
-    gap = np.asarray(environment.matrices[1] - environment.matrices[0])
+    gap = np.diff(np.asarray(environment.matrices)[:2], axis=0)[0]
     return reference_targets(environment) | ({"M1 - M0": gap} if gap.any() else {})
 
 
