@@ -21,7 +21,10 @@ def small_study(**changes):
 
 @pytest.fixture(scope="module")
 def coverage():
-    return jb.study(world(), METHODS, steps=[1000, ROUNDS], reps=800)
+    # Not the nuclear start: on so small a problem its shrinkage along u1 v1' is as large as the
+    # noise, which the published variance leaves out (see the limits in docs/method.md).
+    methods = {"paper": {"start": near(world())}, "streaming": {}}
+    return jb.study(world(), methods, steps=[1000, ROUNDS], reps=800)
 
 
 def test_intervals_cover_and_streaming_is_shorter(coverage):
@@ -42,7 +45,7 @@ def test_regret_is_the_price_of_exploring(coverage):
     early, late = (
         coverage.regret[i] for i, row in enumerate(coverage.rows[:16]) if row["target"] == "value"
     )
-    assert np.mean(late - early) == pytest.approx(1000 * 0.1 * world().optimal_value(), rel=0.03)
+    assert np.mean(late - early) == pytest.approx(1000 * 0.1 * float(world().optimal_value()), rel=0.03)
 
 
 def test_a_replication_can_be_replayed_alone_by_rollout():

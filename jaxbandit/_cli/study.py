@@ -1,6 +1,8 @@
 """`jaxbandit study`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,7 +61,8 @@ def study_command(
     with bad_input_exits():
         world, arguments = resolve(options, config)
         _join_other_processes()
-        result = study(low_rank(**world), **arguments, out=out)
+        with _chatter_to_stderr():
+            result = study(low_rank(**world), **arguments, out=out)
         if jax.process_index() != 0:
             return
         if out:
@@ -85,6 +88,18 @@ def _join_other_processes() -> None:
         )
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         jax.distributed.initialize()
+
+
+@contextmanager
+def _chatter_to_stderr() -> Iterator[None]:
+    """Processes announce their connections on standard output, which is for the results alone."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _draw(result: Study, path: Path) -> None:
