@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
 
 test: .venv/with-test
 	$(BIN)/python -m pytest -q -n auto --dist loadfile
+
+benchmark: .venv/with-benchmark
+	for name in speed methods gradient analyze; do $(BIN)/python -m experiments.benchmarks.$$name || exit; done
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

@@ -110,6 +110,7 @@ def test_a_folder_resumes_grows_and_refuses_other_settings(tmp_path):
     np.testing.assert_array_equal(grown.estimates.value, small_study().estimates.value)
     assert jb.load_study(tmp_path).rows == grown.rows
     assert small_study(out=tmp_path).devices == 0
+    assert len(list(tmp_path.glob("replications/*"))) == 1
     for change, message in [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"environment": world(sigma=0.2)}, "environment.sigma was 0.1 and is now 0.2"),

@@ -98,9 +98,18 @@ def begin(
 
 
 def store(folder: Path, part: Replications) -> None:
-    """Add finished replications. No index is ever stored twice, so the name is new."""
+    """Write finished replications, in a file named after the first of them."""
     with atomically(folder / "replications" / f"{part.indices[0]:010d}.npz") as file:
         np.savez_compressed(file, **part._asdict())
+
+
+def merge(folder: Path) -> None:
+    """Join a folder's replications into one file. A kill midway leaves only harmless repeats."""
+    paths = sorted(folder.glob("replications/*.npz"))
+    if len(paths) > 1:
+        store(folder, join(_read_replications(folder)))  # which takes the first file's name
+        for path in paths[1:]:
+            path.unlink()
 
 
 def load_study(folder: str | os.PathLike[str]) -> Study:

@@ -112,6 +112,7 @@ def study(
         devices=devices,
     )
     if keeper:
+        folder.merge(keeper)
         write_text(keeper / "table.csv", result.to_csv())
     return result
 
