@@ -157,7 +157,8 @@ class Analysis:
 
     def _interval(self, columns: dict[str, Any], place: tuple[Any, ...]) -> str:
         value, stderr, low, high = (
-            np.asarray(columns[name])[place] for name in ("estimate", "stderr", "low", "high")
+            float(np.asarray(columns[name])[place])
+            for name in ("estimate", "stderr", "low", "high")
         )
         return (
             f"{rounded(value, stderr)} ({100 * self.level:g}% interval {rounded(low, stderr)} "

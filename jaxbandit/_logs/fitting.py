@@ -147,8 +147,8 @@ def _fit_arms(log: Log, rank: int | None, weight_power: float, progress: bool) -
             residuals = sums.residuals(unsettled, advance)
         fits = fit_each("Finding variances", {arm: residuals[arm].meat for arm in unsettled})
         for arm, fit in fits.items():
-            results = jax.device_get((*_estimates(fit), fit.evidence))
-            arms[arm] = Arm(*results, residuals[arm].linearity_p_value)
+            entries, intercept, evidence = jax.device_get((*_estimates(fit), fit.evidence))
+            arms[arm] = Arm(entries, intercept, evidence, residuals[arm].linearity_p_value)
         unsettled = {
             arm: fit
             for arm, fit in fits.items()

@@ -49,9 +49,8 @@ class Store:
         for offset in self._offsets:
             self._file.seek(offset)
             parts = [np.load(self._file) for _ in Batch._fields[:-1]]
-            yield Batch(
-                *parts, np.load(self._file) if contexts else np.empty((len(parts[0]), 0, 0))
-            )
+            parts.append(np.load(self._file) if contexts else np.empty((len(parts[0]), 0, 0)))
+            yield Batch(*parts)
 
 
 class Log:

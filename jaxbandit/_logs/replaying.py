@@ -1,5 +1,6 @@
 """Fit a log's arms with `streaming` or `paper`, by replaying its rounds in order."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -80,7 +81,7 @@ def _about_rank(rank: int | None) -> list[str]:
 
 def _blocks(log: Log, progress: bool) -> Iterator[Batch]:
     """The log in blocks of at most two lengths, since each length is compiled."""
-    count = max(LEAST_BLOCKS, -(-log.rounds // batch_length(np.prod(log.shape))))
+    count = max(LEAST_BLOCKS, -(-log.rounds // batch_length(math.prod(log.shape))))
     with progress_bar("Replaying rounds", log.rounds, progress) as advance:
         for stretch in stretches(log, min(count, log.rounds)):
             block = Batch(*map(np.concatenate, zip(*(piece for _, piece in stretch), strict=True)))

@@ -36,11 +36,14 @@ class RewardModel:
         pulls, rewards = self._totals
         if not pulls.any():
             return
-        self.mean, self._limits = rewards.sum() / pulls.sum(), self._range
-        self._intercepts = (rewards + self.mean) / (pulls + 1)
+        mean = float(rewards.sum() / pulls.sum())
+        self.mean, self._limits = mean, self._range
+        self._intercepts = (rewards + mean) / (pulls + 1)
         if not self._sums:
             return
-        for arm in np.flatnonzero(pulls >= LEAST_EFFECTIVE + 2 * sum(self._sums.log.shape)):
+        for arm in np.flatnonzero(
+            pulls >= LEAST_EFFECTIVE + 2 * sum(self._sums.log.shape)
+        ).tolist():
             with jax.enable_x64(True):
                 fit = self._sums.fit(arm, None)
                 self._matrices[arm], self._intercepts[arm] = _coefficients(fit)

@@ -155,7 +155,7 @@ class _Weights:
             else:
                 chance, expected = table[played], np.einsum("na,na->n", table, scores)
         weights = chance / batch.propensities
-        self.moments += len(weights), weights.sum(), weights @ weights
+        self.moments += np.array([len(weights), weights.sum(), weights @ weights])
         self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
         forced = batch.rows[(batch.propensities == 1) & (chance < 1 - 1e-4)]
         self.impossible = self.impossible or forced[:1].tolist()

@@ -30,7 +30,7 @@ class Map(NamedTuple):
     title: str
     image: str
     found: int
-    largest: list[dict[str, Any]]
+    largest: list[dict[Any, Any]]
 
 
 def page(analysis: Analysis, results: Results, progress: bool) -> str:
@@ -56,7 +56,7 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
     environment.filters["rounded"] = rounded
     environment.tests["finite"] = np.isfinite
     template = environment.from_string(
-        (files(__package__) / "report.html.jinja").read_text("utf-8")
+        (files("jaxbandit._report") / "report.html.jinja").read_text("utf-8")
     )
     return template.render(analysis=analysis, results=results, maps=maps, tables=list(TABLES))
 
