@@ -45,7 +45,9 @@ def test_regret_is_the_price_of_exploring(coverage):
     early, late = (
         coverage.regret[i] for i, row in enumerate(coverage.rows[:16]) if row["target"] == "value"
     )
-    assert np.mean(late - early) == pytest.approx(1000 * 0.1 * float(world().optimal_value()), rel=0.03)
+    assert np.mean(late - early) == pytest.approx(
+        1000 * 0.1 * float(world().optimal_value()), rel=0.03
+    )
 
 
 def test_a_replication_can_be_replayed_alone_by_rollout():

@@ -64,7 +64,7 @@ def numpy_version() -> Work:
 def numba_version() -> Work:
     from .numba_loop import replicate
 
-    (environment, start), reps = setting(), 6 * CORES
+    (environment, start), reps = setting(), 12 * CORES
     return lambda: replicate(np.asarray(environment.matrices), start, 3, STEPS, reps), reps * STEPS
 
 
@@ -93,7 +93,7 @@ def engine(
     rank: int = 3,
     arms: int = 2,
     steps: int = STEPS,
-    reps: int = 8 * CORES,
+    reps: int = 6 * CORES,
     epsilons: tuple[float, ...] = (0.1,),
     as_grid: bool = True,
 ) -> Work:
@@ -138,16 +138,22 @@ def live() -> Work:
     return work, len(Xs)
 
 
-def vowpal_wabbit() -> Work:
-    """Predict and learn on the same contexts, whose text is prepared before the clock starts."""
+def vowpal_wabbit(prepared: bool = True) -> Work:
+    """Predict and learn on the same contexts. If `prepared`, writing their text is not timed."""
     import vowpalwabbit
 
     Xs, ys = _live_rounds()
-    texts = ["| " + " ".join(f"{i}:{x:.5f}" for i, x in enumerate(X.ravel())) for X in Xs]
+    template = "| " + " ".join(f"{i}:%.5f" for i in range(Xs[0].size))
+
+    def as_text(X: np.ndarray) -> str:
+        return template % tuple(X.ravel().tolist())
+
+    ready = list(map(as_text, Xs))
     model = vowpalwabbit.Workspace("--cb_explore 2 --epsilon 0.1 --quiet")
     uniforms = np.random.default_rng(0).random(len(Xs))
 
     def work() -> None:
+        texts = ready if prepared else map(as_text, Xs)
         for text, y, uniform in zip(texts, ys, uniforms, strict=True):
             probabilities = model.predict(text)
             action = int(uniform >= probabilities[0])

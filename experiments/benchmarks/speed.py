@@ -28,16 +28,17 @@ EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
 
 REFERENCE: dict[str, Callable[[], Work]] = {
     "Draw time": contenders.draws,
-    "Engine, paper": partial(engine, "paper"),
-    "Engine, streaming": engine,
+    "Engine, paper": partial(engine, "paper", reps=24 * CORES),
+    "Engine, streaming": partial(engine, reps=24 * CORES),
     "NumPy": contenders.numpy_version,
     "Numba": contenders.numba_version,
     "vmap of scan of update": contenders.plain_vmap,
     "rollout on stored contexts": contenders.rollout,
     "Live round": contenders.live,
-    "Vowpal Wabbit": contenders.vowpal_wabbit,
-    "Grid of 8 epsilons": partial(engine, reps=2 * CORES, epsilons=EPSILONS),
-    "8 separate studies": partial(engine, reps=2 * CORES, epsilons=EPSILONS, as_grid=False),
+    "Vowpal Wabbit, from ready text": contenders.vowpal_wabbit,
+    "Vowpal Wabbit, from arrays": partial(contenders.vowpal_wabbit, prepared=False),
+    "Grid of 8 epsilons": partial(engine, reps=6 * CORES, epsilons=EPSILONS),
+    "8 separate studies": partial(engine, reps=6 * CORES, epsilons=EPSILONS, as_grid=False),
 }
 RATIOS = [
     ("Engine, paper", "Draw time"),
@@ -45,7 +46,8 @@ RATIOS = [
     ("Numba", "Engine, paper"),
     ("NumPy", "Engine, paper"),
     ("vmap of scan of update", "Engine, paper"),
-    ("Vowpal Wabbit", "Live round"),
+    ("Vowpal Wabbit, from ready text", "Live round"),
+    ("Vowpal Wabbit, from arrays", "Live round"),
     ("8 separate studies", "Grid of 8 epsilons"),
 ]
 SCALING: dict[str, Callable[[], Work]] = {
@@ -56,7 +58,7 @@ SCALING: dict[str, Callable[[], Work]] = {
     "Rank 7": partial(engine, rank=7, reps=4 * CORES),
     "5 arms": partial(engine, arms=5, reps=4 * CORES),
     "Ten times the rounds": partial(engine, steps=30_000),
-    "Ten times the replications": partial(engine, reps=80 * CORES),
+    "Ten times the replications": partial(engine, reps=60 * CORES),
 }
 
 
@@ -128,7 +130,7 @@ def main() -> None:
     os.environ |= {"OPENBLAS_NUM_THREADS": "1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         set_up = pool.submit(_set_up).result()
-    reference, scaling = measure(REFERENCE, turns=4), measure(SCALING, turns=2)
+    reference, scaling = measure(REFERENCE, turns=6), measure(SCALING, turns=2)
     ratios = [
         [f"{slow} / {fast}", f"{reference[slow].microseconds / reference[fast].microseconds:.2f}"]
         for slow, fast in RATIOS

@@ -20,6 +20,9 @@ def cache_compilations() -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxbandit"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.config.jax_logging_level in (None, "NOTSET"):  # pyright: ignore[reportAttributeAccessIssue]
+        # On some CPUs, XLA logs pages of false alarms about each program found in the cache.
+        jax.config.update("jax_logging_level", "CRITICAL")
 
 
 @contextmanager

@@ -93,14 +93,15 @@ def over_time(
     check_shape("low", low, rounds.shape)
     check_shape("high", high, rounds.shape)
     check_value("rounds", rounds, lambda x: np.diff(x) > 0, "increasing")
-    low, high = np.where(np.isfinite(low) & np.isfinite(high), [low, high], np.nan)
+    ends = np.stack([low, high], axis=1).astype(float)
+    ends[~np.isfinite(ends).all(axis=1)] = np.nan
 
     ax = axes_or_new(ax)
     colour = COLOURS[len(ax.collections) % len(COLOURS)]
     name = None if label is None else literal(label)
-    ax.fill_between(rounds, low, high, color=colour, alpha=0.3, label=name)
+    ax.fill_between(rounds, ends[:, 0], ends[:, 1], color=colour, alpha=0.3, label=name)
     # The dots show a finite look that has no finite neighbour.
-    ax.plot(rounds, np.transpose([low, high]), ".-", color=colour, linewidth=0.8, markersize=2)
+    ax.plot(rounds, ends, ".-", color=colour, linewidth=0.8, markersize=2)
     if null is not None:
         ax.axhline(null, **GUIDE)
     if truth is not None:
