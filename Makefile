@@ -1,10 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark lint wheel-check
+.PHONY: demo figures figures-quick test benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
+
+figures: .venv/core
+	$(BIN)/python -m paper_figs
+
+figures-quick: .venv/core
+	$(BIN)/python -m paper_figs --quick
 
 test: .venv/with-test
 	$(BIN)/python -m pytest -q -n auto --dist loadfile

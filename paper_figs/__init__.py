@@ -1,0 +1,1 @@
+"""One script for each figure. Each has `draw(results)`, which only draws."""
