@@ -93,7 +93,7 @@ def over_time(
     check_shape("low", low, rounds.shape)
     check_shape("high", high, rounds.shape)
     check_value("rounds", rounds, lambda x: np.diff(x) > 0, "increasing")
-    ends = np.stack([low, high], axis=1).astype(float)
+    ends = np.stack([low, high], axis=1)
     ends[~np.isfinite(ends).all(axis=1)] = np.nan
 
     ax = axes_or_new(ax)
@@ -114,7 +114,7 @@ def over_time(
     # The axis covers the infinite looks too, which show how long the wait was.
     ax.update_datalim([(0, 0), (rounds.max(initial=0), 0)], updatey=False)
     ax.autoscale_view()
-    if np.isnan(low).all():
+    if np.isnan(ends).all():
         ax.text(0.5, 0.75, "no finite interval", transform=ax.transAxes, ha="center", color=colour)
     return ax
 
