@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ._linalg import (
     balancing_metric,
+    identity_like,
     inner,
     inverse,
     inverse_cholesky,
@@ -55,6 +56,10 @@ def gram(factor: Float[Array, "rank size"]) -> Float[Array, "rank rank"]:
 
 def change_basis(factors: Factors, metric: Float[Array, "rank rank"]) -> Factors:
     """The same product from U L^-T and V L, where L L' = metric."""
+    # A change of a few ulps rounds one way, which over a million rounds would shrink the product.
+    # So it waits until it is worth making; its derivative does not.
+    change = jax.lax.stop_gradient(metric) - identity_like(metric)
+    metric -= jnp.where(jnp.abs(change) < 64 * jnp.finfo(metric.dtype).eps, change, 0)
     forward = inverse_cholesky(metric)
     return Factors(product(forward, factors.left), product(product(forward, metric), factors.right))
 

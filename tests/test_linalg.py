@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
+import jaxbandit as jb
 from jaxbandit._factors import Factors, balance
 from jaxbandit._linalg import inverse_cholesky
 from jaxbandit._normal import normal, threefry
@@ -81,3 +82,20 @@ def test_draws_are_independent_within_and_between_keys(draws, transform):
     correlations = np.corrcoef(pairs.T)[np.triu_indices(pairs.shape[1], 1)] * np.sqrt(len(pairs))
     assert np.abs(correlations).max() < stats.norm.isf(1e-3 / (2 * len(correlations)))
     assert stats.kstest(correlations, "norm").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("method", ["paper", "streaming"])
+def test_the_float32_learner_follows_float64_over_a_long_log(method):
+    """Rounding may walk at random, a few ulps a round, but not lean one way."""
+    rounds, key = 100_000, jax.random.key(0)
+    world = jb.environments.low_rank((5, 5), (1.0, 1.0))
+    Xs, _, ys = world.sample(key, rounds)
+    log = (Xs, np.arange(rounds) % 2, ys[np.arange(rounds), np.arange(rounds) % 2])
+
+    def learnt(dtype):
+        state = jb.init((5, 5), 2, method=method, start=world.matrices, dtype=dtype)
+        return np.asarray(jb.learner_estimate(jb.replay(state, *log, np.full(rounds, 0.5))[0]))
+
+    with jax.enable_x64(True):
+        gap = np.abs(learnt("float32") - learnt("float64")).max()
+    assert gap < np.finfo("float32").eps * rounds**0.5
