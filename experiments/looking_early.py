@@ -51,7 +51,7 @@ def measure(state: jb.State) -> dict[str, Any]:
     entries = [take(fits, arm).entries() for arm in (0, 1)]
     gaps = difference(entries[1], entries[0])
     parts = (take(fits, 1).target(TARGETS, "tangent"), take(gaps, (0, 0)))
-    estimate = jax.tree.map(lambda *x: jnp.hstack(x), *parts, value_from(state, fits.status))
+    estimate = jax.tree.map(lambda *x: jnp.hstack(x), *parts, value_from(state, fits))
     about = [(1, None)] * len(TARGETS) + [(1, 0), (None, None)]
     truths = (WORLD.matrices[1], WORLD.matrices[1] - WORLD.matrices[0])
     return {

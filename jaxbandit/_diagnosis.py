@@ -78,7 +78,7 @@ def _diagnose(state: State, ranks: Int32[Array, " arms"] | None) -> Diagnosis:
     fits = fit_arms(state, ranks)
     evidence = fits.fit.evidence
     return Diagnosis(
-        status=value_from(state, fits.status).status,
+        status=value_from(state, fits).status,
         arm_status=fits.status,
         rounds=state.round,
         skipped=state.skipped,

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from ._block import probabilities_for
 from ._checks import check_choice, check_value
 from ._estimate import Estimate, from_variance
-from ._linalg import divide
+from ._linalg import divide, root
 from ._monitor import MOST_FOREIGN, anisotropy
 from ._state import State
 from ._status import Status, flag
 from ._summation import totals
-from ._value import value_estimate
+from ._value import allows_for_mistakes, measured_shortfall, value_estimate
 from .estimators._base import LEAST_EFFECTIVE, LEAST_PULLS, Fit
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
@@ -113,9 +113,22 @@ def combined(statuses: Int32[Array, " arms"]) -> Int32[Array, ""]:
     return reduce(jnp.bitwise_or, statuses)
 
 
-def value_from(state: State, statuses: Int32[Array, " arms"]) -> Estimate:
-    """The optimal value, which inherits the arms' findings."""
-    value, variance, effective = value_estimate(totals(state.sums.value), state.memory.origin)
-    status = combined(statuses) | flag(Status.NO_INFORMATION, effective < LEAST_PULLS)
+def value_from(state: State, fits: ArmFit) -> Estimate:
+    """The optimal value, which inherits the findings about every arm's fit."""
+    sums = totals(state.sums.value)
+    value, variance, effective = value_estimate(sums, state.memory.origin)
+    status = combined(fits.status) | flag(Status.NO_INFORMATION, effective < LEAST_PULLS)
+    if state.estimator.assumes_isotropy and not state.estimator.intercept:
+        low = ~allows_for_mistakes(sums) & _reads_low(state, fits.fit, variance)
+        status |= flag(Status.NOT_CONVERGED, low & (effective >= LEAST_EFFECTIVE))
     few = (effective >= LEAST_PULLS) & (effective < LEAST_EFFECTIVE)
     return from_variance(value, variance, status | flag(Status.FEW_OBSERVATIONS, few))
+
+
+def _reads_low(state: State, fits: Fit, variance: Float[Array, ""]) -> Bool[Array, ""]:
+    """Whether the learner's mistakes cost the value over half of its standard error."""
+    noise = jax.vmap(lambda fit: jnp.sum(fit.entry_variances()))(fits)
+    # A fit's squared error is about chi-squared: allow two of its standard deviations.
+    noise *= 1 + 2 * (2 / (state.rank * (sum(state.shape) - state.rank))) ** 0.5
+    learnt = state.estimator.matrices(state.learner)
+    return measured_shortfall(learnt, fits.matrix, noise) > root(variance) / 2

@@ -140,7 +140,7 @@ def _answer(
 
 @compiled
 def _optimal_value(state: State, ranks: Int32[Array, " arms"] | None) -> Estimate:
-    return value_from(state, fit_arms(jax.lax.stop_gradient(state), ranks).status)
+    return value_from(state, fit_arms(jax.lax.stop_gradient(state), ranks))
 
 
 @compiled

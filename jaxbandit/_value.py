@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ._linalg import divide, root
 from .estimators._base import Reliability, Round
@@ -47,3 +47,28 @@ def value_estimate(
     spread = square - 2 * mean * cross + mean**2 * squared_weight
     variance = divide(spread, weight**2 - squared_weight)
     return origin + mean + half, variance + half**2, divide(weight**2, squared_weight)
+
+
+def allows_for_mistakes(sums: Float[Array, " terms"]) -> Bool[Array, ""]:
+    """Whether the learner has owned up to any error, so that the interval makes room for it."""
+    return sums[2] > 0
+
+
+def measured_shortfall(
+    learnt: Float[Array, "arms rows columns"],
+    fitted: Float[Array, "arms rows columns"],
+    noise: Float[Array, " arms"],
+) -> Float[Array, ""]:
+    """What the learner's rule loses between the worst pair of arms, on standard normal contexts.
+
+    Of a true difference D, the best rule gains |D| / sqrt(2 pi), and another only D's component
+    along its own. `noise` bounds each fit's squared error, which would inflate |D|.
+    """
+
+    def against(own: Array, fit: Array, own_noise: Array) -> Array:
+        rule, gap = learnt - own, fitted - fit
+        best = root(jnp.sum(gap**2, axis=(1, 2)) - noise - own_noise)
+        gained = divide(jnp.sum(gap * rule, axis=(1, 2)), root(jnp.sum(rule**2, axis=(1, 2))))
+        return best - jnp.maximum(gained, 0)
+
+    return jnp.max(jax.vmap(against)(learnt, fitted, noise)) / (2 * jnp.pi) ** 0.5

@@ -43,7 +43,6 @@ TINY = {
     alternatives: alternatives.Settings(SIDE, RANK, steps=(100, 1000), batches=3, batch=16),
     limits: limits.Settings(SIDE, RANK, reps=40, sigmas=(0.1, 6.4), steps=(500, 1500)),
 }
-REPLICATIONS = ("reps", "reps_with_lead", "batch")
 
 
 @cache
@@ -298,11 +297,7 @@ def test_an_interruption_keeps_every_finished_study(tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.__name__)
-def test_the_committed_results_differ_from_the_full_size_in_replications_at_most(study):
+def test_the_committed_results_are_of_the_full_size(study):
     stored = Results(as_stored=True)
-    then, now = (
-        {name: value for name, value in asdict(settings).items() if name not in REPLICATIONS}
-        for settings in (stored.settings(study), study.Settings())
-    )
-    assert json.dumps(then) == json.dumps(now)
+    assert json.dumps(asdict(stored.settings(study))) == json.dumps(asdict(study.Settings()))
     assert stored.rows(study)

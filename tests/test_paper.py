@@ -6,6 +6,7 @@ import optax
 import pytest
 
 import jaxbandit as jb
+from jaxbandit._value import measured_shortfall
 
 from .plain import PlainPaper, cut, published_step, tangent, top
 from .problems import (
@@ -120,3 +121,21 @@ def test_a_round_holds_no_decomposition():
     program = jax.jit(jb.update).lower(new_state("paper"), Xs[0], ys[0], KEY).as_text()
     assert "custom_call" not in program
     assert "custom_call" in jax.jit(jb.optimal_value).lower(new_state("paper")).as_text()
+
+
+def test_the_measured_shortfall_is_what_the_rule_loses():
+    truth, learnt = np.asarray(world().matrices), near(world(), 0.1)
+    means, scores = (np.einsum("tij,aij->ta", rounds(count=100_000)[0], m) for m in (truth, learnt))
+    losses = means.max(axis=1) - means[np.arange(len(means)), scores.argmax(axis=1)]
+    assert_mean(losses, measured_shortfall(learnt, truth, np.zeros(2)))
+
+
+@pytest.mark.parametrize(("arms", "reads_low"), [([0, 1], True), ([0, 0], False)])
+def test_a_value_that_the_learners_mistakes_pull_down_says_so(arms, reads_low):
+    environment = jb.Environment(np.asarray(world().matrices)[arms], sigma=0.1)
+    state = new_state("paper", start=near(environment, 0.04), step_size=0.0)
+    state, _ = jb.rollout(state, *rounds(environment, count=200_000), KEY)
+    value = jb.optimal_value(state)
+    assert (environment.optimal_value() - value.value > 2 * value.stderr) == reads_low
+    assert findings(value) == findings(jb.diagnose(state)) == reads_low * jb.Status.NOT_CONVERGED
+    assert not findings(jb.entries(state, arm=1, baseline=0))

@@ -42,7 +42,7 @@ class Questions:
         fits = fit_arms(state, self.ranks)
         answers = jax.vmap(lambda fit, targets: fit.target(targets, self.form))(fits, self.targets)
         gap = difference(take(answers, (1, 0)), take(answers, (0, 0)))
-        parts = (answers, gap, value_from(state, fits.status))
+        parts = (answers, gap, value_from(state, fits))
         return jax.tree.map(lambda *leaves: jnp.concatenate([x.ravel() for x in leaves]), *parts)
 
 
