@@ -36,8 +36,9 @@ def draw(results: Results) -> Figure:
             ax.axvline(case["truth"], ymax=0.75, **THEORY)
             mean, error = summary("bias", sample - case["truth"]).values()
             ratio = abs(mean) / sample.std(ddof=1)
-            found = f"bias {mean:+.4f} ± {Z * error:.4f}, or {ratio:.2f} SD"
-            note(ax, f"{found}\n{len(sample):,} replications")
+            found = f"bias {mean:+.5f} ± {Z * error:.5f}"
+            note(ax, f"{found}\n{ratio:.2f} SD; {len(sample):,} replications")
+            ax.locator_params("x", nbins=5)
             ax.set(
                 xlabel=f"estimate of {target} (dashed: truth)", ylim=(0, 1.35 * ax.get_ylim()[1])
             )

@@ -49,8 +49,8 @@ def draw(results: Results) -> Figure:
     for ax in axes.flat:
         ax.set(xscale="log", yscale="log", ylabel="Frobenius error")
     for top, bottom in axes.T:
-        top.legend(title="slope over the shaded rounds", loc="lower left", alignment="left")
+        top.legend(title="slope where shaded", loc="lower left", alignment="left")
         bottom.legend(loc="lower right")
-        bottom.set_xlim(left=0.7 * sizes.min())
+        bottom.set_xlim(left=0.6 * sizes.min())
         log_ticks(bottom.xaxis, sizes)
     return figure
