@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
@@ -56,9 +56,10 @@ def _numpy_replication(truth: np.ndarray, start: np.ndarray, steps: int) -> tupl
 def numpy_version() -> Work:
     """The tests' line-by-line version, one process to a core."""
     environment, start = setting()
-    arguments = [[x] * CORES for x in (np.asarray(environment.matrices, float), start, 1000)]
-    pool = ProcessPoolExecutor(CORES, get_context("spawn"))
-    return lambda: list(pool.map(_numpy_replication, *arguments)), CORES * 1000
+    arguments = [(np.asarray(environment.matrices, float), start, 1000)] * CORES
+    # This pool ends with its parent. An executor's workers would keep the parent from ending.
+    pool = get_context("spawn").Pool(CORES)
+    return lambda: pool.starmap(_numpy_replication, arguments), CORES * 1000
 
 
 def numba_version() -> Work:
