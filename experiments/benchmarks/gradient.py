@@ -5,6 +5,8 @@ import platform
 import resource
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,8 @@ from jaxbandit.estimators._base import BLOCK
 
 from ..tables import markdown
 
-ROUNDS, MANY_ROUNDS, REPEATS = 3000, 300_000, 7
+ROUNDS, MANY_ROUNDS, REPEATS = 3000, 300_000, 30
+METHODS = ("streaming", "paper")
 WORLD, KEY = jb.environments.low_rank(), jax.random.key(0)
 
 
@@ -51,13 +54,25 @@ def seconds(program: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[fl
     return time.perf_counter() - clock, time.process_time() - cpu
 
 
-def main() -> None:
+def inputs(method: str) -> tuple[jb.State, jax.Array, jax.Array]:
     Xs, _, ys = WORLD.sample(KEY, ROUNDS)
-    many = [jax.ShapeDtypeStruct((MANY_ROUNDS, *x.shape[1:]), x.dtype) for x in (Xs, ys)]
+    return jb.init((50, 50), 3, method=method, start=WORLD.matrices), Xs, ys
+
+
+def peak_megabytes(method: str) -> float:
+    """Of a process that does nothing but compile and run one gradient."""
+    jax.block_until_ready(jax.jit(gradient)(*inputs(method)))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def main() -> None:
+    # First, because a new process starts with its parent's peak.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        peaks = dict(zip(METHODS, pool.map(peak_megabytes, METHODS), strict=True))
     speed, memory = [], []
-    for method in ("streaming", "paper"):
-        state = jb.init((50, 50), 3, method=method, start=WORLD.matrices)
-        arguments = (state, Xs, ys)
+    for method in METHODS:
+        state, *data = arguments = inputs(method)
+        many = [jax.ShapeDtypeStruct((MANY_ROUNDS, *x.shape[1:]), x.dtype) for x in data]
         functions = (without_groups, forward, gradient)
         programs = [jax.jit(function).lower(*arguments).compile() for function in functions]
         runs = [[seconds(program, arguments) for program in programs] for _ in range(REPEATS)]
@@ -68,14 +83,14 @@ def main() -> None:
 
         longer = jax.jit(gradient).lower(state, *many).compile()
         short, long = (program.memory_analysis() for program in (programs[-1], longer))
-        data = short.argument_size_in_bytes + short.output_size_in_bytes
-        sizes = (data, short.temp_size_in_bytes, long.temp_size_in_bytes)
+        given = short.argument_size_in_bytes + short.output_size_in_bytes
+        sizes = (given, short.temp_size_in_bytes, long.temp_size_in_bytes)
         memory.append(
             [method, *(f"{size / 1e6:.1f}" for size in sizes), f"{sizes[2] / sizes[1]:.1f}"]
         )
         print(*memory[-1], flush=True)
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = " and ".join(f"{size:,.0f} MB for `{method}`" for method, size in peaks.items())
     working = [f"Working memory, {rounds:,} rounds" for rounds in (ROUNDS, MANY_ROUNDS)]
     sections = [
         "# The cost of a gradient\n",
@@ -86,7 +101,7 @@ def main() -> None:
         markdown(["Method", "Forward, ms", "Forward / flat scan", "Gradient / forward"], speed),
         "Megabytes of XLA's buffers. For 100 times the rounds, a square root grows 10 times.\n",
         markdown(["Method", f"Data and gradient, {ROUNDS:,} rounds", *working, "Growth"], memory),
-        f"The whole process peaked at {peak:,.0f} MB, with JAX and all eight compilations.\n",
+        f"A process that compiles and runs one gradient peaks at {peak}.\n",
     ]
     write_text(Path(__file__).with_suffix(".md"), "\n".join(sections))
 

@@ -54,7 +54,7 @@ SCALING: dict[str, Callable[[], Work]] = {
     "Reference": engine,
     "10 x 10": partial(engine, side=10, reps=32 * CORES),
     "150 x 150": partial(engine, side=150, reps=CORES),
-    "500 x 500": partial(engine, side=500, steps=500, reps=CORES),
+    "500 x 500": partial(engine, side=500, reps=CORES),
     "Rank 7": partial(engine, rank=7, reps=4 * CORES),
     "5 arms": partial(engine, arms=5, reps=4 * CORES),
     "Ten times the rounds": partial(engine, steps=30_000),
