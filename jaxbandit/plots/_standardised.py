@@ -47,7 +47,7 @@ def standardised_figure(study: Study) -> Figure:
     columns = len({study.cells[i]["target"] for i in shown})
     shown = shown[: MOST_RUNS * columns]
     rows = len(shown) // columns
-    figure = Figure(figsize=(2.8 * columns, 2.5 * rows + 0.3), layout="constrained")
+    figure = Figure(figsize=(3.3 * columns, 2.5 * rows + 0.3), layout="constrained")
     figure.suptitle(
         f"{study.regret.shape[1]} replications of {last} rounds, arm 1, against N(0, 1)"
     )
