@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import jaxbandit as jb
-from jaxbandit._files import write_text
+from jaxbandit._core.files import write_text
 
 SHAPE, RANK = (20, 20), 3
 SETTINGS = (

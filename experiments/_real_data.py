@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from tensorly.datasets import load_covid19_serology
 
 import jaxbandit as jb
-from jaxbandit._files import write_text
+from jaxbandit._core.files import write_text
 
 from .tables import markdown
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from jaxbandit._files import write_text
+from jaxbandit._core.files import write_text
 
 from .tables import markdown
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.stats import norm
 
 import jaxbandit as jb
+from jaxbandit._core.progress import progress_bar
 from jaxbandit._logs.example import play
 from jaxbandit._logs.log import batches
-from jaxbandit._logs.reward_model import RewardModel
-from jaxbandit._progress import progress_bar
+from jaxbandit._offline.reward_model import RewardModel
 
 from .tables import markdown
 

@@ -14,12 +14,12 @@ import numpy as np
 
 import jaxbandit as jb
 from experiments._questions import RANK, SHAPE, share, states, table, write
-from jaxbandit._estimate import difference
-from jaxbandit._fits import fit_arms, value_from
-from jaxbandit._information import growth
-from jaxbandit._planning import extrapolate, is_mature
-from jaxbandit._pytree import take
-from jaxbandit._sequence import bounds
+from jaxbandit._core.pytree import take
+from jaxbandit._inference.estimate import difference
+from jaxbandit._inference.fits import fit_arms, value_from
+from jaxbandit._inference.information import growth
+from jaxbandit._inference.sequence import bounds
+from jaxbandit._study.planning import extrapolate, is_mature
 
 ROUNDS = 6_000
 LOOKS = np.arange(50, ROUNDS + 1, 50)

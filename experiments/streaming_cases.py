@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 import jaxbandit as jb
-from jaxbandit._progress import progress_bar
+from jaxbandit._core.progress import progress_bar
 from jaxbandit.environments import reference_targets
 
 SEED, BATCH = 1, 10

@@ -4,34 +4,34 @@ The public interface is what `__all__` lists, here and in the modules without a 
 """
 
 from . import environments, estimators, policies, schedules
-from ._block import Decision, Info
-from ._diagnosis import Diagnosis, diagnose
-from ._discoveries import discoveries
-from ._driver import act, learner_estimate, observe, predict, replay, rollout, update
-from ._equality import Comparison, equal_arms
-from ._estimate import Estimate
-from ._expectation import Expectation, expected_gradient
-from ._inference import contrast, entries, infer, intercept, optimal_value, select_rank
-from ._init import init
-from ._logs.analysis import Analysis
-from ._logs.analyze import analyze
+from ._core.status import Status
+from ._inference.diagnosis import Diagnosis, diagnose
+from ._inference.discoveries import discoveries
+from ._inference.equality import Comparison, equal_arms
+from ._inference.estimate import Estimate
+from ._inference.questions import contrast, entries, infer, intercept, optimal_value, select_rank
+from ._inference.sequence import confidence_sequence
 from ._logs.log import Log
 from ._logs.read import read_log
-from ._logs.value import PolicyValue, policy_value
-from ._nuclear import nuclear_start
-from ._planning import rounds_needed
+from ._offline.analysis import Analysis
+from ._offline.analyze import analyze
+from ._offline.value import PolicyValue, policy_value
+from ._online.block import Decision, Info
+from ._online.driver import act, learner_estimate, observe, predict, replay, rollout, update
+from ._online.expectation import Expectation, expected_gradient
+from ._online.init import init
+from ._online.state import State
 from ._report import write_report
-from ._sequence import confidence_sequence
-from ._state import State
-from ._status import Status
-from ._storage import load, load_extra, save
+from ._storage.states import load, load_extra, save
 from ._study.engine import simulate
 from ._study.folder import load_study
+from ._study.planning import rounds_needed
 from ._study.replication import Outcome, replication
 from ._study.results import Study
 from ._study.run import study
 from ._study.start import explored_start
 from .environments import Environment
+from .estimators._debiased.nuclear import nuclear_start
 
 __all__ = [
     "Analysis",

@@ -10,11 +10,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from ._checks import check_count, check_finite, check_rank, check_shape, check_value
-from ._linalg import rows_times
-from ._normal import normal
-from ._pytree import as_pytree, compiled, pytree
-from .estimators._gram import best_fits, check_memory
+from ._core.checks import check_count, check_finite, check_rank, check_shape, check_value
+from ._core.pytree import as_pytree, compiled, pytree
+from ._numerics.linalg import rows_times
+from ._numerics.normal import normal
+from .estimators._least_squares.gram import best_fits, check_memory
 
 __all__ = ["Draw", "Environment", "from_contexts", "from_labels", "low_rank", "reference_targets"]
 

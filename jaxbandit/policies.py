@@ -13,9 +13,9 @@ from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from ._checks import check_positive, check_value
-from ._linalg import divide
-from ._pytree import pytree
+from ._core.checks import check_positive, check_value
+from ._core.pytree import pytree
+from ._numerics.linalg import divide
 from .schedules import Schedule, value_at
 
 __all__ = ["EpsilonGreedy", "InverseGap", "Policy", "Softmax", "Thompson", "Uniform"]

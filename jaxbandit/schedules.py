@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from ._pytree import pytree
+from ._core.pytree import pytree
 
 __all__ = ["Power", "Schedule"]
 

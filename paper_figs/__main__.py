@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from experiments.figures.results import Results, quick
-from jaxbandit._files import atomically, write_text
+from jaxbandit._core.files import atomically, write_text
 
 from . import (
     fig1_bias,

@@ -9,8 +9,8 @@ from scipy.stats import norm
 import jaxbandit as jb
 from jaxbandit._logs import source
 from jaxbandit._logs.example import play
-from jaxbandit._logs.fitting import fit_gram
-from jaxbandit.estimators import _gram
+from jaxbandit._offline.fitting import fit_gram
+from jaxbandit.estimators._least_squares import gram as _gram
 
 from .logs import columns, planted, simulate
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from experiments import derivatives
 from experiments.derivatives import quick_jit, worst_error
-from jaxbandit._factors import balance, factorise
-from jaxbandit._linalg import inner, inverse, inverse_cholesky, product
-from jaxbandit._scan import checkpointed_scan, grouping
-from jaxbandit._spectral import decompose, leading_subspaces
+from jaxbandit._numerics.factors import balance, factorise
+from jaxbandit._numerics.linalg import inner, inverse, inverse_cholesky, product
+from jaxbandit._numerics.scan import checkpointed_scan, grouping
+from jaxbandit._numerics.spectral import decompose, leading_subspaces
 
 SPECTRA = [(1, 1, 0, 0), (1, 1, 0.3, 0.3), (2, 1, 0, 0), (1, 1 + 1e-15, 1e-16, 0), (50, 1, 0.5, 0)]
 

@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits
 from tensorly.datasets import load_covid19_serology
 
 import jaxbandit as jb
-from jaxbandit._fits import fit_arms
-from jaxbandit._pytree import take
+from jaxbandit._core.pytree import take
+from jaxbandit._inference.fits import fit_arms
 from jaxbandit.environments import from_contexts, from_labels, low_rank
 
 KEY = jax.random.key(0)

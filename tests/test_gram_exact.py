@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit._fits import fit_arm
-from jaxbandit.estimators._gram_fit import fit_moments
-from jaxbandit.estimators._gram_moments import block_moments, outer_sum, shifted_rows
+from jaxbandit._inference.fits import fit_arm
+from jaxbandit.estimators._least_squares.fit import fit_moments
+from jaxbandit.estimators._least_squares.moments import block_moments, outer_sum, shifted_rows
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -10,18 +10,29 @@ import jaxbandit
 
 PACKAGE = Path(jaxbandit.__file__).parent
 LAYERS = [
-    "_checks _factors _files _linalg _normal _progress _pytree _scan _spectral _status _summation "
-    "_whitening",
-    "schedules policies",
-    "estimators _nuclear",
-    "_block _driver _init _monitor _state _value",
-    "_diagnosis _discoveries _equality _estimate _expectation _fits _inference _information "
-    "_question _sequence _storage _storage_settings",
-    "environments _logs _planning _study",
-    "plots _report",
-    "_cli __init__ __main__",
+    "_core",
+    "_numerics",
+    "schedules",
+    "policies",
+    "estimators",
+    "_online",
+    "_storage",
+    "_inference",
+    "_logs",
+    "_offline environments",
+    "_study",
+    "plots",
+    "_report",
+    "_cli __init__",
+    "__main__",
 ]
+"""A folder or module may import only those on earlier lines."""
+
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
 
 def imported_parts(path):
@@ -33,14 +44,18 @@ def imported_parts(path):
                 yield from rest[:1] or [alias.name for alias in node.names]
 
 
+def imports():
+    pairs = {(part_of(p), part) for p in PACKAGE.rglob("*.py") for part in imported_parts(p)}
+    return {(importer, imported) for importer, imported in pairs if importer != imported}
+
+
+def test_every_folder_has_its_layer():
+    assert {part_of(path) for path in PACKAGE.rglob("*.py")} == LAYER_OF.keys()
+
+
 def test_imports_run_one_way():
-    pairs = {
-        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), imported)
-        for path in PACKAGE.rglob("*.py")
-        for imported in imported_parts(path)
-    }
-    assert ("_driver", "_block") in pairs
-    assert [pair for pair in pairs if LAYER_OF[pair[0]] < LAYER_OF[pair[1]]] == []
+    assert ("_online", "estimators") in imports()
+    assert [pair for pair in imports() if LAYER_OF[pair[0]] <= LAYER_OF[pair[1]]] == []
 
 
 def test_importing_loads_no_heavy_library_and_changes_no_setting():

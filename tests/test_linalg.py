@@ -12,10 +12,10 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit._factors import Factors, balance
-from jaxbandit._linalg import inverse_cholesky
-from jaxbandit._normal import normal, threefry
-from jaxbandit._summation import add, empty_sums, totals
+from jaxbandit._numerics.factors import Factors, balance
+from jaxbandit._numerics.linalg import inverse_cholesky
+from jaxbandit._numerics.normal import normal, threefry
+from jaxbandit._numerics.summation import add, empty_sums, totals
 
 seeds = st.integers(0, 2**31)
 

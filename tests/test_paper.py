@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._value import measured_shortfall
+from jaxbandit._online.value import measured_shortfall
 
 from .plain import PlainPaper, cut, published_step, tangent, top
 from .problems import (

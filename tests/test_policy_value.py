@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jaxbandit as jb
 from jaxbandit import Status
 from jaxbandit._logs import source
-from jaxbandit._logs.value import policy_values
+from jaxbandit._offline.value import policy_values
 
 from .logs import planted, public_data, simulate
 

@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit._fits import fit_arm
-from jaxbandit._information import Growth
-from jaxbandit._sequence import boundary, bounds
+from jaxbandit._inference.fits import fit_arm
+from jaxbandit._inference.information import Growth
+from jaxbandit._inference.sequence import boundary, bounds
 
 SHAPE, RANK, REPS = (8, 6), 2, 200
 LOOKS = np.arange(150, 3001, 150)

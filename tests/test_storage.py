@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 
 import jaxbandit as jb
 from jaxbandit import policies
-from jaxbandit._storage import VERSION
+from jaxbandit._storage.states import VERSION
 
 from .saved_states import FOLDER, METHODS, SHAPE, advanced, new_state
 

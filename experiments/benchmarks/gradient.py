@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from jaxbandit._block import Simulated, advance, uniforms
-from jaxbandit._files import write_text
+from jaxbandit._core.files import write_text
+from jaxbandit._online.block import Simulated, advance, uniforms
 from jaxbandit.estimators._base import BLOCK
 
 from ..tables import markdown

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 import jaxbandit as jb
-from jaxbandit._files import write_text
+from jaxbandit._core.files import write_text
 
 from ..tables import markdown
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jaxbandit as jb
-from jaxbandit._progress import progress_bar
+from jaxbandit._core.progress import progress_bar
 
 from ..tables import markdown
 from . import contenders

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import jaxbandit as jb
-from jaxbandit._files import json_text, write_text
+from jaxbandit._core.files import json_text, write_text
 
 from .. import article
 from . import alternatives, bias, exploration, limits, rate, variance

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from .._files import csv_text, json_text, write_text
-from .._logs.analysis import Analysis, rounded
-from .._logs.analyze import analyze
+from .._core.files import csv_text, json_text, write_text
 from .._logs.example import example_rows
+from .._offline.analysis import Analysis, rounded
+from .._offline.analyze import analyze
 from .._report import PAGE, write_report
 from .._report.tables import INTERVAL, TABLES
 from .common import bad_input_exits, print_table, warn

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from .._files import atomically, json_text
+from .._core.files import atomically, json_text
 from .._study.results import Study
 from .._study.run import study
 from ..environments import low_rank

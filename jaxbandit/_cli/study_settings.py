@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._checks import check_choice, check_count
+from .._core.checks import check_choice, check_count
 
 DEFAULTS: dict[str, Any] = {
     "method": "streaming",

@@ -1,1 +1,1 @@
-"""Logged experiments: reading them, fitting them and valuing policies on them."""
+"""Reading and screening logs. Nothing here fits a model."""

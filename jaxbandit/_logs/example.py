@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from .._checks import check_count
+from .._core.checks import check_count
 
 ARMS = ("control", "discount", "reminder")
 CHANNELS = ("app", "email", "phone", "search", "shop", "social", "video", "web")

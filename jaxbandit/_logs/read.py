@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from .._checks import check_value
-from .._progress import progress_bar
+from .._core.checks import check_value
+from .._core.progress import progress_bar
 from .arrays import Archive, open_arrays
 from .columns import Names, listed, order, tidy, typed
 from .log import Batch, Log, Store

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from .._files import csv_text, write_text
-from .._logs.analysis import Analysis
+from .._core.files import csv_text, write_text
+from .._offline.analysis import Analysis
 from .tables import TABLES
 
 PAGE = "report.html"

@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .._estimate import Estimate
-from .._logs.analysis import Analysis, rounded
-from .._progress import progress_bar
-from .._pytree import take
+from .._core.progress import progress_bar
+from .._core.pytree import take
+from .._inference.estimate import Estimate
+from .._offline.analysis import Analysis, rounded
 from ..plots import heat_map
 from .tables import TABLES, TESTED, Results, cells
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._logs.analysis import ArmDiagnostics
-from .._logs.value import ESTIMATORS
+from .._offline.analysis import ArmDiagnostics
+from .._offline.value import ESTIMATORS
 
 Results = dict[str, Any]
 

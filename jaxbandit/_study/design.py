@@ -12,14 +12,14 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
-from .._checks import check_choice, check_finite, check_shape
-from .._estimate import Estimate, difference
-from .._fits import checked_ranks, fit_arms, value_from
-from .._init import init
-from .._pytree import STATIC, pytree, take
-from .._state import State
+from .._core.checks import check_choice, check_finite, check_shape
+from .._core.pytree import STATIC, pytree, take
+from .._inference.estimate import Estimate, difference
+from .._inference.fits import checked_ranks, fit_arms, value_from
+from .._online.init import init
+from .._online.state import State
 from ..environments import Environment, check_environment, reference_targets
-from ..estimators._projection import FORMS
+from ..estimators._debiased.projection import FORMS
 from .folder import describe
 from .replication import Run
 from .start import explored_start, true_rank

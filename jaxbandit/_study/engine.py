@@ -15,10 +15,10 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .._checks import check_count
-from .._progress import progress_bar
-from .._pytree import as_pytree, compiled, take
-from .._state import State
+from .._core.checks import check_count
+from .._core.progress import progress_bar
+from .._core.pytree import as_pytree, compiled, take
+from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
 from .replication import Outcome, Plan, Run, check_fresh, replicate, stack

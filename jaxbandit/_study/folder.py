@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._estimate import Estimate
-from .._files import atomically, json_text, write_text
+from .._core.files import atomically, json_text, write_text
+from .._inference.estimate import Estimate
 from .results import Study
 
 FORMAT = 1

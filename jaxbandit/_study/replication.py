@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from .._block import Simulated, advance, rounds_seen, uniforms
-from .._pytree import STATIC, compiled, pytree
-from .._state import State
+from .._core.pytree import STATIC, compiled, pytree
+from .._online.block import Simulated, advance, rounds_seen, uniforms
+from .._online.state import State
 from ..environments import Draw, Environment
 from ..estimators._base import BLOCK
 

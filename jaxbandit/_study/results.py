@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from .._estimate import Estimate
-from .._files import csv_text
-from .._status import Status
+from .._core.files import csv_text
+from .._core.status import Status
+from .._inference.estimate import Estimate
 
 SHOWN = ("bias", "empirical_se", "reported_se", "coverage", "length", "power", "regret")
 LATEX_ESCAPES = str.maketrans(

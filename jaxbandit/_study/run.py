@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import sync_global_devices
 
-from .._checks import check_probability
-from .._files import write_text
+from .._core.checks import check_probability
+from .._core.files import write_text
 from ..environments import Environment, check_environment
 from . import folder
 from .design import Methods, Targets, design, named_methods, named_targets

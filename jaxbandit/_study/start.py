@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._nuclear import nuclear_start
 from ..environments import Environment
+from ..estimators._debiased.nuclear import nuclear_start
 
 PULLS_PER_PARAMETER = 4
 """Enough for an error near the noise level in Frobenius norm: 0.1 at the reference setting."""

@@ -7,9 +7,9 @@ from jax.typing import ArrayLike
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from .._checks import check_positive, check_shape
-from .._discoveries import discoveries
-from .._estimate import Estimate
+from .._core.checks import check_positive, check_shape
+from .._inference.discoveries import discoveries
+from .._inference.estimate import Estimate
 from ._style import axes_or_new, literal
 
 MOST_TICKS = 30

@@ -7,9 +7,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 
-from .._checks import check_count, check_shape, check_value
-from .._estimate import Estimate
-from .._pytree import take
+from .._core.checks import check_count, check_shape, check_value
+from .._core.pytree import take
+from .._inference.estimate import Estimate
 from .._study.results import Study
 from ._style import BLUE, COLOURS, VERMILION, axes_or_new, literal
 

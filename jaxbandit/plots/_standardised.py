@@ -5,8 +5,8 @@ from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._estimate import Estimate
-from .._pytree import take
+from .._core.pytree import take
+from .._inference.estimate import Estimate
 from .._study.results import Study
 from ._style import BLUE, axes_or_new, literal
 

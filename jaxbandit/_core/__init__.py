@@ -1,0 +1,1 @@
+"""What every layer uses: checks, findings, pytrees, files and progress."""

@@ -1,0 +1,1 @@
+"""Fits, and the questions that are asked of them."""

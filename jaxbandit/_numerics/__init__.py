@@ -1,0 +1,1 @@
+"""Linear algebra, the tangent space, running sums and random numbers."""

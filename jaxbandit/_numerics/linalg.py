@@ -1,0 +1,174 @@
+"""Small dense algebra for the inside of a round.
+
+Nothing here calls LAPACK: its batched calls can deadlock on a CPU, and cost more than these sizes
+are worth on a GPU.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from .._core.pytree import precisely
+
+MOST_UNROLLED = 8
+MOST_PAIRS = 64
+MOST_BALANCING_STEPS = 30
+
+
+def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The ratio, or 0 where the denominator is 0, with a finite derivative there."""
+    empty = denominator == 0
+    return jnp.where(empty, 0, numerator / jnp.where(empty, 1, denominator))
+
+
+def root(square: ArrayLike) -> Array:
+    """The square root, or 0 at and below 0, with a finite derivative there."""
+    empty = jnp.asarray(square) <= 0
+    return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, square)))
+
+
+@jax.custom_jvp
+def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Array, "... i j"]:
+    """`a @ b` over a short axis, as elementwise terms that fuse with their neighbours."""
+    if a.shape[-1] > MOST_UNROLLED:
+        return a @ b
+    first, *rest = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
+    return sum(rest, first)
+
+
+@jax.custom_jvp
+def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array, "... i j"]:
+    """`a @ b.mT` for a few long vectors, where calling a matrix product outweighs its work."""
+    if a.shape[-2] * b.shape[-2] > MOST_PAIRS:
+        return a @ b.mT
+    return long_sum(a[..., :, None, :] * b[..., None, :, :])
+
+
+def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
+    """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
+    return terms @ jnp.ones(terms.shape[-1], terms.dtype)
+
+
+def rows_times(rows: Float[Array, "arms n"], other: Float[Array, "n ..."]) -> Array:
+    """`rows @ other`. For two rows, two vector products are quicker than one matrix product."""
+    return jnp.stack([row @ other for row in rows]) if len(rows) == 2 else rows @ other
+
+
+@jax.custom_jvp
+def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
+    """L^-1 for a positive definite matrix L L', by elimination."""
+    size = matrix.shape[-1]
+    index = jnp.arange(size)
+
+    # Row operations turn (matrix, I) into (D L', L^-1) for a unit L. One array holds both:
+    # the inverse takes the place of each column as it is eliminated.
+    def eliminate(k: int | Array, work: Array) -> Array:
+        pivot = work[..., k, k][..., None, None]
+        row = jnp.where(index == k, 1, work[..., k, :])[..., None, :]
+        below = jnp.where(index == k, 0, work) - work[..., :, k][..., None] * row / pivot
+        done = jnp.where(index <= k, row, 0) / jnp.sqrt(pivot)
+        return jnp.where(index[:, None] > k, below, jnp.where(index[:, None] == k, done, work))
+
+    if size > MOST_UNROLLED:
+        return jax.lax.fori_loop(0, size, eliminate, matrix)
+    for k in range(size):
+        matrix = eliminate(k, matrix)
+    return matrix
+
+
+@jax.custom_jvp
+def inverse(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
+    """The inverse of a positive definite matrix."""
+    factor = inverse_cholesky(matrix)
+    return product(factor.mT, factor)
+
+
+def trace(matrix: Float[Array, "... r r"]) -> Float[Array, "... 1 1"]:
+    """The trace, shaped to broadcast against the matrix."""
+    return jnp.sum(matrix * identity_like(matrix), axis=(-2, -1), keepdims=True)
+
+
+def identity_like(matrix: Float[Array, "... r r"]) -> Float[Array, "r r"]:
+    """The identity of a square matrix's size and type."""
+    return jnp.eye(matrix.shape[-1], dtype=matrix.dtype)
+
+
+def regularise(gram: Float[Array, "... r r"], damping: ArrayLike = 0.0) -> Float[Array, "... r r"]:
+    """Add `damping` to the diagonal, and enough besides to outweigh rounding."""
+    ridge = damping + 2 * jnp.finfo(gram.dtype).eps * trace(gram)
+    return gram + jnp.where(ridge == 0, 1, ridge) * identity_like(gram)
+
+
+@jax.custom_jvp
+def balancing_metric(grams: Float[Array, "2 r r"]) -> Float[Array, "r r"]:
+    """The positive definite Q with Q B Q = A, for the stacked Gram matrices (A, B).
+
+    This is the geometric mean of A and B^-1. Newton's iteration for the sign of [[0, A], [B, 0]]
+    reaches it without an eigendecomposition, so tied singular values are no special case.
+    """
+    tolerance = 16 * jnp.finfo(grams.dtype).eps
+    sizes = trace(grams)
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        _, error, steps = carry
+        return (error > tolerance) & (steps < MOST_BALANCING_STEPS)
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        pair, _, steps = carry
+        inverses = inverse(pair)
+        ratios = trace(inverses) / trace(pair)
+        scale = jnp.sqrt(jnp.sqrt(ratios[0] * ratios[1]))
+        pair = (scale * pair + inverses[::-1] / scale) / 2
+        error = jnp.max(jnp.abs(product(pair[0], pair[1]) - identity_like(pair)))
+        return pair, error, steps + 1
+
+    start = (grams / sizes, jnp.ones((), grams.dtype), jnp.int32(0))
+    pair, _, _ = jax.lax.while_loop(unfinished, improve, start)
+    return pair[0] * jnp.sqrt(sizes[0] / sizes[1])
+
+
+# Transposed, the unrolled arithmetic above would be hundreds of slow sums. These rules are a few
+# matrix products instead. They are traced outside `compiled`, so they set the precision themselves.
+
+
+@product.defjvp
+@precisely
+def _product_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    return product(a, b), da @ b + a @ db
+
+
+@inner.defjvp
+@precisely
+def _inner_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    return inner(a, b), da @ b.mT + a @ db.mT
+
+
+@inverse_cholesky.defjvp
+@precisely
+def _inverse_cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = checkpoint_name(inverse_cholesky(*primals), "slow")
+    lower = jnp.tri(factor.shape[-1], dtype=factor.dtype) - identity_like(factor) / 2
+    return factor, -(lower * (factor @ tangents[0] @ factor.mT)) @ factor
+
+
+@inverse.defjvp
+@precisely
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = checkpoint_name(inverse(*primals), "slow")
+    return result, -result @ tangents[0] @ result
+
+
+@balancing_metric.defjvp
+@precisely
+def _balancing_metric_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (grams,), (changes,) = primals, tangents
+    metric = checkpoint_name(balancing_metric(grams), "slow")
+    # With dQ = Q Y Q, the derivative of Q B Q = A is a positive definite system in Y.
+    system = jnp.kron(metric, grams[0]) + jnp.kron(grams[0], metric)
+    change = changes[0] - metric @ changes[1] @ metric
+    solution = (inverse(system) @ change.ravel()).reshape(metric.shape)
+    return metric, metric @ solution @ metric

@@ -1,0 +1,36 @@
+"""Running sums that do not drift: a plain float32 sum is off by 1% after a million terms.
+
+Each leaf gains a leading axis of two: the rounded sum, and what rounding has lost from it.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from .._core.pytree import Tree
+
+SHRINK = 2.0**-40
+"""What was lost is stored shrunk, so that states which differ only by rounding compare as close."""
+
+
+def empty_sums(terms: Tree) -> Tree:
+    """Sums of nothing, for terms of these shapes and types."""
+    return jax.tree.map(lambda term: jnp.zeros((2, *term.shape), term.dtype), terms)
+
+
+def add(sums: Tree, terms: Tree) -> Tree:
+    """Add one term to each sum, with what the last addition lost (Kahan's method)."""
+
+    def add_leaf(pair: jax.Array, term: jax.Array) -> jax.Array:
+        term = term + pair[1] / SHRINK
+        rounded = pair[0] + term
+        taken = rounded - pair[0]
+        lost = (pair[0] - (rounded - taken)) + (term - taken)
+        first = jax.lax.broadcasted_iota(jnp.int32, pair.shape, 0) == 0
+        return jnp.where(first, rounded[None], SHRINK * lost[None])
+
+    return jax.tree.map(add_leaf, sums, terms)
+
+
+def totals(sums: Tree) -> Tree:
+    """The sums, as plain arrays."""
+    return jax.tree.map(lambda pair: pair[0], sums)

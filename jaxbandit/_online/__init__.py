@@ -1,0 +1,1 @@
+"""The state of an experiment, and the driver that takes it through rounds."""

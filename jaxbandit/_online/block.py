@@ -1,0 +1,216 @@
+"""Advance a state by a block of rounds. Every call that learns is built on this one."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
+
+from .._core.pytree import select, take_arm
+from .._numerics.linalg import long_sum
+from .._numerics.scan import recomputed
+from .._numerics.summation import add, totals
+from ..estimators._base import Round
+from .monitor import context_terms, is_foreign
+from .state import Memory, State, Sums
+from .value import value_terms
+
+
+class Decision(NamedTuple):
+    """The arm chosen, the probability that it had, and every arm's probability."""
+
+    action: Int32[Array, ""]
+    propensity: Float[Array, ""]
+    probabilities: Float[Array, " arms"]
+
+
+class Info(NamedTuple):
+    """What happened in a round. A skipped round's residual is 0."""
+
+    action: Int32[Array, ""]
+    propensity: Float[Array, ""]
+    log_probability: Float[Array, ""]
+    reward: Float[Array, ""]
+    residual: Float[Array, ""]
+    skipped: Bool[Array, ""]
+
+
+class Logged(NamedTuple):
+    """The outcome of a round in which the arm has been played."""
+
+    action: Array
+    reward: Float[Array, "..."]
+    propensity: Float[Array, "..."]
+
+
+class Simulated(NamedTuple):
+    """A round still to be played: every arm's reward, and the draw that picks among them."""
+
+    rewards: Float[Array, "... arms"]
+    uniform: Float[Array, "..."]
+
+
+def uniforms(key: PRNGKeyArray, rounds: Int32[Array, " block"]) -> Float[Array, " block"]:
+    """One draw for each numbered round, so that how rounds are grouped changes nothing."""
+    return jax.vmap(lambda t: jax.random.uniform(jax.random.fold_in(key, t), (), "float32"))(rounds)
+
+
+def rounds_seen(state: State) -> Int32[Array, ""]:
+    """The number of the next round's draw. A skipped round uses its draw up."""
+    return state.round + state.skipped
+
+
+def clean(state: State, contexts: Float[Array, "block rows columns"]) -> tuple[Array, Array, Array]:
+    """The contexts as the estimator sees them, zero where bad; which were good; their |X|^2."""
+
+    def squared_norms(contexts: Array) -> Array:
+        flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
+        return long_sum(flat**2)
+
+    norms = squared_norms(contexts)
+    good = jnp.isfinite(norms)
+    zeroed = jnp.where(good[:, None, None], contexts, 0)
+    prepared = state.estimator.prepare(zeroed)
+    return prepared, good, norms if prepared is zeroed else squared_norms(prepared)
+
+
+def probabilities_for(state: State, scores: Array, accepted: Array) -> Float[Array, " arms"]:
+    """The policy's probabilities after so many rounds, or NaN if they are not probabilities."""
+    t = accepted.astype(state.dtype) + 1
+    # A diverged learner still has to choose, so that the status blames it and not the data.
+    scores = jnp.where(jnp.isfinite(scores), scores, 0)
+    probabilities = jnp.asarray(state.policy(scores, t), state.dtype)
+    valid = jnp.all(probabilities >= 0) & (jnp.abs(jnp.sum(probabilities) - 1) < 1e-4)
+    return jnp.where(valid, probabilities, jnp.nan)
+
+
+def decide(probabilities: Float[Array, " arms"], uniform: Float[Array, ""]) -> Decision:
+    """Sample an arm by inverting the distribution function."""
+    arms = jnp.arange(len(probabilities))
+    below = jnp.sum(jnp.where(arms[None, :] <= arms[:-1, None], probabilities, 0), axis=1)
+    action = jnp.sum(below <= uniform, dtype=jnp.int32)
+    return Decision(action, take_arm(probabilities, action), probabilities)
+
+
+def advance(
+    state: State,
+    contexts: Float[Array, "block rows columns"],
+    outcomes: Logged | Simulated,
+    present: Bool[Array, " block"],
+) -> tuple[State, Info]:
+    """Learn from each round in turn, then add the whole block to the sums.
+
+    Rounds that are not `present` are padding and leave no trace. An estimator that refreshes
+    needs blocks that do not straddle a multiple of its `refresh_every`.
+    """
+    estimator, memory = state.estimator, state.memory
+    contexts, good, squared_norms = clean(state, contexts)
+
+    def play(carry: tuple[Any, Array], inputs: tuple[Array, Any, Array]) -> tuple[Any, Any]:
+        (learner, rounds), (context, outcome, usable) = carry, inputs
+        scores = estimator.predict(learner, context)
+        probabilities = probabilities_for(state, scores, rounds)
+        if isinstance(outcome, Simulated):
+            action, propensity, _ = decide(probabilities, outcome.uniform)
+            outcome = Logged(action, take_arm(outcome.rewards, action), propensity)
+        accepted = usable & _is_valid(outcome, state.arms)
+        # Bad values are replaced before use: masking afterwards would leave NaN gradients.
+        action, reward, propensity = select(accepted, outcome, Logged(*_HARMLESS))
+        action = action.astype(jnp.int32)
+        residual = jnp.where(accepted, reward - take_arm(scores, action), 0)
+        t = rounds.astype(state.dtype) + 1
+        observed = Round(context, action, reward, propensity, scores, residual, t)
+        moved, record = estimator.learn(learner, observed)
+        trace = (
+            outcome,
+            accepted,
+            observed._replace(context=None),
+            record,
+            estimator.reliability(learner, scores),
+            take_arm(probabilities, action),
+        )
+        return (select(accepted, moved, learner), rounds + accepted), trace
+
+    inputs = (contexts, outcomes, good & present)
+    (learner, _), trace = jax.lax.scan(recomputed(play), (state.learner, state.round), inputs)
+    logged, accepted, observed, records, reliability, own = trace
+
+    def kept(leaf: Array) -> Array:
+        return jnp.where(accepted.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
+
+    origin = jnp.where(state.round == 0, observed.reward[jnp.argmax(accepted)], memory.origin)
+    origin = jax.lax.stop_gradient(origin)
+    values = jax.vmap(value_terms, (0, 0, None))(observed, reliability, origin)
+    overlaps, previous = _successive_overlaps(memory.previous, contexts, accepted)
+    learner, records = estimator.settle(learner, jax.tree.map(kept, records))
+    terms = Sums(
+        estimator.accumulate(records, contexts),
+        jnp.sum(kept(values), axis=0),
+        context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
+    )
+    skipped, foreign = present & ~accepted, accepted & is_foreign(observed.propensity, own)
+    counts = memory.counts + jnp.sum(jnp.stack([accepted, skipped, foreign]), 1, dtype=jnp.int32)
+    state = replace(
+        state, learner=learner, sums=add(state.sums, terms), memory=Memory(counts, previous, origin)
+    )
+
+    chance = jnp.where((logged.propensity > 0) & (logged.propensity <= 1), logged.propensity, 1)
+    action = logged.action.astype(jnp.int32)
+    info = Info(
+        action, logged.propensity, jnp.log(chance), logged.reward, observed.residual, skipped
+    )
+    return _refresh_if_due(state, jnp.any(present)), info
+
+
+_HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
+
+
+def _is_valid(outcome: Logged, arms: int) -> Bool[Array, ""]:
+    action, reward, propensity = outcome
+    known = (action >= 0) & (action < arms) & (action == action.astype(jnp.int32))
+    return known & jnp.isfinite(reward**2) & (propensity > 0) & (propensity <= 1)
+
+
+def _successive_overlaps(
+    previous: Float[Array, "rows columns"], contexts: Array, accepted: Bool[Array, " block"]
+) -> tuple[Float[Array, " block"], Float[Array, "rows columns"]]:
+    """Each context's inner product with the last accepted one, and the last accepted of all."""
+    flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
+    rounds = jnp.arange(len(flat))
+    before = accepted & (rounds < jnp.arange(len(flat) + 1)[:, None])
+    latest = jnp.max(jnp.where(before, rounds, -1), axis=1)
+
+    def context_at(index: Array) -> Array:
+        inside = jax.lax.dynamic_index_in_dim(
+            flat, index, keepdims=False, allow_negative_indices=False
+        )
+        return jnp.where(index < 0, previous.ravel(), inside)
+
+    overlaps = long_sum(flat * jax.vmap(context_at)(latest[:-1]))
+    last = ((rounds == latest[-1]) @ flat).reshape(previous.shape)  # quicker than a batched gather
+    return overlaps, jnp.where(latest[-1] < 0, previous, last)
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """`any`, across `vmap` too, where a `cond` on a batched condition would run both branches."""
+    return jnp.any(condition)
+
+
+@_anywhere.def_vmap
+def _anywhere_in_batch(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
+    return _anywhere(condition), False
+
+
+def _refresh_if_due(state: State, moved: Bool[Array, ""]) -> State:
+    period = state.estimator.refresh_every
+    if period is None:
+        return state
+    due = moved & (rounds_seen(state) % period == 0)
+
+    def refresh() -> Any:
+        fresh = state.estimator.refresh(state.learner, totals(state.sums.estimator))
+        return select(due, fresh, state.learner)
+
+    return replace(state, learner=jax.lax.cond(_anywhere(due), refresh, lambda: state.learner))

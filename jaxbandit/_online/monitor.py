@@ -1,0 +1,51 @@
+"""Running checks on what the estimators assume of the contexts and of the propensities."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._numerics.linalg import divide, root
+
+CONTEXT_TERMS = 7
+
+TOLERATED = (0.02, 0.05, 0.05)
+"""Departures too small to matter: of |mean|^2, of the mean variance, and of |S - I|^2 / size."""
+
+STANDARD_ERRORS = 4.5
+"""How far beyond chance a departure must be, as well."""
+
+PROPENSITY_TOLERANCE = 0.04
+MOST_FOREIGN = 0.3
+"""Late rewards meet a policy that has moved on, so some propensities always differ."""
+
+
+def context_terms(
+    squared_norms: Float[Array, " block"],
+    overlaps: Float[Array, " block"],
+    paired: Bool[Array, " block"],
+    size: int,
+) -> Float[Array, " terms"]:
+    """Sums of three statistics that have mean 0 for isotropic contexts, and of their squares.
+
+    `overlaps` are inner products of successive contexts. With S = E[vec(X) vec(X)'], their mean
+    is |E X|^2 and their mean square is tr S^2, which with E|X|^2 = tr S gives |S - I|^2.
+    """
+    variance = squared_norms / size
+    statistics = jnp.stack([overlaps, variance - 1, overlaps**2 / size - 2 * variance + 1])
+    # Clipping keeps the squares finite, and lets a single wild context count for no more.
+    statistics = jnp.where(paired, jnp.clip(statistics, -1e6, 1e6), 0)
+    return jnp.sum(jnp.concatenate([paired[None], statistics, statistics**2]), axis=1)
+
+
+def anisotropy(sums: Float[Array, " terms"]) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """|S - I|_F^2 per entry, and whether any departure is both real and large enough to matter."""
+    pairs, means, squares = sums[0], divide(sums[1:4], sums[0]), divide(sums[4:], sums[0])
+    errors = root(divide(squares - means**2, pairs - 1))
+    limits = jnp.maximum(jnp.asarray(TOLERATED, sums.dtype), STANDARD_ERRORS * errors)
+    departures = means.at[1].set(jnp.abs(means[1]))
+    return jnp.maximum(means[2], 0), (pairs >= 30) & jnp.any(departures > limits)
+
+
+def is_foreign(propensity: Float[Array, "..."], own: Float[Array, "..."]) -> Bool[Array, "..."]:
+    """Whether a logged propensity is not the one that the state's policy gives."""
+    return jax.lax.stop_gradient(jnp.abs(propensity - own) > PROPENSITY_TOLERANCE * own)

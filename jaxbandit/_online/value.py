@@ -1,0 +1,74 @@
+"""The optimal value: a doubly robust mean of the greedy arm's reward."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+from jaxtyping import Array, Bool, Float
+
+from .._numerics.linalg import divide, root
+from ..estimators._base import Reliability, Round
+
+TERMS = 6
+
+
+def value_terms(
+    observed: Round, reliability: Reliability, origin: Float[Array, ""]
+) -> Float[Array, " terms"]:
+    """What one round adds to the sums. Measuring from `origin` keeps the squares small."""
+    greedy = observed.action == jnp.argmax(observed.scores)
+    psi = jnp.max(observed.scores) - origin + greedy * observed.residual / observed.propensity
+    weight = reliability.weight
+    shortfall = _expected_shortfall(observed.scores, reliability.squared_errors)
+    weighted = weight * psi
+    return jnp.stack(
+        [weight, weighted, weight * shortfall, weight**2, weight * weighted, weighted**2]
+    )
+
+
+def _expected_shortfall(scores: Float[Array, " arms"], squared_errors: Array) -> Float[Array, ""]:
+    """What the greedy arm may lose to the others, if the scores are off by normal errors."""
+    greedy = jax.nn.one_hot(jnp.argmax(scores), len(scores), dtype=scores.dtype)
+    spreads = root(squared_errors + jnp.sum(greedy * squared_errors))
+    leads = divide(jnp.max(scores) - scores, spreads)
+    return jnp.sum((1 - greedy) * spreads * (norm.pdf(leads) - leads * norm.cdf(-leads)))
+
+
+def value_estimate(
+    sums: Float[Array, " terms"], origin: Float[Array, ""]
+) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
+    """The value, its variance and the effective number of rounds.
+
+    The mean of psi measures the rule being learnt, which falls short of V* by something between
+    nothing (equal arms) and the expected shortfall. Moving up by half of that, and adding the same
+    half to the standard error in quadrature, covers at either end.
+    """
+    weight, weighted, shortfall, squared_weight, cross, square = sums
+    mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
+    spread = square - 2 * mean * cross + mean**2 * squared_weight
+    variance = divide(spread, weight**2 - squared_weight)
+    return origin + mean + half, variance + half**2, divide(weight**2, squared_weight)
+
+
+def allows_for_mistakes(sums: Float[Array, " terms"]) -> Bool[Array, ""]:
+    """Whether the learner has owned up to any error, so that the interval makes room for it."""
+    return sums[2] > 0
+
+
+def measured_shortfall(
+    learnt: Float[Array, "arms rows columns"],
+    fitted: Float[Array, "arms rows columns"],
+    noise: Float[Array, " arms"],
+) -> Float[Array, ""]:
+    """What the learner's rule loses between the worst pair of arms, on standard normal contexts.
+
+    Of a true difference D, the best rule gains |D| / sqrt(2 pi), and another only D's component
+    along its own. `noise` bounds each fit's squared error, which would inflate |D|.
+    """
+
+    def against(own: Array, fit: Array, own_noise: Array) -> Array:
+        rule, gap = learnt - own, fitted - fit
+        best = root(jnp.sum(gap**2, axis=(1, 2)) - noise - own_noise)
+        gained = divide(jnp.sum(gap * rule, axis=(1, 2)), root(jnp.sum(rule**2, axis=(1, 2))))
+        return best - jnp.maximum(gained, 0)
+
+    return jnp.max(jax.vmap(against)(learnt, fitted, noise)) / (2 * jnp.pi) ** 0.5

@@ -1,0 +1,146 @@
+"""A state in a file, and back again bit for bit. docs/saving.md describes the format."""
+
+import json
+import os
+import zipfile
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.checks import is_traced
+from .._core.files import atomically
+from .._online.init import assemble
+from .._online.state import State
+from .settings import build_setting, describe_setting, is_key, pack_extra, unpack_extra
+
+FORMAT, VERSION = "jaxbandit state", 1
+"""Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
+
+Path = str | os.PathLike[str]
+
+
+def save(state: State, path: Path, *, extra: Any = None) -> None:
+    """Write a state to exactly `path`. A file already there stays whole until the new one is.
+
+    Args:
+        state: One state, or a batch of them from `vmap`.
+        path: The file.
+        extra: What else must survive a restart, such as a key and the decisions that still await
+            their rewards: numbers, text and arrays, in lists, tuples and dicts. See `load_extra`.
+    """
+    if not isinstance(state, State):
+        raise ValueError(f"state must be a State, but is a {type(state).__name__}.")
+    if is_traced(state):
+        raise ValueError("save needs a state's values: call it outside jit, scan and vmap.")
+    arrays: dict[str, np.ndarray] = {}
+    header = {"format": FORMAT, "version": VERSION, "settings": _settings(state)}
+    header |= {"batch": state.round.shape, "extra": pack_extra(extra, arrays)}
+    for name, leaf in _named_leaves(state).items():
+        arrays[name] = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+    with atomically(path) as file:
+        np.savez(file, header=np.bytes_(json.dumps(header)), allow_pickle=False, **arrays)
+
+
+def load(path: Path, *, like: State | None = None) -> State:
+    """The state that `save` wrote.
+
+    Args:
+        path: The file.
+        like: A state from the same call of `init`, if that call was given your own policy,
+            schedule, optimiser or estimator. It supplies the code; every number is the file's.
+    """
+    header, arrays = _read(path)
+    settings, batch = header["settings"], tuple(header["batch"])
+    if jax.dtypes.canonicalize_dtype(settings["dtype"]) != settings["dtype"]:
+        raise ValueError(
+            f'{path} holds a float64 state: first call jax.config.update("jax_enable_x64", True).'
+        )
+    if like is None:
+        like = _blank_state(settings, arrays, batch)
+    for name, given in _settings(like).items():
+        if given != settings[name]:
+            raise ValueError(
+                f"like's {name} is {given}, but that in {path} is {settings[name]}. "
+                "Build like with the call of init that began the experiment."
+            )
+
+    expected, own_axes = _named_leaves(like), like.memory.origin.ndim
+    stored = {name for name in arrays if not name.startswith("extra/")}
+    if unmatched := sorted(stored ^ expected.keys()):
+        raise ValueError(f"{path} and the state to be filled differ in {', '.join(unmatched)}.")
+    leaves = []
+    for name, blank in expected.items():
+        leaf, shape = jnp.asarray(arrays[name]), batch + blank.shape[own_axes:]
+        leaves.append(jax.random.wrap_key_data(leaf, dtype=blank.dtype) if is_key(blank) else leaf)
+        if leaves[-1].shape != shape:
+            raise ValueError(f"{name} in {path} has shape {leaf.shape}, but must have {shape}.")
+    return jax.tree.structure(like).unflatten(leaves)
+
+
+def load_extra(path: Path) -> Any:
+    """The `extra` that `save` was given. Arrays come back as NumPy's, and tuples unnamed."""
+    header, arrays = _read(path)
+    return unpack_extra(header["extra"], arrays)
+
+
+def _settings(state: State) -> dict[str, Any]:
+    return {
+        "shape": list(state.shape),
+        "rank": state.rank,
+        "arms": state.arms,
+        "logged_by": state.logged_by,
+        "dtype": state.dtype.name,
+        "estimator": describe_setting(state.estimator),
+        "policy": describe_setting(state.policy),
+    }
+
+
+def _named_leaves(state: State) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def _blank_state(
+    settings: dict[str, Any], arrays: dict[str, np.ndarray], batch: tuple[int, ...]
+) -> State:
+    """The structure and shapes of one state with these settings, with nothing allocated."""
+    leaves = {
+        name: jax.ShapeDtypeStruct(array.shape[len(batch) :], array.dtype)
+        for name, array in arrays.items()
+    }
+    parts = [build_setting(settings[name], name, leaves) for name in ("estimator", "policy")]
+    start = jax.ShapeDtypeStruct((settings["arms"], *settings["shape"]), settings["dtype"])
+    build = partial(assemble, rank=settings["rank"], logged_by=settings["logged_by"])
+    return jax.eval_shape(build, *parts, start, jax.random.key(0))
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            header = json.loads(arrays.pop("header").item())
+            version = {FORMAT: int(header["version"])}[header["format"]]
+        except (
+            zipfile.BadZipFile,
+            EOFError,
+            KeyError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(
+                f"{path} is truncated or damaged, or is not a file that save wrote. "
+                "Use an earlier copy."
+            ) from error
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this jaxbandit reads up to version "
+            f"{VERSION}. Upgrade jaxbandit."
+        )
+    return header, arrays

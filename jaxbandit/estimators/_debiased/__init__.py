@@ -1,0 +1,1 @@
+"""`paper` and `streaming`: an online learner, and a running mean that undoes its bias."""

@@ -1,0 +1,135 @@
+"""The published method: Han, Sun and Zhang, arXiv 2212.11385."""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
+
+from ..._core.pytree import STATIC, put_arm, pytree, take, take_arm
+from ..._numerics.factors import Factors, balance, factorise
+from ..._numerics.linalg import divide
+from ..._numerics.whitening import whitening
+from ...schedules import Schedule, value_at
+from .._base import Estimator, Round
+from .projection import (
+    FORMS,
+    Debiased,
+    Projection,
+    project,
+    tangent_products,
+    weighted_contexts,
+    weighted_products,
+)
+
+
+class Learner(NamedTuple):
+    """Each arm's factors and its optimiser's state."""
+
+    factors: Factors
+    optimizer: Any
+
+
+class Record(NamedTuple):
+    """A round, with the factors from before it."""
+
+    factors: Factors
+    weights: Float[Array, " arms"]
+    """1{a = i} / p."""
+    residual: Float[Array, ""]
+    products: Float[Array, "forms targets"]
+    accepted: Float[Array, ""]
+
+
+class Sums(NamedTuple):
+    """Each arm's sums over the rounds, with w = 1{a = i} / p."""
+
+    debiased: Float[Array, "arms rows columns"]
+    """Mhat + w e X."""
+    moments: Float[Array, "arms 6"]
+    """1, 1{a = i}, w, w^2, w e^2 and (w e)^2."""
+    declared: Float[Array, "arms forms targets"]
+    """(w <A, X>)^2."""
+
+
+@pytree
+class Paper(Estimator):
+    """Inverse-propensity SGD on balanced factors, debiased in sequence."""
+
+    step_size: Schedule
+    targets: Float[Array, "targets rows columns"] | None = None
+    optimizer: Callable[[Any], optax.GradientTransformation] = field(
+        default=optax.sgd, metadata=STATIC
+    )
+    intercept: bool = field(default=False, metadata=STATIC)
+
+    def init(
+        self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
+    ) -> Learner:
+        factors = jax.vmap(lambda matrix: balance(factorise(matrix, rank, key)))(start)
+        return Learner(factors, jax.vmap(self.optimizer(1.0).init)(factors))
+
+    def predict(
+        self, learner: Learner, context: Float[Array, "rows columns"]
+    ) -> Float[Array, " arms"]:
+        return learner.factors.score(context)
+
+    def matrices(self, learner: Learner) -> Float[Array, "arms rows columns"]:
+        return learner.factors.matrix
+
+    def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
+        context, action = observed.context, observed.action
+        factors, memory = take_arm(learner, action)
+        slope = -observed.residual / observed.propensity
+        # Scoring has computed U'X for every arm already.
+        times_left = take_arm(learner.factors.times_left(context), action)
+        gradient = Factors(slope * factors.times_right(context), slope * times_left)
+        optimizer = self.optimizer(value_at(self.step_size, observed.t))
+        step, memory = optimizer.update(gradient, memory, factors)  # pyright: ignore[reportArgumentType]
+        # Balancing now, and not before the arm's next step, gives the same factors at that step.
+        moved = balance(jax.tree.map(jnp.add, factors, step))
+
+        if self.targets is None:
+            products = jnp.zeros((len(FORMS), 0), context.dtype)
+        else:
+            products = tangent_products(self.targets, factors, context)
+        weights = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
+        weights /= observed.propensity
+        record = Record(learner.factors, weights, observed.residual, products, jnp.ones_like(slope))
+        return put_arm(learner, action, Learner(moved, memory)), record
+
+    def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Sums:
+        weights, residuals = records.weights, records.residual[:, None]
+        accepted = jnp.broadcast_to(records.accepted[:, None], weights.shape)
+        errors = weights * residuals
+        moments = [accepted, weights > 0, weights, weights**2, errors * residuals, errors**2]
+        return Sums(
+            weighted_products(records.factors) + weighted_contexts(errors, contexts),
+            jnp.sum(jnp.stack(moments, axis=-1), axis=0),
+            jnp.tensordot(weights.T**2, records.products**2, axes=1),
+        )
+
+    def fit(
+        self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
+    ) -> Projection:
+        total, moments, declared = take(sums, arm)
+        rounds, pulls, weight, squared_weight, squared_residual, squared_error = moments
+        noise = divide(squared_residual, rounds)
+        debiased = Debiased(
+            mean=divide(total, rounds),
+            intercept=jnp.zeros_like(noise),
+            tau_squared=noise * divide(squared_weight, rounds**2),
+            realised=divide(squared_error, rounds**2),
+            basis=jnp.zeros((0, *total.shape), total.dtype),
+            span_excess=jnp.zeros((1, 1), total.dtype),
+            entry_excess=jnp.zeros_like(total),
+            declared=noise * divide(declared, rounds**2),
+            pulls=pulls,
+            effective_observations=divide(weight**2, squared_weight),
+            valid=value_at(self.step_size, rounds + 1) >= 0,
+        )
+        unchanged = whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
+        return project(debiased, take(learner.factors, arm), unchanged, rank)

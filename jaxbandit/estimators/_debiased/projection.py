@@ -1,0 +1,192 @@
+"""From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int32
+
+from ..._core.pytree import pytree
+from ..._core.status import Status, flag
+from ..._numerics.factors import Factors
+from ..._numerics.linalg import divide, root, rows_times
+from ..._numerics.spectral import Subspaces, decompose, leading_subspaces
+from ..._numerics.whitening import Whitening
+from .._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
+
+FORMS = ("tangent", "published")
+
+MOST_NOISE_TO_SIGNAL = 0.35
+"""Beyond this tau sqrt(d1 + d2) / (least singular value kept), the projection's bias shows."""
+
+MOST_LEARNER_ERROR = 0.2
+"""A learner this far from the estimate, relative to its size and beyond noise, is still lost."""
+
+
+class Debiased(NamedTuple):
+    """An arm's unbiased mean, and the covariance of its error.
+
+    The covariance is tau^2 I, plus `span_excess` in the coordinates (basis, intercept), plus
+    `entry_excess` on the diagonal.
+    """
+
+    mean: Float[Array, "rows columns"]
+    intercept: Float[Array, ""]
+    tau_squared: Float[Array, ""]
+    realised: Float[Array, ""]
+    """The tau^2 of this very sample, which sets how large noise alone makes singular values."""
+    basis: Float[Array, "span rows columns"]
+    span_excess: Float[Array, "span+1 span+1"]
+    entry_excess: Float[Array, "rows columns"]
+    declared: Float[Array, "forms targets"]
+    pulls: Float[Array, ""]
+    effective_observations: Float[Array, ""]
+    valid: Bool[Array, ""]
+
+
+@pytree
+class Projection:
+    """The `Fit` of `paper` and `streaming`. All but `matrix` is in whitened coordinates."""
+
+    matrix: Float[Array, "rows columns"]
+    evidence: Evidence
+    debiased: Debiased
+    subspaces: Subspaces
+    whitening: Whitening
+
+    def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        mean = self.whitening.mean
+        value = self.debiased.intercept - jnp.sum(self.matrix * mean)
+        return value, self._variance(-mean, 1, "tangent")
+
+    def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
+        return self._variance(target, 0, form)
+
+    def declared_variances(self, form: str) -> Float[Array, " targets"]:
+        return self.debiased.declared[FORMS.index(form)]
+
+    def entry_variances(self) -> Float[Array, "rows columns"]:
+        rows, columns, debiased = self.whitening.rows, self.whitening.columns, self.debiased
+        # An entry's target is a b', whose tangent is (P_U a) b' + (a - P_U a) (P_V b)'.
+        inside, across = self.subspaces.left @ rows, self.subspaces.right @ columns
+        outside = rows - inside
+
+        pairs = [
+            (inside**2, columns**2),
+            (2 * inside * outside, columns * across),
+            (outside**2, across**2),
+        ]
+        along = self.whitening.restore(self.subspaces.tangent(debiased.basis))
+        return self._combine(
+            sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs),
+            jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
+            sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
+        )
+
+    def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """The squared length of the means' difference, in the tangent space of their pooled mean.
+
+        For equal arms the pooled mean is independent of the difference, so the law holds however
+        poor the subspaces are. The arms' own subspaces would chase their own noise. So does the
+        basis of the span, which is why the covariance only sets a scale and is not inverted.
+        """
+        first, second = self.debiased, other.debiased
+        total = first.tau_squared + second.tau_squared
+        pooled = first.mean + divide(first.tau_squared, total) * (second.mean - first.mean)
+        rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
+        subspaces = leading_subspaces(pooled, decompose(pooled), rank)
+        gap = subspaces.tangent(divide(first.mean - second.mean, root(total)))
+
+        # Satterthwaite: match the mean and variance, tr C and 2 tr C^2, of the squared length.
+        overlaps = jnp.einsum("kij,lij->kl", first.basis, subspaces.tangent(first.basis))
+        span = divide(first.span_excess + second.span_excess, total)[:-1, :-1] @ overlaps
+        leverages = 1 - jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
+        entries = divide(first.entry_excess + second.entry_excess, total) * leverages
+        excess = jnp.trace(span) + jnp.sum(entries)
+        trace = rank * (sum(pooled.shape) - rank) + excess
+        scale = 1 + (excess + jnp.trace(span @ span) + jnp.sum(entries**2)) / trace
+        return jnp.sum(gap**2) / scale, trace / scale
+
+    def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
+        debiased = self.debiased
+        tangent = self.subspaces.tangent(self.whitening.target(target), form)
+        along = jnp.append(jnp.tensordot(debiased.basis, tangent), intercept)
+        return self._combine(
+            jnp.sum(tangent**2),
+            along @ debiased.span_excess @ along,
+            jnp.sum(tangent**2 * debiased.entry_excess),
+        )
+
+    def _combine(
+        self, squared_norm: ArrayLike, span_excess: Array, entry_excess: ArrayLike
+    ) -> Array:
+        variance = self.debiased.tau_squared * squared_norm + span_excess
+        # The entries' excess is a noisy difference, so it may not take more than half away.
+        return variance + jnp.maximum(entry_excess, -variance / 2)
+
+
+def tangent_products(
+    targets: Float[Array, "targets rows columns"],
+    factors: Factors,
+    context: Float[Array, "rows columns"],
+) -> Float[Array, "forms targets"]:
+    """<A, X> for each declared target's A at the learner's subspaces, in both forms."""
+    subspaces = factors.subspaces()
+    return jnp.stack([jnp.tensordot(targets, subspaces.tangent(context, form)) for form in FORMS])
+
+
+def project(
+    debiased: Debiased, learner: Factors, whitening: Whitening, rank: Int32[Array, ""] | None
+) -> Projection:
+    """Keep the mean's leading directions: `rank` of them, or those that stand above the noise."""
+    rows, columns = debiased.mean.shape
+    bound = len(learner.left)
+    decomposition = decompose(debiased.mean)
+    # No interval may be narrower than the rounding of its own centre.
+    rounding = 4 * jnp.finfo(debiased.mean.dtype).eps * decomposition.values[0]
+    tau_squared = debiased.tau_squared + rounding**2
+    tau = root(jax.lax.stop_gradient(debiased.realised + rounding**2))
+
+    # Noise alone gives singular values up to about tau (sqrt(d1) + sqrt(d2)), give or take tau / 3.
+    supported = jnp.sum(decomposition.values > tau * (rows**0.5 + columns**0.5 + 1), dtype="int32")
+    rank = jnp.clip(supported, 1, bound) if rank is None else rank
+    subspaces = leading_subspaces(debiased.mean, decomposition, rank)
+    matrix = subspaces.core(debiased.mean)
+
+    # At full rank nothing is cut off, so a weak signal does no harm.
+    weakest = jnp.where(rank < min(rows, columns), decomposition.values[rank - 1], jnp.inf)
+    noise_to_signal = divide(tau * (rows + columns) ** 0.5, weakest)
+    allowance = 2 * bound * (rows + columns - bound) * tau_squared
+    allowance += MOST_LEARNER_ERROR**2 * jnp.sum(matrix**2)
+    distance = jnp.sum((learner.matrix - matrix) ** 2)
+    diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(debiased.mean))
+    uninformed = (debiased.pulls < LEAST_PULLS) | (debiased.tau_squared == 0)
+    doubts = (
+        flag(Status.FEW_OBSERVATIONS, debiased.effective_observations < LEAST_EFFECTIVE)
+        | flag(Status.WEAK_SIGNAL, noise_to_signal > MOST_NOISE_TO_SIGNAL)
+        | flag(Status.RANK_TOO_LOW, supported > rank)
+        | flag(Status.NOT_CONVERGED, (distance > allowance) & (supported <= rank))
+    )
+    status = jnp.select([diverged, uninformed], [Status.DIVERGED, Status.NO_INFORMATION], doubts)
+    status = status.astype(jnp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
+    return Projection(
+        whitening.restore(matrix),
+        Evidence(status, rank, debiased.effective_observations, noise_to_signal),
+        debiased._replace(tau_squared=tau_squared),
+        subspaces,
+        whitening,
+    )
+
+
+def weighted_contexts(
+    weights: Float[Array, "block arms"], contexts: Float[Array, "block rows columns"]
+) -> Float[Array, "arms rows columns"]:
+    """Each arm's weighted sum of a block's contexts."""
+    sums = rows_times(weights.T, contexts.reshape(len(contexts), -1))
+    return sums.reshape(-1, *contexts.shape[1:])
+
+
+def weighted_products(factors: Factors) -> Float[Array, "arms rows columns"]:
+    """Each arm's sum of U V' over a block, as one matrix product. Weights go into a factor."""
+    return jnp.einsum("tari,tarj->aij", factors.left, factors.right)

@@ -1,0 +1,1 @@
+"""`gram`: least squares of low rank, from running second moments."""

@@ -1,0 +1,218 @@
+"""From an arm's moments to its estimate, its sandwich variance and a test of its rank."""
+
+from dataclasses import field
+from functools import partial
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Bool, Float, Int32
+
+from ..._core.pytree import STATIC, pytree
+from ..._core.status import Status, flag
+from ..._numerics.linalg import divide, identity_like, root
+from .._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
+from .._debiased.projection import MOST_NOISE_TO_SIGNAL
+from .moments import Frame, Moments, Problem, pose
+from .solver import (
+    Directions,
+    Minimum,
+    alternate,
+    examine,
+    first_directions,
+    follow,
+    in_turn,
+    split_directions,
+    whitened_svd,
+)
+from .statistics import Sample, discrepancy, rank_p_value
+
+TEST_LEVEL = 0.01
+"""Selection takes the first rank that the test accepts at this level. The status shares the level
+out among the arms, so that a right model is doubted this often in all."""
+
+
+@pytree
+class GramFit:
+    """The `Fit` of `gram`. All but `matrix` and `targets` is in the frame's coordinates."""
+
+    matrix: Float[Array, "rows columns"]
+    evidence: Evidence
+    frame: Frame
+    basis: Float[Array, "parameters+1 entries+2"]
+    """For rows z = (vec X, y, 1), the inverse Hessian is basis' basis. The intercept comes last."""
+    covariance: Float[Array, "parameters+1 parameters+1"]
+    """Of the estimate's coordinates in that basis. Infinite with no rounds to spare for it."""
+    tangent: Directions
+    weight: Float[Array, ""]
+    """The sum of the weights."""
+    sample: Sample
+    bound: int = field(metadata=STATIC)
+    targets: Float[Array, "targets rows columns"] | None = None
+
+    def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        return self.frame.intercept(self.matrix), self._variance(-self.frame.mean, 1)
+
+    def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
+        if form != "tangent":
+            raise ValueError(f'method="gram" has no variance={form!r}: leave that argument out.')
+        return self._variance(target, 0)
+
+    def declared_variances(self, form: str) -> Float[Array, " targets"]:
+        return jax.vmap(partial(self.variance, form=form))(self.targets)  # pyright: ignore[reportArgumentType]
+
+    def entry_variances(self) -> Float[Array, "rows columns"]:
+        blind = self._blind().ravel()
+        variances = self._combine(self.basis[:, :-2], self.tangent, blind)
+        return variances.reshape(self.matrix.shape) / self.frame.scales**2
+
+    def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
+        return in_turn(partial(discrepancy, bound=self.bound), self.sample, other.sample, rank)
+
+    def residuals_and_leverages(
+        self,
+        contexts: Float[Array, "block rows columns"],
+        rewards: Float[Array, " block"],
+        weights: Float[Array, " block"],
+    ) -> tuple[Float[Array, " block"], Float[Array, " block"]]:
+        """For rounds in the fit: e, and the share of its own reward in each prediction."""
+        rows = self.frame.rows(contexts, rewards)
+        residuals = rows[:, -2] - rows[:, :-2] @ jnp.ravel(self.matrix * self.frame.scales)
+        return residuals, divide(weights, self.weight) * jnp.sum((rows @ self.basis.T) ** 2, axis=1)
+
+    def _variance(self, target: Float[Array, "rows columns"], intercept: int) -> Float[Array, ""]:
+        scaled = jnp.ravel(target / self.frame.scales)
+        along = self.basis[:, :-2] @ scaled + intercept * self.basis[:, -1]
+        tangent = Directions(*(part @ scaled for part in self.tangent))
+        return self._combine(along, tangent, jnp.any(self._blind() & (target != 0)))
+
+    def _combine(self, along: Array, tangent: Directions, blind: Array) -> Array:
+        """The variances of targets, from their coordinates on the leading axis."""
+        seen, unseen = (jnp.sum(part**2, axis=0) for part in tangent)
+        finite = jnp.isfinite(self.covariance)
+        variances = jnp.sum(along * (jnp.where(finite, self.covariance, 0) @ along), axis=0)
+        return jnp.where((unseen > seen) | blind | ~jnp.all(finite), jnp.inf, variances)
+
+    def _blind(self) -> Bool[Array, "rows columns"]:
+        """Where a constant row meets a constant column, no tangent direction shows the gap."""
+        varying = self.frame.varying
+        return ~jnp.any(varying, axis=1, keepdims=True) & ~jnp.any(varying, axis=0)
+
+
+class Spread(NamedTuple):
+    """The covariance of the weighted mean of e z, in the frame's coordinates."""
+
+    per_noise: Float[Array, "entries+2 entries+2"]
+    """For noise of variance 1."""
+    measured: Float[Array, "entries+2 entries+2"] | None
+    """From the rounds' own residuals, if they are at hand."""
+
+    def at(self, problem: Problem, matrix: Array, basis: Float[Array, "size entries+2"]) -> Array:
+        """The covariance at a fit, plus that of the rounding in the moments."""
+        rounding = jnp.finfo(matrix.dtype).eps ** 2 * jnp.sum((matrix * problem.sizes) ** 2)
+        floor = jnp.diag(jnp.pad(problem.sizes.ravel() ** 2, (0, 2)) * rounding)
+        if self.measured is not None:
+            return self.measured + floor
+        # Fitting takes this share of the noise out of the residuals: k / n with equal weights.
+        absorbed = jnp.sum(basis @ self.per_noise * basis)
+        spare = jnp.maximum(1 - absorbed, divide(1, problem.pulls))
+        return divide(problem.loss(matrix), spare) * self.per_noise + floor
+
+
+class Candidate(NamedTuple):
+    """The fit at one rank."""
+
+    rank: Int32[Array, ""]
+    minimum: Minimum
+    settled: Bool[Array, ""]
+    p_value: Float[Array, ""]
+
+
+def fit_moments(
+    moments: Moments,
+    origin: Float[Array, " entries+1"],
+    rank: Int32[Array, ""] | int | None,
+    *,
+    shape: tuple[int, int],
+    bound: int,
+    intercept: bool,
+    arms: int,
+    meat: Float[Array, "entries+2 entries+2"] | None = None,
+) -> GramFit:
+    """One arm's estimate at a rank up to `bound`, or at the first that fits if `rank` is None.
+
+    `meat` is the sum of (w e)^2 z z' over the shifted rows, for noise that varies with the context.
+    Without it the noise is taken to be the same in every round.
+    """
+    problem, frame = pose(moments, origin, shape, intercept)
+    weight = moments.weighted[-1, -1]
+    spread = jax.tree.map(
+        lambda sums: frame.second_moments(divide(divide(sums, weight), weight)),
+        Spread(moments.squared, meat),
+    )
+    ranks = jnp.asarray([1, bound] if rank is None else [rank, rank], jnp.int32)
+    search = partial(_search, bound=bound, intercept=intercept)
+    (rank, minimum, settled, p_value), weakest = in_turn(search, problem, spread, ranks)
+    matrix, basis = follow(problem, minimum, rank)
+    basis = _with_intercept(basis, intercept)
+    score_covariance = spread.at(problem, matrix, basis)
+    covariance = basis @ score_covariance @ basis.T
+
+    # The weakest direction's standard error over its strength, on the other methods' scale.
+    along = basis[:, :-2] @ weakest.ravel()
+    noise_to_signal = divide(
+        root(sum(shape) * along @ covariance @ along), jnp.sum(weakest * matrix)
+    )
+    noise_to_signal = jnp.where(rank < min(shape), noise_to_signal, 0)
+    parameters = minimum.tangent.dimension + intercept
+    effective = divide(1, spread.per_noise[-1, -1])
+    doubts = (
+        flag(Status.FEW_OBSERVATIONS, effective < LEAST_EFFECTIVE + 2 * parameters)
+        | flag(Status.WEAK_SIGNAL, noise_to_signal > MOST_NOISE_TO_SIGNAL)
+        | flag(Status.RANK_TOO_LOW, p_value < TEST_LEVEL / arms)
+        | flag(Status.NOT_CONVERGED, ~settled)
+    )
+    uninformed = (moments.pulls < LEAST_PULLS) | ~(problem.square > 0)
+    status = jnp.where(uninformed, jnp.int32(Status.NO_INFORMATION), doubts)
+    return GramFit(
+        matrix / frame.scales,
+        Evidence(status, rank, effective, noise_to_signal, p_value),
+        frame,
+        basis,
+        jnp.where(moments.pulls >= parameters + LEAST_PULLS, covariance, jnp.inf),
+        minimum.tangent,
+        weight,
+        Sample(problem, score_covariance[:-2, :-2], frame.scales),
+        bound,
+    )
+
+
+def _with_intercept(basis: Float[Array, "size entries"], intercept: bool) -> Array:
+    """Centring has made the intercept's direction orthonormal to the others."""
+    return block_diag(basis, jnp.array([[0, intercept]], basis.dtype))
+
+
+def _search(
+    problem: Problem, spread: Spread, ranks: Int32[Array, "2"], bound: int, intercept: bool
+) -> tuple[Candidate, Float[Array, "rows columns"]]:
+    """The first rank in a range that fits, or else the last; and its weakest direction's target."""
+    directions = first_directions(problem)[:, :bound]
+    everything = split_directions(problem, identity_like(problem.gram))
+
+    def attempt(rank: Int32[Array, ""]) -> Candidate:
+        matrix, settled = alternate(problem, directions, rank)
+        minimum = examine(problem, matrix, rank, bound)
+        covariance = spread.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
+        p_value = rank_p_value(problem, minimum, rank, everything, covariance[:-2, :-2])
+        return Candidate(rank, minimum, settled, p_value)
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, ranks[0]))
+    found = jax.lax.while_loop(
+        lambda last: (last.p_value < TEST_LEVEL) & (last.rank < ranks[1]),
+        lambda last: attempt(last.rank + 1),
+        blank._replace(rank=ranks[0] - 1),
+    )
+    left, _, right = whitened_svd(problem, found.minimum.matrix)
+    return found, jnp.outer(left[:, found.rank - 1], right[:, found.rank - 1])
