@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from tests.plain import PlainPaper
+from tests.estimators.plain import PlainPaper
 
 Work = tuple[Callable[[], Any], int]
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxbandit as jb
 
-from .problems import METHODS, SHAPE, finished, rounds, unit_target
+from ..problems import METHODS, SHAPE, finished, rounds, unit_target
 
 BASIS = np.eye(np.prod(SHAPE)).reshape(*SHAPE, *SHAPE)
 

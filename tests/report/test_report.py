@@ -18,7 +18,7 @@ import jaxbandit as jb
 from jaxbandit._cli import app
 from jaxbandit._logs.example import example_matrices
 
-from .logs import cells, simulate, text
+from ..logs.samples import cells, simulate, text
 
 ARMS = ["<b>bold</b>", "=1+1"]
 ROWS = ["$x_1$", "<script>a()</script>", "@home", "東京"]

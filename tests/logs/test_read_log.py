@@ -15,7 +15,7 @@ import jaxbandit as jb
 from jaxbandit._logs import source
 from jaxbandit._logs.log import stretches
 
-from .logs import cells, columns, planted, simulate, text
+from .samples import cells, columns, planted, simulate, text
 
 ARRAYS = simulate(rounds=300, matrices=planted(shape=(2, 3)))
 ARRAYS["reward"] = np.round(20_000 + 10_000 * ARRAYS["reward"], 2)

@@ -7,7 +7,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import Status
 
-from .problems import KEY, METHODS, ROUNDS, findings, finished, new_state, rounds, world
+from ..problems import KEY, METHODS, ROUNDS, findings, finished, new_state, rounds, world
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 

@@ -25,7 +25,7 @@ RESUME_THEN_DIE = """
 import os, signal, sys
 import numpy as np
 import jaxbandit as jb
-from tests.saved_states import METHODS, advanced
+from tests.storage.saved_states import METHODS, advanced
 
 for method in METHODS:
     state = advanced(jb.load(f"{sys.argv[1]}/{method}"), 1)
@@ -59,7 +59,7 @@ def folder(states, tmp_path_factory):
     for method, state in states.items():
         jb.save(state, folder / method)
     command = [sys.executable, "-c", RESUME_THEN_DIE, folder]
-    ended = subprocess.run(command, cwd=FOLDER.parents[1], capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=FOLDER.parents[2], capture_output=True, text=True)
     assert ended.returncode == -signal.SIGKILL, ended.stderr
     return folder
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxbandit as jb
 
-from .problems import SHAPE, rounds, world
+from ..problems import SHAPE, rounds, world
 
 
 def sample():

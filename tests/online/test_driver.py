@@ -9,7 +9,7 @@ import pytest
 
 import jaxbandit as jb
 
-from .problems import (
+from ..problems import (
     KEY,
     METHODS,
     RANK,

@@ -1,4 +1,4 @@
-"""An experiment for each method. `python -m tests.saved_states` writes the current format's files.
+"""An experiment for each method. `python -m tests.storage.saved_states` writes the current format's files.
 
 Run that once for each new format version. The files of a released version are never written again.
 """

@@ -11,7 +11,7 @@ from jaxbandit import Status
 from jaxbandit._logs import source
 from jaxbandit._offline.value import policy_values
 
-from .logs import planted, public_data, simulate
+from ..logs.samples import planted, public_data, simulate
 
 ARRAYS = simulate()
 ACTIONS, REWARDS, PROPENSITIES = (ARRAYS[name] for name in ("action", "reward", "propensity"))

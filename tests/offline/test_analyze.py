@@ -12,7 +12,7 @@ from jaxbandit._logs.example import play
 from jaxbandit._offline.fitting import fit_gram
 from jaxbandit.estimators._least_squares import gram as _gram
 
-from .logs import columns, planted, simulate
+from ..logs.samples import columns, planted, simulate
 
 
 def unequal(contexts):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxbandit as jb
 
-from .problems import RANK, SHAPE, near, new_state, world
+from ..problems import RANK, SHAPE, near, new_state, world
 
 PAPER = {"method": "paper", "start": np.ones((2, *SHAPE))}
 

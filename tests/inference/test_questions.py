@@ -260,7 +260,7 @@ def test_equal_arms_needs_two_arms_that_exist(running):
 
 def test_the_example_stops_early(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "stop_early.py"))
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "stop_early.py"))
     assert 0 < names["low"] < names["truth"] < names["high"]
     assert names["state"].round < names["budget"]
     assert (tmp_path / "stop_early.png").stat().st_size > 10_000

@@ -7,8 +7,7 @@ import pytest
 
 import jaxbandit as jb
 
-from .plain import cut, tangent, top
-from .problems import (
+from ..problems import (
     KEY,
     RANK,
     ROUNDS,
@@ -22,6 +21,7 @@ from .problems import (
     unit_target,
     world,
 )
+from .plain import cut, tangent, top
 
 
 def test_inverse_propensity_weighting_equals_a_plain_version(float64):

@@ -8,8 +8,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit._online.value import measured_shortfall
 
-from .plain import PlainPaper, cut, published_step, tangent, top
-from .problems import (
+from ..problems import (
     KEY,
     RANK,
     ROUNDS,
@@ -23,6 +22,7 @@ from .problems import (
     unit_target,
     world,
 )
+from .plain import PlainPaper, cut, published_step, tangent, top
 
 
 @pytest.mark.parametrize(

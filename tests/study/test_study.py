@@ -9,7 +9,7 @@ import pytest
 
 import jaxbandit as jb
 
-from .problems import METHODS, ROUNDS, assert_rate, near, new_state, unit_target, world
+from ..problems import METHODS, ROUNDS, assert_rate, near, new_state, unit_target, world
 
 STORED = Path(__file__).parent / "stored" / "study-format-1"
 
