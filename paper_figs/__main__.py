@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from experiments.figures.results import Results, quick
+from experiments.article.results import Results, quick
 from jaxbandit._core.files import atomically, write_text
 
 from . import (

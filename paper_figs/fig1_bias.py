@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.figures import bias
-from experiments.figures.common import replications, summary, where
-from experiments.figures.results import Results
+from experiments.article import bias
+from experiments.article.common import replications, summary, where
+from experiments.article.results import Results
 from jaxbandit.plots._style import BLUE, ORANGE, PURPLE
 
 from .style import THEORY, Z, histogram, note, panels

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
 
-from experiments.figures.common import replications
-from experiments.figures.results import Results
+from experiments.article.common import replications
+from experiments.article.results import Results
 
 from .style import METHOD_COLOURS, histogram, normal_band, note, panels
 

@@ -1,8 +1,8 @@
 """The article's table of coverage and length, beside ours."""
 
-from experiments.article import AUTHORS, METHODS, RANKS
-from experiments.figures.common import where
-from experiments.figures.results import Results
+from experiments.article.common import where
+from experiments.article.reference import AUTHORS, METHODS, RANKS
+from experiments.article.results import Results
 from experiments.tables import markdown
 
 HEADER = ["Target", "r", "n", "Arm"] + [

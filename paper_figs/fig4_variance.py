@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.figures import variance
-from experiments.figures.results import Results
+from experiments.article import variance
+from experiments.article.results import Results
 from jaxbandit.plots._style import BLUE, GREEN
 
 from .style import THEORY, band, legend_below, panels

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.figures.common import EPSILON, replications, world
-from experiments.figures.results import Results
+from experiments.article.common import EPSILON, replications, world
+from experiments.article.results import Results
 
 from .style import METHOD_COLOURS, THEORY, Z, histogram, normal_band, note, panels
 

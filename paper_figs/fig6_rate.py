@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.figures import rate
-from experiments.figures.common import column, where
-from experiments.figures.results import Results
+from experiments.article import rate
+from experiments.article.common import column, where
+from experiments.article.results import Results
 from jaxbandit.plots._style import BLUE, COLOURS
 
 from .style import THEORY, Z, band, log_ticks, panels

@@ -4,9 +4,9 @@ from itertools import product
 
 from matplotlib.figure import Figure
 
-from experiments.figures import exploration
-from experiments.figures.common import column, where
-from experiments.figures.results import Results
+from experiments.article import exploration
+from experiments.article.common import column, where
+from experiments.article.results import Results
 
 from .style import METHOD_COLOURS, THEORY, band, legend_below, log_ticks, panels
 

@@ -2,9 +2,9 @@
 
 from matplotlib.figure import Figure
 
-from experiments.figures import alternatives
-from experiments.figures.common import column, where
-from experiments.figures.results import Results
+from experiments.article import alternatives
+from experiments.article.common import column, where
+from experiments.article.results import Results
 
 from .style import METHOD_COLOURS, THEORY, Z, band, panels
 

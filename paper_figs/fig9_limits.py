@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from experiments.figures import limits
-from experiments.figures.common import column, where
-from experiments.figures.results import Results
+from experiments.article import limits
+from experiments.article.common import column, where
+from experiments.article.results import Results
 from jaxbandit.plots._style import VERMILION
 
 from .style import panels

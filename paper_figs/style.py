@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from scipy import stats
 
-from experiments.figures.common import Row, column
+from experiments.article.common import Row, column
 from jaxbandit.plots._style import BLUE, GREEN, VERMILION
 
 WIDTH = 7.0

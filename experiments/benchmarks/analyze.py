@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from ..tables import markdown
+from ..tables import markdown, page_of
 
 CASES = ((8, 2, 100_000), (8, 2, 1_000_000), (28, 10, 50_000))
 """A context's side, the arms and the rounds."""
@@ -112,7 +112,7 @@ def main() -> None:
         "ranks found",
     ]
     slower, larger = np.divide(measured[1], measured[0])
-    Path(__file__).with_suffix(".md").write_text(
+    page_of(__file__).write_text(
         f"""# Speed of `analyze`
 
 `python -m experiments.benchmarks.analyze`, on {os.cpu_count()} {platform.machine()} cores.

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,7 +18,7 @@ from jaxbandit._core.files import write_text
 from jaxbandit._online.block import Simulated, advance, uniforms
 from jaxbandit.estimators._base import BLOCK
 
-from ..tables import markdown
+from ..tables import markdown, page_of
 
 ROUNDS, MANY_ROUNDS, REPEATS = 3000, 300_000, 30
 METHODS = ("streaming", "paper")
@@ -103,7 +102,7 @@ def main() -> None:
         markdown(["Method", f"Data and gradient, {ROUNDS:,} rounds", *working, "Growth"], memory),
         f"A process that compiles and runs one gradient peaks at {peak}.\n",
     ]
-    write_text(Path(__file__).with_suffix(".md"), "\n".join(sections))
+    write_text(page_of(__file__), "\n".join(sections))
 
 
 if __name__ == "__main__":

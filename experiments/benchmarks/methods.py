@@ -4,14 +4,13 @@ import os
 import platform
 import timeit
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import jax
 
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
 
-from ..tables import markdown
+from ..tables import markdown, page_of
 
 SHAPES, RANK, ROUNDS = [(8, 6), (28, 28)], 2, 2000
 HEADER = ["shape", "method", "state, kB", "round, us", "over streaming", "entries, ms"]
@@ -52,4 +51,4 @@ if __name__ == "__main__":
         f"{ROUNDS:,} from a new state, which includes `gram`'s refits. Compilation is left out.\n\n"
     )
     table = markdown(HEADER, [row for shape in SHAPES for row in rows(shape)])
-    write_text(Path(__file__).with_suffix(".md"), about + table)
+    write_text(page_of(__file__), about + table)

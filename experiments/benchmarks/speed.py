@@ -14,13 +14,12 @@ from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from multiprocessing import get_context
-from pathlib import Path
 from typing import NamedTuple
 
 import jaxbandit as jb
 from jaxbandit._core.progress import progress_bar
 
-from ..tables import markdown
+from ..tables import markdown, page_of
 from . import contenders
 from .contenders import CORES, Work, engine
 
@@ -135,7 +134,7 @@ def main() -> None:
         [f"{slow} / {fast}", f"{reference[slow].microseconds / reference[fast].microseconds:.2f}"]
         for slow, fast in RATIOS
     ]
-    Path(__file__).with_suffix(".md").write_text(
+    page_of(__file__).write_text(
         "# Speed\n\n"
         f"`python -m experiments.benchmarks.speed` on {CORES} {platform.machine()} cores, "
         f"jax {version('jax')}, float32. The reference setting: 50 x 50, rank 3, two arms. "

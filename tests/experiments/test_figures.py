@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import jaxbandit as jb
-from experiments import article
-from experiments.figures import alternatives, bias, exploration, limits, rate, variance
-from experiments.figures.common import column, replications, where, world
-from experiments.figures.results import STUDIES, Results
+from experiments.article import alternatives, bias, exploration, limits, rate, variance
+from experiments.article import reference as article
+from experiments.article.common import column, replications, where, world
+from experiments.article.results import STUDIES, Results
 from paper_figs import style
 from paper_figs.__main__ import SCRIPTS, draw
 

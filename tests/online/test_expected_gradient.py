@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from experiments.expected_gradient import closed_forms, experiment
+from experiments.gradients.expected_gradient import closed_forms, experiment
 
 KEY, TOSSES = jax.random.key(3), 5
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments import derivatives
-from experiments.derivatives import quick_jit, worst_error
+from experiments.gradients import derivatives
+from experiments.gradients.derivatives import quick_jit, worst_error
 from jaxbandit._numerics.factors import balance, factorise
 from jaxbandit._numerics.linalg import inner, inverse, inverse_cholesky, product
 from jaxbandit._numerics.scan import checkpointed_scan, grouping
@@ -76,7 +76,7 @@ def test_a_zero_gap_leaves_the_gradient_finite(float64):
         assert np.isfinite(projection(matrix, matrix)[0][1]).all()
 
 
-# Each of these compiles for a long time. `experiments/derivatives.py` runs every combination.
+# Each of these compiles for a long time. `experiments/gradients/` runs every combination.
 @pytest.mark.parametrize(
     ("method", "calls", "mode"),
     [

@@ -1,6 +1,7 @@
-"""An experiment for each method. `python -m tests.storage.saved_states` writes the current format's files.
+"""An experiment for each method, and the files that it saves.
 
-Run that once for each new format version. The files of a released version are never written again.
+`python -m tests.storage.saved_states` writes those of the current format. Run it once for each new
+version. The files of a released version are never written again.
 """
 
 from pathlib import Path

@@ -1,7 +1,6 @@
 """How often `diagnose` finds a planted fault, and how far float32 drifts in a million rounds."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,8 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 import jaxbandit as jb
 from jaxbandit import Status
 
+from ..tables import markdown, page_of
 from .streaming_cases import SEED, replay_logs
-from .tables import markdown
 
 SIDE, STEPS, REPS = 20, 3000, 300
 METHODS = ("streaming", "paper")
@@ -80,9 +79,9 @@ def drift(pieces: int = 100, piece: int = 10_000) -> float:
 
 def main() -> None:
     """Write the table."""
-    Path(__file__).with_suffix(".md").write_text(
+    page_of(__file__).write_text(
         "# What `diagnose` finds\n\n"
-        f"`python -m experiments.diagnostics`: 20 x 20, rank 3, {STEPS:,} rounds, "
+        f"`python -m experiments.coverage.diagnostics`: 20 x 20, rank 3, {STEPS:,} rounds, "
         f"{REPS} replications; `streaming` from a cold start and `paper` from a nuclear one. "
         "False alarms are the *Flagged* "
         "columns of [streaming.md](streaming.md) and [article.md](article.md).\n\n"

@@ -1,7 +1,5 @@
 """Gradients in epsilon against their closed forms, by `expected_gradient` and by plain `grad`."""
 
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
 
-from .tables import markdown
+from ..tables import markdown, page_of
 
 SHAPE, RANK, ROUNDS, REPS = (8, 6), 2, 150, 3000
 WORLD = jb.environments.low_rank(SHAPE, (1, 1), sigma=0.01)
@@ -64,11 +62,12 @@ def main() -> None:
     header += ["Off by, in such errors", "Plain `grad`", "Failed"]
     text = (
         "# Gradients in epsilon against closed forms\n\n"
-        "`python -m experiments.expected_gradient`: `paper` at the truth with step size 0, "
+        "`python -m experiments.gradients.expected_gradient`: `paper` at the truth with "
+        "step size 0, "
         f"8 x 6, rank {RANK}, sigma {WORLD.sigma}, {ROUNDS} rounds, float32, {REPS} replications "
         f"({REPS // 10} for plain `grad`). The standard error is that of one entry of arm 1.\n\n"
     )
-    write_text(Path(__file__).with_suffix(".md"), text + markdown(header, rows))
+    write_text(page_of(__file__), text + markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import jaxbandit as jb
 
-from .tables import markdown
+from ..tables import RESULTS, markdown
 
-FOLDER = Path(__file__).parent / "article"
+FOLDER = RESULTS / "article"
 RANKS, STEPS, REPS = (3, 5, 7), (1000, 2000, 3000), 5000
 METHODS = ("paper", "streaming")
 
@@ -48,7 +48,8 @@ def main() -> None:
     header = ["Method", "Target", "Arm", "Coverage (MC SE)", "Length", "Bias", "Empirical SE"]
     FOLDER.with_suffix(".md").write_text(
         "# Coverage at the reference setting\n\n"
-        f"`python -m experiments.article`: 50 x 50, rank 3, 3,000 rounds, {REPS:,} replications, "
+        f"`python -m experiments.article.reference`: 50 x 50, rank 3, 3,000 rounds, "
+        f"{REPS:,} replications, "
         "95% intervals, both methods from one nuclear start and on the same contexts.\n\n"
         + markdown([*header, "Reported SE", "Failed", "Flagged"], rows)
     )

@@ -15,7 +15,7 @@ from jaxbandit._logs.example import play
 from jaxbandit._logs.log import batches
 from jaxbandit._offline.reward_model import RewardModel
 
-from .tables import markdown
+from ..tables import markdown, page_of
 
 LOGS = 300
 Z = norm.ppf(0.975)
@@ -154,12 +154,13 @@ def write(entries: list[list[Any]], policies: list[list[Any]]) -> None:
         "IPW length",
         "warned",
     ]
-    Path(__file__).with_suffix(".md").write_text(
+    page_of(__file__).write_text(
         f"""# Coverage on logs
 
-`python -m experiments.logs`, with `JAXBANDIT_DATA` naming a folder that holds `serology.npz`.
-Each row is {LOGS} logs of two arms, given to `analyze` with its defaults. The logger is an
-epsilon-greedy ridge regression. Intervals are 95%, with Monte Carlo standard errors in brackets.
+`python -m experiments.coverage.logs`, with `JAXBANDIT_DATA` naming a folder that holds
+`serology.npz`. Each row is {LOGS} logs of two arms, given to `analyze` with its defaults. The logger
+is an epsilon-greedy ridge regression. Intervals are 95%, with Monte Carlo standard errors in
+brackets.
 Logs that got a warning are counted like the rest.
 
 - **serology**: 6 x 11 contexts drawn from the 438 sera of Zohar et al. (Cell, 2020), as arranged by

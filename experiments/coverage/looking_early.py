@@ -1,6 +1,6 @@
 """Watch an experiment every 50 rounds: confidence sequences, joint bands and plans.
 
-Run it with `python -m experiments.looking_early [replications]`.
+Run it with `python -m experiments.coverage.looking_early [replications]`.
 """
 
 import sys
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from experiments._questions import RANK, SHAPE, share, states, table, write
+from experiments.coverage._questions import RANK, SHAPE, share, states, table, write
 from jaxbandit._core.pytree import take
 from jaxbandit._inference.estimate import difference
 from jaxbandit._inference.fits import fit_arms, value_from

@@ -1,6 +1,6 @@
 """False discoveries among a matrix's entries, and the size and power of `equal_arms`.
 
-Run it with `python -m experiments.many_questions [replications]`.
+Run it with `python -m experiments.coverage.many_questions [replications]`.
 """
 
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 import jaxbandit as jb
-from experiments._questions import RANK, SHAPE, share, states, table, write
+from experiments.coverage._questions import RANK, SHAPE, share, states, table, write
 
 ROUNDS = 3000
 RATES = (0.05, 0.1)

@@ -11,8 +11,9 @@ from typing import Any
 import jaxbandit as jb
 from jaxbandit._core.files import json_text, write_text
 
-from .. import article
+from ..tables import RESULTS
 from . import alternatives, bias, exploration, limits, rate, variance
+from . import reference as article
 from .common import Row
 
 STUDIES = (bias, variance, rate, exploration, alternatives, limits)
@@ -27,7 +28,7 @@ class Results:
     the study has finished, so an interruption loses the study in progress and no other.
     """
 
-    folder: Path = Path(__file__).parent / "stored"
+    folder: Path = RESULTS / "figures"
     article_folder: Path = article.FOLDER
     article_reps: int = article.REPS
     overrides: Mapping[ModuleType, Any] = field(default_factory=dict)

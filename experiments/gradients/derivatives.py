@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
 
-from .tables import markdown
+from ..tables import markdown, page_of
 
 SHAPE, RANK, ROUNDS = (8, 6), 2, 440
 CALLS = ("rollout", "replay, update")
@@ -160,14 +159,15 @@ def main() -> None:
             print(*rows[-1], flush=True)
     text = (
         "# Derivatives against central differences\n\n"
-        f"`python -m experiments.derivatives`: float64, 8 x 6, rank {RANK}, {ROUNDS} rounds, "
+        f"`python -m experiments.gradients.derivatives`: float64, 8 x 6, rank {RANK}, "
+        f"{ROUNDS} rounds, "
         f"step {STEP}. Each figure is the worst relative error over six inputs (contexts, rewards, "
         "start, target, step size, epsilon) and seven outputs (value and standard error from "
         "`infer`, `entries` and `optimal_value`, and the log-probability). A slope under 1/1000 of "
         "its output counts as that large. Ties and rank are those of the start and the truth.\n\n"
     )
     table = markdown(["Method", "Calls", "Derivative", *map(str.capitalize, names)], rows)
-    write_text(Path(__file__).with_suffix(".md"), text + table)
+    write_text(page_of(__file__), text + table)
 
 
 if __name__ == "__main__":

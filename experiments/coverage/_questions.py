@@ -1,13 +1,14 @@
 """What the studies of discoveries, tests, sequences and plans share."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
+
+from ..tables import page_of
 
 SHAPE, RANK = (20, 20), 3
 SETTINGS = (
@@ -36,7 +37,7 @@ def table(title: str, about: str, header: Sequence[str], rows: Sequence[Sequence
 
 
 def write(script: str, title: str, reps: int, sections: Sequence[str]) -> None:
-    """Write the tables beside their script."""
-    path = Path(script).with_suffix(".md")
-    head = f"# {title}\n\n`python -m experiments.{path.stem} {reps}`: {reps} replications."
+    """Write the page of a script's tables."""
+    path = page_of(script)
+    head = f"# {title}\n\n`python -m experiments.coverage.{path.stem} {reps}`: {reps} replications."
     write_text(path, "\n\n".join([f"{head}\n{SETTINGS}", *sections]) + "\n")

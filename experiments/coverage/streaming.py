@@ -13,10 +13,10 @@ import jaxbandit as jb
 from jaxbandit.environments import low_rank
 from jaxbandit.policies import InverseGap, Softmax, Thompson, Uniform
 
+from ..tables import markdown, page_of
 from .streaming_cases import SEED, from_a_log, targets, under_a_bound
-from .tables import markdown
 
-FOLDER = Path(__file__).parent.parent / "scratch" / "streaming"
+FOLDER = Path(__file__).parents[2] / "scratch" / "streaming"
 SHAPE = (20, 20)
 TARGETS = ("T1", "T2", "T3", "M1 - M0", "difference", "value")
 
@@ -123,9 +123,10 @@ def main() -> None:
     studies["rank chosen under a bound of 6"] = bounded
     studies["log of a policy on one entry"] = from_a_log(low_rank(SHAPE), FOLDER)
     header = ["Row", "Rounds", "Replications", *TARGETS, "T1's length", "Flagged", "Failed"]
-    Path(__file__).with_suffix(".md").write_text(
+    page_of(__file__).write_text(
         "# Coverage of `streaming` from a cold start\n\n"
-        "`python -m experiments.streaming`: 95% intervals; 20 x 20, rank 3, two arms, sigma 0.1 "
+        "`python -m experiments.coverage.streaming`: 95% intervals; 20 x 20, rank 3, "
+        "two arms, sigma 0.1 "
         "and every default, but for what a row names. A range is over the arms. The Monte Carlo "
         "SE is 0.005 at 2,000 replications. A cell is *outside* if it lies over two SEs beyond "
         "0.935 to 0.965 (the value: below 0.93). *Flagged* is the share of runs in which "

@@ -1,7 +1,5 @@
 """What the studies on real contexts share."""
 
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,7 @@ from tensorly.datasets import load_covid19_serology
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
 
-from .tables import markdown
+from ..tables import markdown, page_of
 
 STEPS = 5000
 CREDIT = (
@@ -52,8 +50,14 @@ def ratio(hits: np.ndarray, trials: np.ndarray | None = None) -> str:
 
 
 def write(script: str, title: str, about: str, rows: list[dict[str, object]]) -> None:
-    """Write a table beside its script."""
-    path = Path(script).with_suffix(".md")
+    """Write the page of a script's table."""
+    path = page_of(script)
     table = markdown(list(rows[0]), [list(row.values()) for row in rows]).strip()
-    parts = [f"# {title}", f"`python -m experiments.{path.stem}`", about.strip(), table, CREDIT]
+    parts = [
+        f"# {title}",
+        f"`python -m experiments.coverage.{path.stem}`",
+        about.strip(),
+        table,
+        CREDIT,
+    ]
     write_text(path, "\n\n".join(parts) + "\n")

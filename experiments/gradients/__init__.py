@@ -1,0 +1,1 @@
+"""Gradients, against differences and closed forms."""
