@@ -16,7 +16,7 @@ test: .venv/with-test
 	$(BIN)/python -m pytest -q -n auto --dist loadfile
 
 benchmark: .venv/with-benchmark
-	for name in speed methods gradient analyze; do $(BIN)/python -m experiments.benchmarks.$$name || exit; done
+	$(BIN)/python -m experiments.benchmarks
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

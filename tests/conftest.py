@@ -13,11 +13,6 @@ import hypothesis
 import jax
 import pytest
 
-from jaxbandit._study import engine
-
-# Only studies run for long enough to repay some optimisation.
-engine.CPU_OPTIONS = (engine.CPU_OPTIONS or {}) | {"xla_backend_optimization_level": 1}
-
 hypothesis.settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, database=None
 )
@@ -33,6 +28,20 @@ def shared_compilations(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def optimised_studies():
+    """Studies are compiled ahead of time, and run for long enough to repay some optimisation."""
+    plain = jax.stages.Lowered.compile
+
+    def optimised(lowered, compiler_options=None, **keywords):
+        options = (compiler_options or {}) | {"xla_backend_optimization_level": 1}
+        return plain(lowered, options, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.stages.Lowered, "compile", optimised)
+        yield
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import jaxbandit as jb
 
 SHAPE, RANK, ROUNDS = (8, 6), 2, 2000
 KEY = jax.random.key(7)
-METHODS = ("paper", "streaming")
+DEBIASED = ("paper", "streaming")
+METHODS = DEBIASED
 
 
 def world(singular_values=(1.0, 1.0), **settings):

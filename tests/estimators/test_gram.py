@@ -1,17 +1,17 @@
 """`gram` as it is used: in float32, online, on real contexts."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.datasets import load_digits
 from tensorly.datasets import load_covid19_serology
 
 import jaxbandit as jb
-from jaxbandit._core.pytree import take
-from jaxbandit._inference.fits import fit_arms
 from jaxbandit.environments import from_contexts, from_labels, low_rank
+
+from ..problems import assert_rate
 
 KEY = jax.random.key(0)
 DIGITS = load_digits()
@@ -28,14 +28,6 @@ def digit_rounds(matrices=PLANTED, seed=0, rounds=2000):
     return pixels, rewards - rewards.mean(axis=0) + 0.1 * generator.normal(size=(rounds, 2))
 
 
-@jax.jit
-def conclusions(state):
-    """Each arm's entries and evidence, and the arms' discrepancy, at the ranks that fit."""
-    fits = fit_arms(state, None)
-    equality = take(fits.fit, 0).discrepancy(take(fits.fit, 1))
-    return jax.vmap(lambda fit: fit.entries())(fits), fits.fit.evidence, equality
-
-
 def played(Xs, ys, **settings):
     return jb.rollout(jb.init(SHAPE, 2, method="gram", **settings), Xs, ys, KEY)
 
@@ -43,20 +35,22 @@ def played(Xs, ys, **settings):
 @pytest.mark.parametrize(("unit", "offset"), [(255, 0), (1e-4, 0), (1, 1e4)])
 def test_the_pixels_units_change_no_conclusion(unit, offset):
     pixels, ys = digit_rounds()
-    expected, evidence, _ = conclusions(played(pixels, ys, epsilon=1.0)[0])
-    found, other, _ = conclusions(played(pixels / unit + offset, ys, epsilon=1.0)[0])
-    assert evidence.rank.tolist() == other.rank.tolist() == [2, 2]
-    assert np.array_equal(found.status, expected.status)
-    assert np.all(np.abs(found.value / unit - expected.value) < 0.02 * expected.stderr)
-    assert_allclose(found.stderr / unit, expected.stderr, rtol=0.01)
-    assert_allclose(other.fit_p_value, evidence.fit_p_value, atol=0.01)
-    assert np.array_equal(jb.discoveries(found), jb.discoveries(expected))
+    plain, _ = played(pixels, ys, epsilon=1.0)
+    moved, _ = played(pixels / unit + offset, ys, epsilon=1.0)
+    assert jb.select_rank(plain).tolist() == jb.select_rank(moved).tolist() == [2, 2]
+    assert_allclose(jb.diagnose(moved).fit_p_value, jb.diagnose(plain).fit_p_value, atol=0.01)
+    for arm in range(2):
+        expected, found = jb.entries(plain, arm=arm), jb.entries(moved, arm=arm)
+        assert np.array_equal(found.status, expected.status)
+        assert np.all(np.abs(found.value / unit - expected.value) < 0.02 * expected.stderr)
+        assert_allclose(found.stderr / unit, expected.stderr, rtol=0.01)
+        assert np.array_equal(jb.discoveries(found), jb.discoveries(expected))
 
 
 @pytest.mark.parametrize("rank", [1, 2])
 def test_the_rank_is_selected(rank):
     state, _ = played(*digit_rounds(matrices=low_rank(SHAPE, [1.0] * rank).matrices))
-    assert conclusions(state)[1].rank.tolist() == [rank, rank]
+    assert jb.select_rank(state).tolist() == [rank, rank]
 
 
 def test_the_policy_learns_and_rounds_may_come_one_by_one():
@@ -93,20 +87,24 @@ def assert_mean(sample, expected):
     assert abs(sample.mean() - expected) < 3 * sample.std() / len(sample) ** 0.5
 
 
-def test_both_tests_hold_their_level():
+def test_the_p_values_of_both_tests_are_uniform_under_their_nulls():
     def replicate(seed):
-        matrices = 3 * PLANTED[jnp.array([0, 0])]
-        pixels, ys = digit_rounds(matrices, seed)
-        _, evidence, (statistic, degrees) = conclusions(
-            played(pixels, ys + np.arange(2), epsilon=0.5)[0]
-        )
-        return evidence.fit_p_value, statistic - degrees
+        pixels, ys = digit_rounds(3 * np.asarray(PLANTED)[[0, 0]], seed)
+        state, _ = played(pixels, ys + np.arange(2), epsilon=0.5)
+        return jb.diagnose(state).fit_p_value, jb.equal_arms(state)
 
-    p_values, excesses = zip(*map(replicate, range(40)), strict=True)
-    assert_mean(p_values, 0.5)
-    assert_mean(excesses, 0)
-    statistic, degrees = conclusions(played(*digit_rounds())[0])[2]
-    assert degrees == 24 and statistic > 10 * degrees
+    of_rank, comparisons = zip(*map(replicate, range(100)), strict=True)
+    assert_mean([test.statistic - test.degrees_of_freedom for test in comparisons], 0)
+    for p_values in (np.ravel(of_rank), np.array([test.p_value for test in comparisons])):
+        assert_mean(p_values, 0.5)
+        assert stats.kstest(p_values, "uniform").pvalue > 0.001
+        for level in (0.01, 0.05, 0.2):
+            assert_rate(p_values < level, level)
+
+
+def test_different_arms_are_told_apart():
+    comparison = jb.equal_arms(played(*digit_rounds())[0])
+    assert comparison.degrees_of_freedom == 24 and comparison.statistic > 10 * 24
 
 
 def test_intervals_cover_on_the_serology_contexts():
