@@ -1,11 +1,10 @@
 """What a log's columns mean, and in which order labels go."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .log import Label
+from .labels import Label, listed, order, tidy, typed
 
 MOST_ENTRIES = 16_384
 
@@ -43,11 +42,6 @@ class Names(NamedTuple):
 def plain(name: str) -> str:
     """A name without its case and spacing."""
     return "_".join(re.findall(r"[^ _-]+", tidy(name).casefold()))
-
-
-def tidy(label: str) -> str:
-    """A label without the differences that no reader can see."""
-    return unicodedata.normalize("NFC", " ".join(label.split()))
 
 
 def find_roles(header: Sequence[str], names: Names) -> dict[str, int]:
@@ -115,24 +109,3 @@ def check_entries(count: int) -> None:
             f"The contexts have {count:,} entries, and the limit is {MOST_ENTRIES:,}. "
             "Pool or drop some of their rows or columns."
         )
-
-
-def order(label: Label) -> tuple[object, ...]:
-    """A sort key: numbers by value, then names, with "dose 2" before "dose 10"."""
-    text = str(label)
-    if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]+)?", text):
-        return 0, float(text.replace(",", ".")), text
-    parts = re.split(r"([0-9]+)", text.casefold())
-    return 1, [float(part) if index % 2 else part for index, part in enumerate(parts)], text
-
-
-def typed(labels: Sequence[str]) -> list[Label]:
-    """Whole numbers if every label is one, however its zeros are written; otherwise the text."""
-    wholes = [re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?", label) for label in labels]
-    return [int(whole[1]) for whole in wholes if whole] if all(wholes) else list(labels)
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, for a message."""
-    shown = [repr(item)[:60] for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

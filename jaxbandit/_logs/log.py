@@ -1,85 +1,96 @@
-"""A checked log, kept in a temporary file so that memory does not grow with the rounds."""
+"""A checked log, and the passes over it."""
 
-import os
-import tempfile
-import weakref
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-Label = int | str
+from .encoding import Encoding
+from .labels import Label
+from .store import Fields, Store
 
 
 class Batch(NamedTuple):
-    """Consecutive rounds."""
+    """Rounds that follow each other in the order for analysis."""
 
     rows: Int[np.ndarray, " n"]
     actions: Int[np.ndarray, " n"]
     rewards: Float[np.ndarray, " n"]
     propensities: Float[np.ndarray, " n"]
     contexts: Float[np.ndarray, "n rows columns"]
+    places: Int[np.ndarray, " n"] = np.zeros(0, int)
+    """Each round's position in the log's public arrays."""
+    covariates: Float[np.ndarray, "n q"] = np.zeros((0, 0))
+    units: Int[np.ndarray, " n"] = np.zeros(0, np.int32)
 
 
-class Store:
-    """Batches on disk, to be read again any number of times."""
+class Overlap(NamedTuple):
+    """Each arm's estimated chance of being played, over all rounds."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._offsets: list[int] = []
-        self.rounds = 0
-
-    def append(self, batch: Batch) -> None:
-        """Keep a batch, with its contexts in single precision if that loses nothing."""
-        if not len(batch.rows):
-            return
-        self.rounds += len(batch.rows)
-        self._offsets.append(self._file.seek(0, os.SEEK_END))
-        with np.errstate(over="ignore"):
-            single = batch.contexts.astype(np.float32, copy=False)
-        lossless = single is batch.contexts or np.all(single == batch.contexts)
-        for part in (*batch[:-1], single if lossless else batch.contexts):
-            np.save(self._file, part)
-
-    def read(self, contexts: bool) -> Iterator[Batch]:
-        """Every batch. Without `contexts` those have no entries, which is much quicker."""
-        for offset in self._offsets:
-            self._file.seek(offset)
-            parts = [np.load(self._file) for _ in Batch._fields[:-1]]
-            parts.append(np.load(self._file) if contexts else np.empty((len(parts[0]), 0, 0)))
-            yield Batch(*parts)
+    levels: tuple[float, ...]
+    """The levels of the quantiles, from 0 to 1."""
+    quantiles: list[list[float]]
+    """For each arm, its chance's quantile at each level."""
+    rare: list[float]
+    """For each arm, the share of rounds in which its chance is under 0.05."""
 
 
 class Log:
     """A logged experiment whose every round has been checked. Get one from `read_log`.
+
+    Its arrays are in the file's order, or in that of `time`. Threads can share a log, and it can
+    be pickled.
 
     Attributes:
         name: The file's name, or the kind of table.
         arms: The arms' labels, sorted. An action is a position in this list.
         row_labels: The labels of a context's rows.
         column_labels: The labels of its columns.
+        covariate_labels: The labels of the covariates, such as `"age"` and `"site=b"`.
+        covariate_encoding: Its `encode(values)` turns new values into covariates like the log's.
         rounds: How many rounds were kept.
-        skipped: How many bad rows were left out.
+        unit_count: How many units they come from; 0 without `unit`.
+        skipped: How many rounds were left out for a bad cell.
+        unavailable: How many were left out by `available`.
+        filled: How many empty cells were filled.
+        shuffled: Whether the order was ruled out, so that analyses take the rounds at random.
+        propensities_estimated: Whether the propensities were fitted, not logged.
+        overlap: If they were fitted, the spread of each arm's chance; otherwise None.
         warnings: What looks wrong with the log, in words.
+        notes: What was done or assumed in reading it, in words. None is a reason for doubt.
+
+    Examples:
+        >>> log = jb.read_log({"action": ["b", "a"], "reward": [1.5, 2.5]}, propensity=0.5)
+        >>> log.arms, log.actions.tolist()
+        (['a', 'b'], [1, 0])
     """
 
     def __init__(
-        self,
-        name: str,
-        store: Store,
-        arms: list[Label],
-        positions: Int[np.ndarray, " codes"],
-        labels: tuple[list[Label], list[Label]],
-        skipped: int,
+        self, name: str, store: Store, arms: list[Label], labels: tuple[list[Label], list[Label]]
     ) -> None:
-        self.name, self.arms, self.rounds, self.skipped = name, arms, store.rounds, skipped
+        self.name, self.arms, self.rounds = name, arms, store.rounds
         self.row_labels, self.column_labels = labels
+        self.covariate_encoding = Encoding()
+        self.unit_count = self.skipped = self.unavailable = self.filled = 0
+        self.shuffled = False
+        self.overlap: Overlap | None = None
         self.warnings: list[str] = []
-        # The arms' order is known only once the last row is read, so the store holds other codes.
-        self._store, self._positions = store, positions
+        self.notes: list[str] = []
+        self._store = store
+        self._left_out = np.zeros(0, int)
+        """The rows that were skipped or unavailable."""
+        self._index: Any = None
+        """The pandas index of all the rows, if they came with one."""
+
+    @property
+    def covariate_labels(self) -> list[Label]:
+        return self.covariate_encoding.labels
+
+    @property
+    def propensities_estimated(self) -> bool:
+        return self.overlap is not None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -111,22 +122,53 @@ class Log:
         """Every context, in memory at once."""
         return self._whole("contexts").astype(np.float64, copy=False)
 
+    @property
+    def covariates(self) -> Float[np.ndarray, "rounds q"]:
+        """Each round's covariates, centred over the log."""
+        return self._whole("covariates")
+
+    @property
+    def units(self) -> Int[np.ndarray, " rounds"]:
+        """Each round's unit, numbered from 0 in the order of the file; all 0 without `unit`."""
+        return self._whole("units")
+
     def __repr__(self) -> str:
         return f"Log({self.name!r}, rounds={self.rounds}, shape={self.shape}, arms={self.arms})"
 
     def _whole(self, field: str) -> np.ndarray:
         parts = batches(self, contexts=field == "contexts")
-        return np.concatenate([getattr(batch, field) for batch in parts])
+        values = np.concatenate([getattr(batch, field) for batch in parts])
+        return values[np.argsort(self._store.whole("places"))] if self.shuffled else values
+
+
+CONTEXT_FIELDS = ("contexts", "row_factors", "column_factors")
 
 
 def batches(log: Log, *, contexts: bool = True) -> Iterator[Batch]:
-    """One pass over the log."""
-    for batch in log._store.read(contexts):
-        yield batch._replace(actions=log._positions[batch.actions])
+    """One pass in the order for analysis. Without `contexts` it is much quicker."""
+    wanted = [name for name in Batch._fields if name != "contexts"]
+    wanted += CONTEXT_FIELDS if contexts else ()
+    start = 0
+    for fields in log._store.read(*(name for name in wanted if name in log._store.fields)):
+        count = len(fields["rows"])
+        defaults = {
+            "places": np.arange(start, start + count),
+            "covariates": np.zeros((count, 0)),
+            "units": np.zeros(count, np.int32),
+        }
+        whole = defaults | fields | {"contexts": _contexts(fields)}
+        yield Batch(*(whole[name] for name in Batch._fields))
+        start += count
+
+
+def _contexts(fields: Fields) -> Float[np.ndarray, "n rows columns"]:
+    if "row_factors" in fields:
+        return fields["row_factors"][:, :, None] * fields["column_factors"][:, None, :]
+    return fields.get("contexts", np.empty((len(fields["rows"]), 0, 0)))
 
 
 def stretches(log: Log, count: int) -> Iterator[Iterator[tuple[slice, Batch]]]:
-    """One pass, as equal stretches of batches with their places. Finish each before the next."""
+    """One pass, as equal stretches of batches with their slices. Finish each before the next."""
     remaining = batches(log)
     batch, first = next(remaining), 0
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from jaxtyping import Bool
 from .._core.checks import check_value
 from .._core.progress import progress_bar
 from .arrays import Archive, open_arrays
-from .columns import Names, listed, order, tidy, typed
-from .log import Batch, Log, Store
+from .columns import Names
+from .labels import listed, order, tidy, typed
+from .log import Log
 from .numbers import EITHER
 from .screening import screen
 from .source import Cells, Source
+from .store import Store, compact
 
 MOST_ARMS = 1000
 
@@ -33,6 +35,14 @@ def read_log(
     reward: str | None = None,
     propensity: str | float | None = None,
     context: str | None = None,
+    covariates: str | Sequence[str] | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    available: str | None = None,
+    rows: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    long: str | Sequence[str] | None = None,
+    missing: str = "refuse",
     encoding: str | None = None,
     skip_bad_rows: bool = False,
     progress: bool = False,
@@ -52,6 +62,8 @@ def read_log(
         skip_bad_rows: Whether to leave out and count the rows with a bad cell, and go on.
         progress: Whether to show progress on standard error.
     """
+    if any((covariates, unit, time, available, rows, columns, long, missing != "refuse")):
+        raise NotImplementedError("Only wide tables without further columns can be read.")
     if not isinstance(propensity, str | None):
         check_value("propensity", propensity, lambda p: (p > 1 / LARGEST) & (p <= 1), "in (0, 1]")
         propensity = float(propensity)
@@ -124,7 +136,13 @@ def _checked(name: str, source: Source, names: Names, skip_bad_rows: bool, progr
             propensities = np.full(len(played), names.propensity) if constant else outcomes[:, 1]
             rows = seen + 1 + np.flatnonzero(good)
             contexts = cells.entries[kept].reshape(len(rows), *shape)
-            store.append(Batch(rows, lookup[played], outcomes[:, 0], propensities, contexts))
+            store.append(
+                rows=rows,
+                actions=lookup[played],
+                rewards=outcomes[:, 0],
+                propensities=propensities,
+                contexts=compact(contexts),
+            )
             seen += len(good)
             advance(len(good))
 
@@ -136,7 +154,10 @@ def _checked(name: str, source: Source, names: Names, skip_bad_rows: bool, progr
     labels = typed(list(codes))
     arms = sorted(set(labels), key=order)
     positions = np.array([arms.index(label) for label in labels], np.int32)
-    log = Log(name, store, arms, positions, source.labels, seen - store.rounds)
+    for chunk, fields in enumerate(store.read("actions")):
+        store.update(chunk, actions=positions[fields["actions"]])
+    log = Log(name, store, arms, source.labels)
+    log.skipped = seen - store.rounds
     if log.skipped:
         log.warnings.append(
             f"Skipped {log.skipped:,} of {seen:,} rows for a bad cell. Unless they are bad at "

@@ -5,9 +5,10 @@ import unicodedata
 import numpy as np
 from jaxtyping import Float
 
-from ..estimators._base import LEAST_EFFECTIVE
-from .columns import listed
+from .labels import listed
 from .log import Log, batches
+
+MIN_PULLS = 30
 
 STANDARD_ERRORS = 4.5
 """How far beyond chance a sign must be."""
@@ -20,7 +21,7 @@ def screen(log: Log) -> list[str]:
     """The warnings that the arms and the propensities give cause for."""
     arms = len(log.arms)
     moments, readings, certain, rarest = np.zeros((3, arms)), np.zeros((3, 2)), 0, (np.inf, 0)
-    for rows, actions, _, propensities, _ in batches(log, contexts=False):
+    for rows, actions, _, propensities, *_ in batches(log, contexts=False):
         moments += [np.bincount(actions, propensities**-power, arms) for power in range(3)]
         flipped = [np.where(actions == arm, propensities, 1 - propensities) for arm in (0, 1)]
         readings += [_misfit(reading) for reading in (*flipped, propensities)]
@@ -47,9 +48,9 @@ def screen(log: Log) -> list[str]:
 
 def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
     warnings = []
-    if rare := np.flatnonzero(pulls < LEAST_EFFECTIVE).tolist():
+    if rare := np.flatnonzero(pulls < MIN_PULLS).tolist():
         counts = ", ".join(f"arm {log.arms[arm]!r} has {pulls[arm]:.0f}" for arm in rare[:8])
-        more = f", and {len(rare) - 8} more arms have under {LEAST_EFFECTIVE}" * (len(rare) > 8)
+        more = f", and {len(rare) - 8} more arms have under {MIN_PULLS}" * (len(rare) > 8)
         warnings.append(
             f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
         )

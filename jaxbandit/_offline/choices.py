@@ -64,7 +64,7 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
     def looked_up(batch: Batch, place: slice, scores: np.ndarray) -> np.ndarray:
         if table.ndim == 1:
             return table
-        return table[place if len(table) == log.rounds else batch.rows - 1]
+        return table[batch.places if len(table) == log.rounds else batch.rows - 1]
 
     return Chooser(looked_up, strangers=strangers)
 
