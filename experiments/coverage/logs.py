@@ -158,9 +158,9 @@ def write(entries: list[list[Any]], policies: list[list[Any]]) -> None:
         f"""# Coverage on logs
 
 `python -m experiments.coverage.logs`, with `JAXBANDIT_DATA` naming a folder that holds
-`serology.npz`. Each row is {LOGS} logs of two arms, given to `analyze` with its defaults. The logger
-is an epsilon-greedy ridge regression. Intervals are 95%, with Monte Carlo standard errors in
-brackets.
+`serology.npz`. Each row is {LOGS} logs of two arms, given to `analyze` with its defaults. The
+logger is an epsilon-greedy ridge regression. Intervals are 95%, with Monte Carlo standard errors
+in brackets.
 Logs that got a warning are counted like the rest.
 
 - **serology**: 6 x 11 contexts drawn from the 438 sera of Zohar et al. (Cell, 2020), as arranged by

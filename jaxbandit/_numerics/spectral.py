@@ -1,6 +1,7 @@
 """Projection on the leading singular directions, differentiable where singular values tie."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core.pytree import precisely
+from .lapack import unbatched
 from .linalg import divide, identity_like
 
 
@@ -44,11 +46,12 @@ def _svd(matrix: Array) -> Decomposition:
 
 def decompose(matrix: Float[Array, "rows columns"]) -> Decomposition:
     """The SVD of a matrix, or of zero if it is not finite."""
-    matrix = jax.lax.stop_gradient(matrix)
-    matrix = jnp.where(jnp.all(jnp.isfinite(matrix)), matrix, 0)
-    # Two batched LAPACK calls in one program can deadlock a CPU under jaxlib 0.10.0 to 0.11.0.
-    in_turn = jax.custom_batching.sequential_vmap(_svd)
-    return jax.lax.platform_dependent(matrix, cpu=in_turn, default=_svd)
+    return unbatched(_svd, jnp.where(jnp.all(jnp.isfinite(matrix)), matrix, 0))
+
+
+def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
+    """k = r (d1 + d2 - r): the free parameters of a matrix of this shape and rank."""
+    return rank * (shape[-2] + shape[-1] - rank)
 
 
 def leading_subspaces(

@@ -139,7 +139,7 @@ def _linear_maps(fit: GramFit) -> tuple[Array, Array, Array]:
     units = jnp.append(fit.frame.scales, 1) + jnp.abs(origin)
     points = jnp.vstack([origin + jnp.diag(units), origin])
     contexts, rewards = points[:, :-1].reshape(-1, *fit.matrix.shape), points[:, -1]
-    residuals, _ = fit.residuals_and_leverages(contexts, rewards, jnp.ones_like(rewards))
+    residuals, _ = fit.residuals_and_features(contexts, rewards)
     rows = fit.frame.rows(contexts, rewards)
     values = jnp.column_stack([residuals, rows[:, -2] - residuals, rows @ fit.basis.T])
     maps = values.at[:-1].set((values[:-1] - values[-1]) / units[:, None])

@@ -91,7 +91,8 @@ def test_the_leverage_form_without_an_intercept_is_hc3():
     def fitted(meat):
         settings = {"shape": SHAPE, "bound": 3, "intercept": False, "arms": 2, "meat": meat}
         fit = fit_moments(block_moments(rows, weights), origin, 3, **settings)
-        residuals, leverages = fit.residuals_and_leverages(contexts, rewards, weights)
+        residuals, features = fit.residuals_and_features(contexts, rewards)
+        leverages = weights * jnp.sum(features**2, axis=1)
         meat = outer_sum(rows, (weights * residuals / (1 - leverages)) ** 2)
         return fit.matrix, fit.entry_variances(), meat
 

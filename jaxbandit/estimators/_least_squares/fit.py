@@ -11,20 +11,20 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from ..._core.pytree import STATIC, pytree
 from ..._core.status import Status, flag
+from ..._numerics.lapack import unbatched
 from ..._numerics.linalg import divide, identity_like, root
 from .._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
 from .._debiased.projection import MOST_NOISE_TO_SIGNAL
-from .moments import Frame, Moments, Problem, pose
+from .moments import Frame, Moments, Problem, least_squares_problem
 from .solver import (
     Directions,
     Minimum,
-    alternate,
-    examine,
+    alternating_least_squares,
     first_directions,
-    follow,
-    in_turn,
+    local_geometry,
     split_directions,
     whitened_svd,
+    with_derivatives,
 )
 from .statistics import Sample, discrepancy, rank_p_value
 
@@ -52,7 +52,11 @@ class GramFit:
     targets: Float[Array, "targets rows columns"] | None = None
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        return self.frame.intercept(self.matrix), self._variance(-self.frame.mean, 1)
+        return self.frame.intercept(self.matrix), self.score_variance(jnp.zeros_like(self.matrix))
+
+    def score_variance(self, context: Float[Array, "rows columns"]) -> Float[Array, ""]:
+        """The variance of <matrix, context> plus the intercept."""
+        return self._variance(context - self.frame.mean, 1)
 
     def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
         if form != "tangent":
@@ -63,45 +67,46 @@ class GramFit:
         return jax.vmap(partial(self.variance, form=form))(self.targets)  # pyright: ignore[reportArgumentType]
 
     def entry_variances(self) -> Float[Array, "rows columns"]:
-        blind = self._blind().ravel()
-        variances = self._combine(self.basis[:, :-2], self.tangent, blind)
+        unreachable = self._unreachable().ravel()
+        variances = self._combine(self.basis[:, :-2], self.tangent, unreachable)
         return variances.reshape(self.matrix.shape) / self.frame.scales**2
 
     def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
         rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
-        return in_turn(partial(discrepancy, bound=self.bound), self.sample, other.sample, rank)
+        return unbatched(partial(discrepancy, bound=self.bound), self.sample, other.sample, rank)
 
-    def residuals_and_leverages(
-        self,
-        contexts: Float[Array, "block rows columns"],
-        rewards: Float[Array, " block"],
-        weights: Float[Array, " block"],
-    ) -> tuple[Float[Array, " block"], Float[Array, " block"]]:
-        """For rounds in the fit: e, and the share of its own reward in each prediction."""
+    def residuals_and_features(
+        self, contexts: Float[Array, "block rows columns"], rewards: Float[Array, " block"]
+    ) -> tuple[Float[Array, " block"], Float[Array, "block parameters+1"]]:
+        """For rounds in the fit: e, and features f in which a round's leverage is w |f|^2."""
         rows = self.frame.rows(contexts, rewards)
-        residuals = rows[:, -2] - rows[:, :-2] @ jnp.ravel(self.matrix * self.frame.scales)
-        return residuals, divide(weights, self.weight) * jnp.sum((rows @ self.basis.T) ** 2, axis=1)
+        residuals = rows[:, -2] - rows[:, :-2] @ (self.matrix * self.frame.scales).ravel()
+        return residuals, rows @ self.basis.T / (self.weight + (self.weight == 0)) ** 0.5
 
     def _variance(self, target: Float[Array, "rows columns"], intercept: int) -> Float[Array, ""]:
         scaled = jnp.ravel(target / self.frame.scales)
         along = self.basis[:, :-2] @ scaled + intercept * self.basis[:, -1]
         tangent = Directions(*(part @ scaled for part in self.tangent))
-        return self._combine(along, tangent, jnp.any(self._blind() & (target != 0)))
+        return self._combine(along, tangent, jnp.any(self._unreachable() & (target != 0)))
 
-    def _combine(self, along: Array, tangent: Directions, blind: Array) -> Array:
+    def _combine(self, along: Array, tangent: Directions, unreachable: Array) -> Array:
         """The variances of targets, from their coordinates on the leading axis."""
         seen, unseen = (jnp.sum(part**2, axis=0) for part in tangent)
         finite = jnp.isfinite(self.covariance)
         variances = jnp.sum(along * (jnp.where(finite, self.covariance, 0) @ along), axis=0)
-        return jnp.where((unseen > seen) | blind | ~jnp.all(finite), jnp.inf, variances)
+        return jnp.where((unseen > seen) | unreachable | ~jnp.all(finite), jnp.inf, variances)
 
-    def _blind(self) -> Bool[Array, "rows columns"]:
-        """Where a constant row meets a constant column, no tangent direction shows the gap."""
+    def _unreachable(self) -> Bool[Array, "rows columns"]:
+        """The entries whose whole row and whole column are constant.
+
+        No tangent direction moves such an entry, so its variance would come out as 0, although
+        the data say nothing about it.
+        """
         varying = self.frame.varying
         return ~jnp.any(varying, axis=1, keepdims=True) & ~jnp.any(varying, axis=0)
 
 
-class Spread(NamedTuple):
+class Meat(NamedTuple):
     """The covariance of the weighted mean of e z, in the frame's coordinates."""
 
     per_noise: Float[Array, "entries+2 entries+2"]
@@ -126,7 +131,7 @@ class Candidate(NamedTuple):
 
     rank: Int32[Array, ""]
     minimum: Minimum
-    settled: Bool[Array, ""]
+    converged: Bool[Array, ""]
     p_value: Float[Array, ""]
 
 
@@ -143,21 +148,21 @@ def fit_moments(
 ) -> GramFit:
     """One arm's estimate at a rank up to `bound`, or at the first that fits if `rank` is None.
 
-    `meat` is the sum of (w e)^2 z z' over the shifted rows, for noise that varies with the context.
-    Without it the noise is taken to be the same in every round.
+    `meat` is the sum of (w e)^2 z z' over the shifted rows, for noise that varies with the
+    context. Without it the noise is taken to be the same in every round.
     """
-    problem, frame = pose(moments, origin, shape, intercept)
+    problem, frame = least_squares_problem(moments, origin, shape, intercept)
     weight = moments.weighted[-1, -1]
-    spread = jax.tree.map(
+    sandwich_meat = jax.tree.map(
         lambda sums: frame.second_moments(divide(divide(sums, weight), weight)),
-        Spread(moments.squared, meat),
+        Meat(moments.squared, meat),
     )
     ranks = jnp.asarray([1, bound] if rank is None else [rank, rank], jnp.int32)
     search = partial(_search, bound=bound, intercept=intercept)
-    (rank, minimum, settled, p_value), weakest = in_turn(search, problem, spread, ranks)
-    matrix, basis = follow(problem, minimum, rank)
+    (rank, minimum, converged, p_value), weakest = unbatched(search, problem, sandwich_meat, ranks)
+    matrix, basis = with_derivatives(problem, minimum, rank)
     basis = _with_intercept(basis, intercept)
-    score_covariance = spread.at(problem, matrix, basis)
+    score_covariance = sandwich_meat.at(problem, matrix, basis)
     covariance = basis @ score_covariance @ basis.T
 
     # The weakest direction's standard error over its strength, on the other methods' scale.
@@ -167,12 +172,12 @@ def fit_moments(
     )
     noise_to_signal = jnp.where(rank < min(shape), noise_to_signal, 0)
     parameters = minimum.tangent.dimension + intercept
-    effective = divide(1, spread.per_noise[-1, -1])
+    effective = divide(1, sandwich_meat.per_noise[-1, -1])
     doubts = (
         flag(Status.FEW_OBSERVATIONS, effective < LEAST_EFFECTIVE + 2 * parameters)
         | flag(Status.WEAK_SIGNAL, noise_to_signal > MOST_NOISE_TO_SIGNAL)
         | flag(Status.RANK_TOO_LOW, p_value < TEST_LEVEL / arms)
-        | flag(Status.NOT_CONVERGED, ~settled)
+        | flag(Status.NOT_CONVERGED, ~converged)
     )
     uninformed = (moments.pulls < LEAST_PULLS) | ~(problem.square > 0)
     status = jnp.where(uninformed, jnp.int32(Status.NO_INFORMATION), doubts)
@@ -195,18 +200,18 @@ def _with_intercept(basis: Float[Array, "size entries"], intercept: bool) -> Arr
 
 
 def _search(
-    problem: Problem, spread: Spread, ranks: Int32[Array, "2"], bound: int, intercept: bool
+    problem: Problem, meat: Meat, ranks: Int32[Array, "2"], bound: int, intercept: bool
 ) -> tuple[Candidate, Float[Array, "rows columns"]]:
     """The first rank in a range that fits, or else the last; and its weakest direction's target."""
     directions = first_directions(problem)[:, :bound]
     everything = split_directions(problem, identity_like(problem.gram))
 
     def attempt(rank: Int32[Array, ""]) -> Candidate:
-        matrix, settled = alternate(problem, directions, rank)
-        minimum = examine(problem, matrix, rank, bound)
-        covariance = spread.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
+        matrix, converged = alternating_least_squares(problem, directions, rank)
+        minimum = local_geometry(problem, matrix, rank, bound)
+        covariance = meat.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
         p_value = rank_p_value(problem, minimum, rank, everything, covariance[:-2, :-2])
-        return Candidate(rank, minimum, settled, p_value)
+        return Candidate(rank, minimum, converged, p_value)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, ranks[0]))
     found = jax.lax.while_loop(

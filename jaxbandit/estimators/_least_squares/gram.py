@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 from ..._core.pytree import STATIC, compiled, pytree, select, take
 from ..._core.status import Status, flag
 from ..._numerics.linalg import divide
-from ..._numerics.spectral import decompose, leading_subspaces
+from ..._numerics.spectral import decompose, leading_subspaces, tangent_dimension
 from .._base import BLOCK, Estimator, Reliability, Round
 from .fit import GramFit, fit_moments
-from .moments import Frame, Moments, Problem, block_moments, pose, shifted_rows
+from .moments import Frame, Moments, Problem, block_moments, least_squares_problem, shifted_rows
 from .solver import minimiser
 
 MOST_BYTES = 2**31
@@ -110,7 +110,9 @@ class Gram(Estimator):
             due = moments.pulls > GROWTH * model.pulls
             # The ridge tames the fit while pulls are few, and fades faster than the noise does.
             ridge = divide(parameters, moments.pulls**2)
-            problem, frame = pose(moments, origin[:-1], model.matrix.shape, self.intercept)
+            problem, frame = least_squares_problem(
+                moments, origin[:-1], model.matrix.shape, self.intercept
+            )
             return select(due, _model(problem.with_ridge(ridge), frame, self.rank, due), model)
 
         return learner._replace(models=jax.lax.map(refit, (learner.models, learner.origins, sums)))
@@ -133,7 +135,7 @@ class Gram(Estimator):
         return replace(fit, evidence=fit.evidence._replace(status=status), targets=self.targets)
 
     def _parameters(self, matrices: Float[Array, "arms rows columns"]) -> int:
-        return self.rank * (sum(matrices.shape[1:]) - self.rank) + self.intercept
+        return tangent_dimension(matrices.shape, self.rank) + self.intercept
 
 
 def _model(problem: Problem, frame: Frame, rank: int, wanted: Bool[Array, ""]) -> Model:
@@ -151,7 +153,9 @@ def best_fits(
     def fit(rewards: Array) -> Model:
         origin = jnp.append(contexts[0], rewards[0])
         moments = block_moments(shifted_rows(contexts, rewards, origin), jnp.ones_like(rewards))
-        return _model(*pose(moments, origin, contexts.shape[1:], True), rank, jnp.bool_(True))
+        return _model(
+            *least_squares_problem(moments, origin, contexts.shape[1:], True), rank, jnp.bool_(True)
+        )
 
     return jax.lax.map(fit, rewards)[:2]
 

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from ..._core.arrays import namespace
 from ..._numerics.linalg import divide, root
 
-LEAST_SIZE = 1e-3
+MIN_SIZE = 1e-3
 """An entry that varies less than this, next to its row and its column, is measured in this unit."""
 
 CONSTANT_SIZE = 0.03
@@ -33,9 +34,9 @@ def shifted_rows(
 
     Any typical round will do for an origin: it keeps large means out of the squares.
     """
-    rewards = rewards[..., None]
-    values = jnp.concatenate([contexts.reshape(*rewards.shape[:-1], -1), rewards], axis=-1)
-    return jnp.concatenate([values - origin, jnp.ones_like(rewards)], axis=-1)
+    xp, rewards = namespace(contexts, rewards, origin), rewards[..., None]
+    values = xp.concatenate([contexts.reshape(*rewards.shape[:-1], -1), rewards], axis=-1)
+    return xp.concatenate([values - origin, xp.ones_like(rewards)], axis=-1)
 
 
 def outer_sum(rows: Float[Array, "block size"], weights: Float[Array, "*arms block"]) -> Array:
@@ -47,7 +48,7 @@ def block_moments(
     rows: Float[Array, "block size"], weights: Float[Array, "*arms block"]
 ) -> Moments:
     """What a block adds. A row of weight 0 adds nothing."""
-    pulls = jnp.sum(weights > 0, axis=-1, dtype=rows.dtype)
+    pulls = (weights > 0).sum(axis=-1, dtype=rows.dtype)
     return Moments(outer_sum(rows, weights), outer_sum(rows, weights**2), pulls)
 
 
@@ -102,18 +103,18 @@ class Frame(NamedTuple):
 
     def rows(self, contexts: Float[Array, "block rows columns"], rewards: Array) -> Array:
         """Rounds as rows (vec X, y, 1) in these coordinates."""
-        centred = shifted_rows(contexts, rewards, self.origin) - jnp.append(self.centre, 0)
-        return centred * self._factors()
+        shift = namespace(self).append(self.centre, 0)
+        return (shifted_rows(contexts, rewards, self.origin) - shift) * self._factors()
 
     def second_moments(self, sums: Float[Array, "size size"]) -> Float[Array, "size size"]:
         """A sum of z z' over shifted rows, in these coordinates."""
         return _recentre(sums, self.centre) * jnp.outer(self._factors(), self._factors())
 
     def _factors(self) -> Float[Array, " entries+2"]:
-        return jnp.pad(jnp.ravel(self.varying / self.scales), (0, 2), constant_values=1)
+        return namespace(self).pad((self.varying / self.scales).ravel(), (0, 2), constant_values=1)
 
 
-def pose(
+def least_squares_problem(
     moments: Moments, origin: Float[Array, " entries+1"], shape: tuple[int, ...], intercept: bool
 ) -> tuple[Problem, Frame]:
     """The arm's problem, with the intercept solved for, and the way back from its coordinates."""
@@ -126,7 +127,7 @@ def pose(
     variances, largest = (jax.lax.stop_gradient(x).reshape(shape) for x in (variances, largest))
     varying = variances > 16 * jnp.finfo(means.dtype).eps * largest
     scales = _row_and_column_scales(jnp.where(varying, variances, 0))
-    sizes = jnp.where(varying, jnp.maximum(root(largest) / scales, LEAST_SIZE), CONSTANT_SIZE)
+    sizes = jnp.where(varying, jnp.maximum(root(largest) / scales, MIN_SIZE), CONSTANT_SIZE)
 
     frame = Frame(origin, centre, scales, varying)
     scaled = frame.second_moments(means)

@@ -1,10 +1,9 @@
 """Least squares over the matrices of one rank, and the shape of the loss at its minimum.
 
 The rank may be traced: arrays are sized for `bound`, and what lies beyond the rank is masked.
-Functions that call LAPACK have no derivative and must run inside `in_turn`.
+Functions that call LAPACK have no derivative and must run inside `unbatched`.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,24 +14,15 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from ..._core.pytree import Tree
+from ..._numerics.lapack import unbatched
 from ..._numerics.linalg import divide, identity_like, regularise, root
 from ..._numerics.spectral import Decomposition, Subspaces, leading_subspaces
 from .moments import Problem
 
-MOST_SWEEPS = 200
+MAX_SWEEPS = 200
 
-LEAST_CURVATURE = 0.05
+MIN_CURVATURE = 0.05
 """The manifold's bend may take the loss's curvature down to this share of itself, and no lower."""
-
-
-def in_turn(function: Callable[..., Tree], *arguments: Any) -> Tree:
-    """Call a function without a derivative, and on a CPU for one member of a `vmap` at a time."""
-    # Two batched LAPACK calls in one program can deadlock a CPU under jaxlib 0.10.0 to 0.11.0.
-    function = jax.jit(function)
-    sequential = jax.custom_batching.sequential_vmap(function)
-    fixed = jax.lax.stop_gradient(arguments)
-    return jax.lax.platform_dependent(*fixed, cpu=sequential, default=function)
 
 
 def solve_positive(matrix: Float[Array, "size size"], known: Float[Array, "size ..."]) -> Array:
@@ -82,10 +72,10 @@ def first_directions(problem: Problem) -> Float[Array, "rows smaller"]:
     return solution @ whitened_svd(problem, solution).right
 
 
-def alternate(
+def alternating_least_squares(
     problem: Problem, directions: Float[Array, "rows bound"], rank: ArrayLike
 ) -> tuple[Float[Array, "rows columns"], Bool[Array, ""]]:
-    """The minimum by alternating least squares, and whether the sweeps settled."""
+    """The minimum by alternating least squares, and whether the sweeps converged."""
     shape, rounding = problem.cross.shape, jnp.finfo(problem.gram.dtype).eps
     kept = jnp.arange(directions.shape[1]) < rank
     # Without a ridge, rounding would push the solution for ever along what is not identified.
@@ -119,10 +109,10 @@ def alternate(
         jnp.bool_(False),
         jnp.int32(0),
     )
-    matrix, _, _, settled, _ = jax.lax.while_loop(
-        lambda carry: ~carry[3] & (carry[4] < MOST_SWEEPS), sweep, start
+    matrix, _, _, converged, _ = jax.lax.while_loop(
+        lambda carry: ~carry[3] & (carry[4] < MAX_SWEEPS), sweep, start
     )
-    return matrix, settled
+    return matrix, converged
 
 
 class Directions(NamedTuple):
@@ -169,7 +159,7 @@ class Minimum(NamedTuple):
         return (self.basis @ score.ravel() @ self.basis).reshape(score.shape)
 
 
-def examine(
+def local_geometry(
     problem: Problem, matrix: Float[Array, "rows columns"], rank: ArrayLike, bound: int
 ) -> Minimum:
     """The tangent space at a minimum, and the Hessian on the part of it that the data identify."""
@@ -189,7 +179,7 @@ def examine(
     subspaces = leading_subspaces(matrix, decomposition, rank)
     bend = _bend(tangent.seen, problem.score(matrix), subspaces, pseudoinverse)
     curvatures, vectors = jnp.linalg.eigh(identity_like(bend) - bend)
-    basis = (vectors / root(jnp.maximum(curvatures, LEAST_CURVATURE))).T @ tangent.seen
+    basis = (vectors / root(jnp.maximum(curvatures, MIN_CURVATURE))).T @ tangent.seen
     return Minimum(matrix, decomposition, pseudoinverse, tangent, basis)
 
 
@@ -204,7 +194,7 @@ def _bend(
     return half + half.T
 
 
-def follow(problem: Problem, minimum: Minimum, rank: ArrayLike) -> tuple[Array, Array]:
+def with_derivatives(problem: Problem, minimum: Minimum, rank: ArrayLike) -> tuple[Array, Array]:
     """A minimum's matrix and basis, with the first derivatives that the problem gives them.
 
     One Newton step does this for the matrix, and removes what the sweeps and their ridge left.
@@ -229,17 +219,17 @@ def minimiser(rank: int, problem: Problem, wanted: Bool[Array, ""]) -> Float[Arr
     """The minimum alone, or zero at no cost if it is not wanted."""
 
     def search(problem: Problem) -> Array:
-        return alternate(problem, first_directions(problem)[:, :rank], rank)[0]
+        return alternating_least_squares(problem, first_directions(problem)[:, :rank], rank)[0]
 
     def if_wanted(problem: Problem, wanted: Array) -> Array:
         return jax.lax.cond(wanted, search, lambda _: jnp.zeros_like(problem.cross), problem)
 
-    return in_turn(if_wanted, problem, wanted)
+    return unbatched(if_wanted, problem, wanted)
 
 
 @minimiser.defjvp
 def _minimiser_jvp(rank: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     matrix = minimiser(rank, *primals)
-    minimum = in_turn(partial(examine, rank=rank, bound=rank), primals[0], matrix)
+    minimum = unbatched(partial(local_geometry, rank=rank, bound=rank), primals[0], matrix)
     # The score is linear in the problem, so the problem's tangent gives the score's.
     return matrix, minimum.newton_step(tangents[0].score(matrix))

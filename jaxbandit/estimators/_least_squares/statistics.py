@@ -1,4 +1,4 @@
-"""Two chi-squared tests on least-squares problems. Both call LAPACK: run them inside `in_turn`."""
+"""Two chi-squared tests on least-squares problems. They call LAPACK: run them in `unbatched`."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from .moments import Problem
 from .solver import (
     Directions,
     Minimum,
-    alternate,
+    alternating_least_squares,
     eigenvalue_rounding,
-    examine,
     first_directions,
     kronecker_factors,
+    local_geometry,
     solve_positive,
 )
 
@@ -94,8 +94,8 @@ def discrepancy(
     share = divide(errors[1], sum(errors))
     pooled = jax.tree.map(lambda a, b: share * a + (1 - share) * b, first.problem, second.problem)
     pooled = pooled._replace(sizes=jnp.maximum(first.problem.sizes, second.problem.sizes))
-    matrix, _ = alternate(pooled, first_directions(pooled)[:, :bound], rank)
-    seen = examine(pooled, matrix, rank, bound).tangent.seen
+    matrix, _ = alternating_least_squares(pooled, first_directions(pooled)[:, :bound], rank)
+    seen = local_geometry(pooled, matrix, rank, bound).tangent.seen
 
     # In this basis the arms' shares of the pooled Hessian are diagonal, and sum to 1.
     held, vectors = jnp.linalg.eigh(share * seen @ first.problem.gram @ seen.T)
@@ -103,7 +103,8 @@ def discrepancy(
     lengths = jnp.sum((basis * pooled.sizes.ravel()) ** 2, axis=1)
     both = jnp.minimum(held, 1 - held) > 4 * eigenvalue_rounding(pooled, 0) * lengths
     both &= lengths > 1 / (2 * matrix.size)  # not one of the zero rows
-    # Each arm's step from the pooled fit is its score over its Hessian. These clear the fractions.
+    # An arm's step from the pooled fit is its score divided by its Hessian. Multiplying both steps
+    # by the product of the two Hessians leaves the statistic as it is, and avoids dividing by 0.
     one, other = (both * x for x in (share * (1 - held), (1 - share) * held))
     one, other = one[:, None] * basis, other[:, None] * basis
     gap = one @ first.problem.score(matrix).ravel() - other @ second.problem.score(matrix).ravel()
