@@ -2,13 +2,20 @@
 
 import enum
 
-import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
+from .arrays import namespace
+
 
 class Status(enum.IntFlag):
-    """The findings attached to an estimate, one bit each: decode with `Status(int(status))`."""
+    """The findings attached to an estimate, one bit each: decode with `Status(int(status))`.
+
+    Examples:
+        >>> [finding.name for finding in jb.Status(80)]
+        ['FEW_OBSERVATIONS', 'WEAK_SIGNAL']
+    """
 
     OK = 0
     NO_INFORMATION = 1
@@ -91,9 +98,9 @@ NO_INTERVAL = (
 
 def flag(finding: Status, found: ArrayLike) -> Int32[Array, "..."]:
     """The finding's bit where `found` holds, and 0 elsewhere."""
-    return jnp.where(found, jnp.int32(finding), jnp.int32(0))
+    return namespace(found).where(found, np.int32(finding), np.int32(0))
 
 
 def has(status: ArrayLike, findings: Status) -> Array:
     """Whether a status holds any of the findings."""
-    return (jnp.asarray(status) & int(findings)) != 0
+    return (namespace(status).asarray(status) & int(findings)) != 0

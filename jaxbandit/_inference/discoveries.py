@@ -1,9 +1,9 @@
 """Which of many estimates differ from zero, with the false-discovery rate under control."""
 
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool
 
+from .._core.arrays import namespace
 from .._core.checks import check_choice, check_probability, check_shape
 from .estimate import Estimate
 
@@ -19,7 +19,8 @@ def discoveries(
     """Which estimates differ from `null`, such that on average at most `rate` of those are false.
 
     All of `estimate` is one family; `vmap` over several. Whatever has no finite interval counts
-    towards the family's size and is never a discovery.
+    towards the family's size and is never a discovery. Of m p-values, the smallest i are
+    named, for the largest i with p_(i) <= rate i / m (Benjamini and Hochberg, 1995).
 
     Args:
         estimate: From `entries`, or from `infer` or `contrast` with a stack of targets.
@@ -28,6 +29,10 @@ def discoveries(
         alternative: As in `Estimate.p_value`.
         dependence: `"positive"` is Benjamini and Hochberg's step-up rule. `"any"` is Benjamini and
             Yekutieli's, which is proven under any dependence and finds less.
+
+    Examples:
+        >>> jb.discoveries(jb.Estimate(np.array([0.1, 2.0, 4.0]), np.ones(3), np.zeros(3, int)))
+        array([False, False,  True])
     """
     if not isinstance(estimate, Estimate):
         raise ValueError(
@@ -35,12 +40,13 @@ def discoveries(
             f"but is a {type(estimate).__name__}."
         )
     check_probability("rate", rate)
-    rate = jnp.asarray(rate)
+    xp = namespace(estimate, rate, null)
+    rate = xp.asarray(rate)
     check_shape("rate", rate, ())
     check_choice("dependence", dependence, ("positive", "any"))
     p_values = estimate.p_value(null, alternative=alternative)
-    ordered = jnp.sort(p_values, axis=None)
-    places = jnp.arange(1, ordered.size + 1, dtype=ordered.dtype)
-    limits = rate * places / ordered.size / (jnp.sum(1 / places) if dependence == "any" else 1)
-    largest = jnp.max(ordered, where=ordered <= limits, initial=-1)
+    ordered = xp.sort(p_values, axis=None)
+    places = xp.arange(1, ordered.size + 1, dtype=ordered.dtype)
+    limits = rate * places / ordered.size / (xp.sum(1 / places) if dependence == "any" else 1)
+    largest = xp.max(ordered, where=ordered <= limits, initial=-1)
     return (p_values <= largest) & (rate > 0) & (rate < 1)

@@ -1,61 +1,78 @@
 """An estimate with its standard error: intervals, tests and a printed table."""
 
-import jax.numpy as jnp
+from dataclasses import field
+
+import jax
 import numpy as np
-from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
+from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
-from .._core.pytree import pytree
+from .._core.pytree import STATIC, pytree
 from .._core.status import NO_INTERVAL, Status, flag, has
-from .._numerics.linalg import root
 
-MOST_ROWS = 20
+MAX_PRINTED_ROWS = 20
 
 
 @pytree
 class Estimate:
     """Values, their standard errors and their `Status`, all of one shape.
 
-    With no information the standard error is infinite, never 0.
+    (value - truth) / stderr is taken to be standard normal, or Student's t if there are
+    `degrees_of_freedom`. With no information the standard error is infinite, never 0.
+
+    Examples:
+        >>> low, high = jb.Estimate(np.float64(1.0), np.float64(0.5), np.int32(0)).conf_int()
+        >>> print(f"{low:.2f} to {high:.2f}")
+        0.02 to 1.98
     """
 
     value: Float[Array, "..."]
     stderr: Float[Array, "..."]
     status: Int32[Array, "..."]
+    degrees_of_freedom: float | None = field(default=None, metadata=STATIC, kw_only=True)
+    """Set when the standard errors rest on a limited number of units."""
 
     def conf_int(self, level: ArrayLike = 0.95, *, joint: bool = False) -> tuple[Array, Array]:
         """The lower and upper ends of the intervals.
 
         With `joint`, all of them hold together with probability `level` or more (Sidak's bound).
         """
-        return within(self, critical_value(miss_rate(self, level, joint)))
+        miss = miss_rate(self, level, joint)
+        if self.degrees_of_freedom is None:
+            return within(self, critical_value(miss))
+        # JAX has no quantile of Student's t, so here the level may not be traced.
+        return within(self, -special().stdtrit(self.degrees_of_freedom, np.asarray(miss) / 2))
 
     def p_value(self, null: ArrayLike = 0.0, *, alternative: str = "two-sided") -> Array:
         """The p-value against `null`; `alternative` may also be `"greater"` or `"less"`."""
         check_choice("alternative", alternative, ("two-sided", "greater", "less"))
         known, value, stderr = self._finite_parts()
         z = (value - null) / stderr
-        tails = {"two-sided": 2 * ndtr(-jnp.abs(z)), "greater": ndtr(-z), "less": ndtr(z)}
-        return jnp.where(known, tails[alternative], 1)
+        if alternative == "two-sided":
+            tail = 2 * self._below(-abs(z))
+        else:
+            tail = self._below(z if alternative == "less" else -z)
+        return namespace(tail).where(known, tail, 1)
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the estimates, followed by every warning that applies to any of them."""
+        host = jax.device_get(self)  # With NumPy's arrays, printing compiles nothing.
         columns = np.broadcast_arrays(
-            self.value, self.stderr, *self.conf_int(level), self.p_value()
+            host.value, host.stderr, *host.conf_int(level), host.p_value()
         )
         shape, size = columns[0].shape, columns[0].size
         table = [["", "estimate", "stderr", f"{100 * level:g}% low", "high", "p-value"]]
-        for position in range(min(size, MOST_ROWS)):
+        for position in range(min(size, MAX_PRINTED_ROWS)):
             index = tuple(int(i) for i in np.unravel_index(position, shape))
             label = str(list(index)) if index else ""
             table.append([label, *(f"{column[index]:.4g}" for column in columns)])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)) for row in table]
-        if size > MOST_ROWS:
-            lines.append(f"... and {size - MOST_ROWS} more")
-        findings = Status(int(np.bitwise_or.reduce(np.ravel(self.status))))
+        if size > MAX_PRINTED_ROWS:
+            lines.append(f"... and {size - MAX_PRINTED_ROWS} more")
+        findings = Status(int(np.bitwise_or.reduce(np.ravel(host.status))))
         return "\n".join(lines + [f"Warning: {message}" for message in findings.messages])
 
     def __repr__(self) -> str:
@@ -65,40 +82,56 @@ class Estimate:
 
     def _finite_parts(self) -> tuple[Array, Array, Array]:
         """Stand-ins where there is no interval, so that no NaN reaches a result or a gradient."""
-        known = jnp.isfinite(self.stderr) & jnp.isfinite(self.value)
-        return known, jnp.where(known, self.value, 0), jnp.where(known, self.stderr, 1)
+        xp = namespace(self)
+        known = xp.isfinite(self.stderr) & xp.isfinite(self.value)
+        return known, xp.where(known, self.value, 0), xp.where(known, self.stderr, 1)
+
+    def _below(self, z: Array) -> Array:
+        """The probability that a standardised error is below z."""
+        degrees = self.degrees_of_freedom
+        if degrees is None:
+            return special(z).ndtr(z)
+        tail = special(z).betainc(degrees / 2, 0.5, degrees / (degrees + z**2)) / 2
+        return namespace(z).where(z < 0, tail, 1 - tail)
 
 
 def miss_rate(estimate: Estimate, level: ArrayLike, joint: bool) -> Array:
     """How often each interval may miss. It is NaN for a traced level outside (0, 1)."""
     check_probability("level", level)
-    level = jnp.asarray(level, jnp.result_type(estimate.stderr, float))
-    miss = -jnp.expm1(jnp.log(level) / jnp.size(estimate.value)) if joint else 1 - level
-    return jnp.where((level > 0) & (level < 1), miss, jnp.nan)
+    xp = namespace(level) if estimate.degrees_of_freedom else namespace(estimate, level)
+    level = xp.asarray(level, float if xp is np else xp.result_type(estimate.stderr, float))
+    miss = -xp.expm1(xp.log(level) / np.size(estimate.value)) if joint else 1 - level
+    return xp.where((level > 0) & (level < 1), miss, xp.nan)
 
 
 def critical_value(miss: Array) -> Array:
     """The standard errors that a normal error exceeds, either way, with probability `miss`."""
-    return -ndtri(miss / 2)
+    return -special(miss).ndtri(miss / 2)
 
 
 def within(estimate: Estimate, multiple: Array) -> tuple[Array, Array]:
     """So many standard errors either side, or the whole line if either is not finite."""
+    xp = namespace(estimate, multiple)
     known, value, stderr = estimate._finite_parts()
-    known &= jnp.isfinite(multiple)
-    margin = jnp.where(known, multiple, 0) * stderr
-    return jnp.where(known, value - margin, -jnp.inf), jnp.where(known, value + margin, jnp.inf)
+    known = known & xp.isfinite(multiple)
+    margin = xp.where(known, multiple, 0) * stderr
+    return xp.where(known, value - margin, -xp.inf), xp.where(known, value + margin, xp.inf)
 
 
-def from_variance(value: Array, variance: Array, status: Int32[Array, "..."]) -> Estimate:
+def from_variance(
+    value: Array,
+    variance: Array,
+    status: Int32[Array, "..."],
+    degrees_of_freedom: float | None = None,
+) -> Estimate:
     """An estimate whose standard error is infinite wherever the status or the variance says so."""
+    xp = namespace(value, variance, status)
     unexplained = ~has(status, NO_INTERVAL)
-    status |= flag(Status.NOT_IDENTIFIED, unexplained & jnp.isposinf(variance))
-    status |= flag(Status.NO_INFORMATION, unexplained & ~(variance > 0))
+    status = status | flag(Status.NOT_IDENTIFIED, unexplained & xp.isposinf(variance))
+    status = status | flag(Status.NO_INFORMATION, unexplained & ~(variance > 0))
     unknown = has(status, NO_INTERVAL)
-    return Estimate(
-        value, jnp.where(unknown, jnp.inf, root(jnp.where(unknown, 1, variance))), status
-    )
+    stderr = xp.where(unknown, xp.inf, xp.sqrt(xp.where(unknown, 1, variance)))
+    return Estimate(value, stderr, status, degrees_of_freedom=degrees_of_freedom)
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:

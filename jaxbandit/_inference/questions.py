@@ -1,7 +1,6 @@
 """Questions about a state. None of them changes it, and all work under `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +10,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from .._core.checks import check_choice, check_finite, check_shape, check_value
-from .._core.pytree import compiled, take
+from .._core.pytree import compiled
 from .._core.status import Status, flag
 from .._online.state import State
 from ..estimators._debiased.projection import FORMS
-from .estimate import Estimate, difference
-from .fits import ArmFit, Rank, checked_arm, checked_ranks, fit_arm, fit_arms, value_from
+from .estimate import Estimate
+from .fits import Rank, checked_arm, checked_ranks, fit_arm, fit_arms, value_from
+from .joint import Arms, IndependentArms, JointFit
 
 
 def infer(
@@ -88,18 +88,20 @@ def _checked_target(T: Any, state: State) -> Array:
     return target
 
 
-def _target(state: State, fitted: ArmFit, target: Array, form: str) -> Estimate:
+def _target(
+    state: State, fitted: IndependentArms, arms: Arms, target: Array, form: str
+) -> Estimate:
     if target.ndim < 2 and state.estimator.targets is not None:
-        return fitted.declared(state.estimator.targets, target, form)
-    return fitted.target(target, form)
+        return fitted.declared(arms, state.estimator.targets, target, form)
+    return fitted.target(arms, target, form)
 
 
-def _entries(state: State, fitted: ArmFit, target: None, form: str) -> Estimate:
-    return fitted.entries()
+def _entries(state: State, fitted: JointFit, arms: Arms, target: None, form: str) -> Estimate:
+    return fitted.entries(arms)
 
 
-def _intercept(state: State, fitted: ArmFit, target: None, form: str) -> Estimate:
-    return fitted.intercept()
+def _intercept(state: State, fitted: JointFit, arms: Arms, target: None, form: str) -> Estimate:
+    return fitted.coefficient(arms)
 
 
 def _ask(
@@ -128,14 +130,9 @@ def _answer(
     ranks: Int32[Array, " arms"] | None,
     form: str,
 ) -> Estimate:
-    answers = jax.lax.map(
-        lambda arm: question(state, fit_arm(state, arm, ranks), target, form), arms
-    )
-    first = take(answers, 0)
-    if len(arms) == 1:
-        return first
-    first = replace(first, status=first.status | flag(Status.INVALID_SETTING, arms[0] == arms[1]))
-    return difference(first, take(answers, 1))
+    fits, status = jax.lax.map(lambda arm: fit_arm(state, arm, ranks), arms)
+    status |= flag(Status.INVALID_SETTING, (len(arms) == 2) & (arms[0] == arms[-1]))
+    return question(state, IndependentArms(fits, status), jnp.arange(len(arms)), target, form)
 
 
 @compiled

@@ -1,0 +1,27 @@
+"""One formula for two libraries: JAX where it may be traced, and NumPy where it never is.
+
+A formula that asks here for its functions compiles nothing when it is given NumPy's arrays.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+
+AnyArray = jax.Array | np.ndarray
+
+
+def namespace(*values: Any) -> Any:
+    """`jax.numpy` if any leaf is JAX's, and `numpy` if not."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
+
+
+def special(*values: Any) -> Any:
+    """The special functions that go with `namespace(*values)`."""
+    if namespace(*values) is jnp:
+        return jax.scipy.special
+    import scipy.special  # Imported here so that an online experiment never waits for it.
+
+    return scipy.special

@@ -1,0 +1,148 @@
+"""The fit of several arms at once, of which every question is asked, online or from a log."""
+
+import abc
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Int32
+
+from .._core.arrays import namespace
+from .._core.pytree import pytree, take
+from .._core.status import Status, flag
+from .._links import Link
+from ..estimators._base import Fit
+from .estimate import Estimate, from_variance
+
+Arms = Int[Array, " asked"] | Any
+"""One arm of a fit, or an arm and the baseline that is subtracted from it."""
+
+
+class Functional(NamedTuple):
+    """The sum over `arms` of <M_arm, target> + b_arm' covariates. What is None counts as zero."""
+
+    arms: Arms
+    targets: Float[Array, "asked *stack rows columns"] | None = None
+    covariates: Float[Array, "asked *stack terms"] | None = None
+
+
+class JointFit(abc.ABC):
+    """Estimates for all arms, and the variance of any linear function of them, across arms too.
+
+    Arm a's score is <matrices[a], X> + coefficients[a]' z, where z holds a 1 and the covariates.
+    A subclass supplies those and two variances, as NumPy's arrays or JAX's. The questions follow.
+    """
+
+    status: Int32[Array, " arms"]
+    degrees_of_freedom: float | None = None
+
+    @property
+    @abc.abstractmethod
+    def matrices(self) -> Float[Array, "arms rows columns"]: ...
+
+    @property
+    @abc.abstractmethod
+    def coefficients(self) -> Float[Array, "arms terms"]: ...
+
+    @abc.abstractmethod
+    def variance(self, functional: Functional, form: str = "tangent") -> Float[Array, "*stack"]:
+        """The variance of a functional's estimate. Infinity means that it is not identified."""
+
+    @abc.abstractmethod
+    def entry_variances(self, arms: Arms) -> Float[Array, "rows columns"]:
+        """`variance` for each entry of a matrix, or of a difference, without building targets."""
+
+    def estimate(self, arms: Arms, value: Array, variance: Array) -> Estimate:
+        """A value about some arms, which carries the findings about each of them."""
+        status = reduce(or_, self.status[arms])
+        return from_variance(value, variance, status, self.degrees_of_freedom)
+
+    def target(self, arms: Arms, targets: Array, form: str = "tangent") -> Estimate:
+        """<M, T> for each T."""
+        value = namespace(self.status).tensordot(targets, contrasted(self.matrices[arms]))
+        functional = Functional(arms, signed(arms, targets))
+        return self.estimate(arms, value, self.variance(functional, form))
+
+    def entries(self, arms: Arms) -> Estimate:
+        """Every entry of M."""
+        return self.estimate(arms, contrasted(self.matrices[arms]), self.entry_variances(arms))
+
+    def coefficient(self, arms: Arms, term: int = 0) -> Estimate:
+        """The intercept, which is term 0, or a covariate's coefficient."""
+        values = contrasted(self.coefficients[arms])
+        unit = namespace(values).eye(len(values), dtype=values.dtype)[term]
+        variance = self.variance(Functional(arms, covariates=signed(arms, unit)))
+        return self.estimate(arms, values[term], variance)
+
+    def scores(self, arms: Arms, contexts: Array, covariates: Array) -> Float[Array, "asked n"]:
+        """Each arm's score for a stack of rounds."""
+        products = namespace(self.status).tensordot(self.matrices[arms], contexts, ((1, 2), (1, 2)))
+        return products + self.coefficients[arms] @ covariates.T
+
+    def prediction(self, arms: Arms, contexts: Array, covariates: Array, link: Link) -> Estimate:
+        """The mean reward for a stack of rounds, with its variance by the delta method."""
+        scores: Any = self.scores(arms, contexts, covariates)
+        slopes: Any = signed(arms, 1.0)[:, None] * link.slope(scores)
+        gradient = slopes[..., None, None] * contexts, slopes[..., None] * covariates
+        variance = self.variance(Functional(arms, *gradient))
+        return self.estimate(arms, contrasted(link.mean(scores)), variance)
+
+
+def contrasted(values: Any) -> Any:
+    """The arm's value, less the baseline's if there is one."""
+    return values[0] - values[1] if len(values) == 2 else values[0]
+
+
+def signed(arms: Arms, weights: Any) -> Any:
+    """The weights for the arm, and their negative for the baseline if there is one."""
+    return namespace(weights).stack([weights, -weights][: len(arms)])
+
+
+@pytree
+class IndependentArms(JointFit):
+    """Each arm's own `estimators.Fit`, stacked. No round informs two arms, so variances add."""
+
+    fits: Fit
+    status: Int32[Array, " arms"]
+
+    @property
+    def matrices(self) -> Float[Array, "arms rows columns"]:
+        return jax.vmap(lambda fit: fit.matrix)(self.fits)
+
+    @property
+    def coefficients(self) -> Float[Array, "arms 1"]:
+        return jax.vmap(lambda fit: fit.intercept()[0])(self.fits)[:, None]
+
+    def variance(self, functional: Functional, form: str = "tangent") -> Float[Array, "*stack"]:
+        def of_one(fit: Any, target: Array | None, weights: Array | None) -> Array:
+            if weights is None:
+                return fit.variance(target, form)
+            if target is None:
+                return weights[0] ** 2 * fit.intercept()[1]
+            return weights[0] ** 2 * fit.score_variance(target / weights[0])
+
+        arms, targets, covariates = functional
+        stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
+        flat = jax.tree.map(
+            lambda x: x.reshape(len(arms), -1, *x.shape[1 + len(stack) :]), (targets, covariates)
+        )
+        variances = jax.vmap(jax.vmap(of_one, (None, 0, 0)))(take(self.fits, arms), *flat)
+        return _total(variances).reshape(stack)
+
+    def entry_variances(self, arms: Arms) -> Float[Array, "rows columns"]:
+        return _total(jax.vmap(lambda fit: fit.entry_variances())(take(self.fits, arms)))
+
+    def declared(self, arms: Arms, targets: Array, index: Int32[Array, "*stack"], form: str) -> Any:
+        """<M, T> for targets that were declared to `init`, with their online variance."""
+        variances = jax.vmap(lambda fit: fit.declared_variances(form))(take(self.fits, arms))
+        value = jnp.tensordot(targets[index], contrasted(self.matrices[arms]))
+        absent = flag(Status.INVALID_SETTING, (index < 0) | (index >= len(targets)))
+        status = reduce(or_, self.status[arms]) | absent
+        return from_variance(value, _total(variances)[index], status)
+
+
+def _total(variances: Float[Array, "asked ..."]) -> Array:
+    """The sum, or 0, which means no information, if any arm has none."""
+    return jnp.where(jnp.all(variances > 0, axis=0), jnp.sum(variances, axis=0), 0)
