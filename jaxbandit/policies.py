@@ -1,7 +1,9 @@
-"""Policies: pure functions `(scores, t) -> probabilities`, one of each for every arm.
+"""Policies: pure functions from the arms' scores and the round t to the arms' probabilities.
 
-Arms are sampled from exactly the probabilities returned, so propensities are always right.
-Any function of that form can be passed to `init`. These ones are pytrees: their numbers are leaves.
+A score is a predicted reward. Arms are sampled from exactly the probabilities returned, so the
+propensities are always right. Any function `(scores, t) -> probabilities` can be passed to `init`.
+The policies here are pytrees, so `vmap` and `grad` reach their settings. The first setting of each
+may be a schedule, and `floor` is the least probability that any arm gets.
 """
 
 from collections.abc import Callable
@@ -27,7 +29,15 @@ QUADRATURE_NODES = 24
 
 @pytree
 class EpsilonGreedy:
-    """With probability epsilon any arm, otherwise the best; the first of tied arms is the best."""
+    """With probability epsilon a uniformly drawn arm, and otherwise the best.
+
+    Every arm but the best gets max(epsilon / arms, floor). Of tied arms, the first is best.
+    This is the policy of Han, Sun and Zhang, arXiv 2212.11385.
+
+    Examples:
+        >>> print(jb.policies.EpsilonGreedy(0.5)(jnp.array([0.0, 1.0]), jnp.float32(1)))
+        [0.25 0.75]
+    """
 
     epsilon: Schedule = 0.1
     floor: ArrayLike = 0.0
@@ -42,7 +52,12 @@ class EpsilonGreedy:
 
 @pytree
 class Uniform:
-    """Every arm equally often, which is the highest floor there is."""
+    """Every arm with probability 1 / arms, whatever the scores: a plain randomised experiment.
+
+    Examples:
+        >>> print(jb.policies.Uniform()(jnp.array([0.0, 1.0]), jnp.float32(1)))
+        [0.5 0.5]
+    """
 
     def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
         return jnp.full_like(scores, 1 / len(scores))
@@ -50,7 +65,15 @@ class Uniform:
 
 @pytree
 class Softmax:
-    """Probabilities proportional to exp(score / temperature), in the rewards' units."""
+    """Probabilities proportional to exp(score / temperature), also called Boltzmann exploration.
+
+    The temperature is in the rewards' units. The lower it is, the greedier the policy.
+
+    Examples:
+        >>> policy = jb.policies.Softmax(temperature=1.0)
+        >>> print(policy(jnp.log(jnp.array([1.0, 3.0])), jnp.float32(1)).round(2))
+        [0.25 0.75]
+    """
 
     temperature: Schedule = 1.0
     floor: ArrayLike = 0.01
@@ -63,7 +86,16 @@ class Softmax:
 
 @pytree
 class InverseGap:
-    """An arm that trails the best by `gap` gets 1 / (arms + strength * gap); the best, the rest."""
+    """An arm that trails the best by `gap` gets 1 / (arms + strength * gap).
+
+    The best arm gets what is left. The rule is Abe and Long's (ICML 1999), in the form that Foster
+    and Rakhlin give it (ICML 2020).
+
+    Examples:
+        >>> policy = jb.policies.InverseGap(strength=2.0)
+        >>> print(policy(jnp.array([0.0, 1.0]), jnp.float32(1)).round(2))
+        [0.25 0.75]
+    """
 
     strength: Schedule = 10.0
     floor: ArrayLike = 0.01
@@ -77,9 +109,16 @@ class InverseGap:
 
 @pytree
 class Thompson:
-    """Each arm as often as it is best when its reward is N(score, scale^2 / t), clipped at `floor`.
+    """Each arm's chance of being the best, if the mean rewards are N(score, scale^2 / t).
 
-    A learner's own uncertainty is about `scale = noise * sqrt(arms * rank * (rows + columns))`.
+    This is the rule of Thompson, Biometrika 25, 1933. The chances come from Gauss-Hermite
+    quadrature and not from sampling, so that the propensities are known. To match the learner's own
+    uncertainty, take `scale = noise * sqrt(arms * rank * (rows + columns))`.
+
+    Examples:
+        >>> policy = jb.policies.Thompson(scale=10.0)
+        >>> print(policy(jnp.array([0.0, 1.0]), jnp.float32(200)).round(2))  # Phi(-1) and Phi(1)
+        [0.16 0.84]
     """
 
     scale: Schedule = 10.0
@@ -100,13 +139,16 @@ def _is_best(scores: Float[Array, " arms"]) -> Array:
 
 
 def _raise_to(floor: ArrayLike, probabilities: Float[Array, " arms"]) -> Float[Array, " arms"]:
-    """Lift what is under the floor, and take the cost from the others' excess over it."""
+    """Raise every probability to the floor. The others pay in proportion to their excess."""
     excess = jnp.maximum(probabilities - floor, 0)
     return divide(excess, jnp.sum(excess)) * (1 - len(probabilities) * floor) + floor
 
 
 def _if_valid(valid: Array, probabilities: Array, floor: ArrayLike) -> Float[Array, " arms"]:
-    """NaN for a traced setting out of range: the round is then skipped and the status says so."""
+    """The probabilities, or NaN if a setting is out of range.
+
+    A traced setting cannot raise an error. NaN makes the driver skip the round and set the status.
+    """
     valid &= (jnp.asarray(floor) >= 0) & (jnp.asarray(floor) * len(probabilities) <= 1)
     return jnp.where(valid, probabilities, jnp.nan)
 

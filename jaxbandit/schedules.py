@@ -18,9 +18,15 @@ Schedule = ArrayLike | Callable[[Array], ArrayLike]
 
 @pytree
 class Power:
-    """floor + scale * max(t, plateau)^-exponent. The defaults are the published step size.
+    """floor + scale * max(t, plateau)^-exponent: constant until the plateau ends, then falling.
 
-    Its numbers are leaves, so `vmap` and `grad` reach them and a saved state keeps them.
+    The defaults are the step size of Han, Sun and Zhang, arXiv 2212.11385. The four numbers are the
+    leaves of a pytree, so `vmap` and `grad` reach them and a saved state keeps them.
+
+    Examples:
+        >>> epsilon = jb.schedules.Power(scale=1.0, exponent=0.5, plateau=4)
+        >>> print(epsilon(jnp.array([1, 4, 16])))
+        [0.5  0.5  0.25]
     """
 
     scale: ArrayLike = 0.1

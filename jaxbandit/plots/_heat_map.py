@@ -12,7 +12,7 @@ from .._inference.discoveries import discoveries
 from .._inference.estimate import Estimate
 from ._style import axes_or_new, literal
 
-MOST_TICKS = 30
+MAX_TICKS = 30
 
 
 def heat_map(
@@ -25,22 +25,29 @@ def heat_map(
     limit: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The result of `entries`: red above zero, blue below, grey where there is no interval.
+    """A matrix from `entries` in colour: red above zero, blue below, grey without an interval.
 
     Args:
         estimate: One matrix of estimates.
         rate: The false-discovery rate at which entries get a dot, or None for no dots.
         marked: The entries that get a dot, in place of the discoveries at `rate`.
-        row_labels: A name for each row. Beyond 30, only every so many are shown.
+        row_labels: A name for each row. At most 30 are shown, evenly spaced.
         column_labels: The same for the columns.
         limit: The size at which the colours end. Give several maps one limit to compare them.
         ax: The axes to draw on.
+
+    Examples:
+        >>> from jaxbandit import plots
+        >>> estimate = jb.Estimate(np.eye(2), np.full((2, 2), 0.1), np.zeros((2, 2), int))
+        >>> ax = plots.heat_map(estimate, row_labels=["news", "sport"], column_labels=["am", "pm"])
+        >>> ax.figure.savefig("entries.png")
     """
     check_shape("estimate", estimate.value, (None, None))
     values = np.ma.masked_where(~np.isfinite(estimate.value + estimate.stderr), estimate.value)
     rows = _ticks("row_labels", row_labels, values.shape[0])
     columns = _ticks("column_labels", column_labels, values.shape[1])
-    limit = float(np.abs(values.filled(0)).max()) or 1.0 if limit is None else limit
+    if limit is None:
+        limit = float(np.abs(values.filled(0)).max()) or 1.0
     check_positive("limit", limit)
     note = ""
     if marked is None and rate is not None:
@@ -66,5 +73,5 @@ def _ticks(name: str, labels: Sequence[object] | None, size: int) -> tuple[range
     texts = [literal(label) for label in (range(size) if labels is None else labels)]
     if len(texts) != size:
         raise ValueError(f"{name} must hold {size} labels, but holds {len(texts)}.")
-    stride = -(-size // (MOST_TICKS if labels is not None else 10))
+    stride = -(-size // (MAX_TICKS if labels is not None else 10))
     return range(0, size, stride), texts[::stride]

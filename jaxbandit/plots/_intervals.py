@@ -13,7 +13,7 @@ from .._inference.estimate import Estimate
 from .._study.results import Study
 from ._style import BLUE, COLOURS, VERMILION, axes_or_new, literal
 
-MOST_TARGETS = 100
+MAX_TARGETS = 100
 GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8}
 TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
@@ -27,7 +27,7 @@ def forest(
     null: float | None = 0.0,
     ax: Axes | None = None,
 ) -> Axes:
-    """One interval to a line, from the top down. The dot is filled if it excludes `null`.
+    """A forest plot: one interval to a line, with a dot that is filled if it excludes `null`.
 
     Args:
         estimate: Up to 100 estimates, of any shape.
@@ -36,11 +36,17 @@ def forest(
         joint: As in `Estimate.conf_int`.
         null: Where to draw a vertical line, or None for nowhere.
         ax: The axes to draw on.
+
+    Examples:
+        >>> from jaxbandit import plots
+        >>> estimate = jb.Estimate(np.array([0.5, 0.1]), np.array([0.1, 0.1]), np.zeros(2, int))
+        >>> plots.forest(estimate, ["news", "sport"]).get_xlabel()
+        'estimate and 95% interval'
     """
     values = np.ravel(estimate.value)
-    if len(values) > MOST_TARGETS:
+    if len(values) > MAX_TARGETS:
         raise ValueError(
-            f"A forest plot holds {MOST_TARGETS} estimates, but there are {len(values)}. "
+            f"A forest plot holds {MAX_TARGETS} estimates, but there are {len(values)}. "
             "Ask for fewer targets, or use heat_map."
         )
     indices = [", ".join(map(str, index)) for index in np.ndindex(np.shape(estimate.value))]
@@ -87,6 +93,11 @@ def over_time(
         null: Where to draw a solid line, or None for nowhere.
         truth: Where to draw a dashed one.
         ax: The axes to draw on.
+
+    Examples:
+        >>> from jaxbandit import plots
+        >>> ax = plots.over_time([100, 200, 400], [-0.4, 0.1, 0.3], [1.2, 0.9, 0.7], truth=0.5)
+        >>> ax.figure.savefig("looks.png")
     """
     rounds, low, high = (np.asarray(part, float) for part in (rounds, low, high))
     check_shape("rounds", rounds, (None,))
@@ -100,7 +111,7 @@ def over_time(
     colour = COLOURS[len(ax.collections) % len(COLOURS)]
     name = None if label is None else literal(label)
     ax.fill_between(rounds, ends[:, 0], ends[:, 1], color=colour, alpha=0.3, label=name)
-    # The dots show a finite look that has no finite neighbour.
+    # A finite look between two infinite ones has no band, so only its dots show it.
     ax.plot(rounds, ends, ".-", color=colour, linewidth=0.8, markersize=2)
     if null is not None:
         ax.axhline(null, **GUIDE)
@@ -123,7 +134,14 @@ def zip_plot(study: Study, row: int = 0, *, ax: Axes | None = None) -> Axes:
     """Every replication's interval for `study.rows[row]`, the furthest from the truth on top.
 
     Intervals that cover as they should change colour at the horizontal line. A bias bends the top
-    to one side. Replications with no interval count as misses, and are the grey band above all.
+    to one side. Replications with no interval count as misses, and are the grey band on top.
+    The plot is that of Morris, White and Crowther, Statistics in Medicine 38(11), 2019.
+
+    Examples:
+        >>> from jaxbandit import plots
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> study = jb.study(world, "streaming", steps=2000, reps=20, progress=False)
+        >>> plots.zip_plot(study, row=0).figure.savefig("coverage.png")
     """
     row, count = check_count("row", row, least=0), len(study.cells)
     check_value("row", row, lambda x: x < count, f"from 0 to {count - 1}")
@@ -137,7 +155,7 @@ def zip_plot(study: Study, row: int = 0, *, ax: Axes | None = None) -> Axes:
 
     ax = axes_or_new(ax)
     ax.use_sticky_edges = False
-    # One outline for each colour: bars thinner than a pixel would drop out.
+    # Each colour is drawn as one shape, because separate bars thinner than a pixel would vanish.
     bars = {"orientation": "horizontal", "fill": True, "linewidth": 0, "snap": False}
     for start, stop, colour in ((0, covering, BLUE), (covering, len(order), VERMILION)):
         if start < stop:

@@ -10,22 +10,29 @@ from .._inference.estimate import Estimate
 from .._study.results import Study
 from ._style import BLUE, axes_or_new, literal
 
-REACH = 4.5
-MOST_RUNS = 12
+AXIS_LIMIT = 4.5
+MAX_RUNS = 12
 
 
 def standardised(estimates: Estimate, truth: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """A histogram of (value - truth) / stderr over replications, under the N(0, 1) density.
 
-    Replications that failed or lie off the axis count towards the density, and are noted.
+    The two agree if the estimates are unbiased and their standard errors are right. Replications
+    that failed or lie off the axis count towards the density's total, and a note counts them.
+
+    Examples:
+        >>> from jaxbandit import plots
+        >>> values = np.random.default_rng(0).normal(1.0, 0.1, size=500)
+        >>> estimates = jb.Estimate(values, np.full(500, 0.1), np.zeros(500, int))
+        >>> plots.standardised(estimates, truth=1.0).figure.savefig("errors.png")
     """
     ax = axes_or_new(ax)
     stderr = np.where(np.isfinite(estimates.stderr), estimates.stderr, np.nan)
     scores = np.ravel((np.asarray(estimates.value) - np.asarray(truth)) / stderr)
-    edges = np.linspace(-REACH, REACH, int(np.clip(len(scores) ** 0.5, 12, 45)) + 1)
+    edges = np.linspace(-AXIS_LIMIT, AXIS_LIMIT, int(np.clip(len(scores) ** 0.5, 12, 45)) + 1)
     counts, _ = np.histogram(scores[np.isfinite(scores)], edges)
     ax.stairs(counts / (len(scores) * np.diff(edges)), edges, fill=True, color=BLUE, alpha=0.6)
-    grid = np.linspace(-REACH, REACH, 200)
+    grid = np.linspace(-AXIS_LIMIT, AXIS_LIMIT, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color="black", linewidth=1)
     if unseen := len(scores) - counts.sum():
         ax.text(
@@ -36,16 +43,23 @@ def standardised(estimates: Estimate, truth: ArrayLike, *, ax: Axes | None = Non
             va="top",
             fontsize="x-small",
         )
-    ax.set(xlabel="(estimate - truth) / standard error", ylabel="density", xlim=(-REACH, REACH))
+    ax.set(
+        xlabel="(estimate - truth) / standard error",
+        ylabel="density",
+        xlim=(-AXIS_LIMIT, AXIS_LIMIT),
+    )
     return ax
 
 
 def standardised_figure(study: Study) -> Figure:
-    """At the last horizon: a row of panels for each of the first runs, with arm 1 and the value."""
+    """A study's histograms at its last horizon, for arm 1's targets and the optimal value.
+
+    Each method and point of the grid gets a row of panels, up to `MAX_RUNS` rows.
+    """
     last = max(cell["steps"] for cell in study.cells)
     shown = [i for i, c in enumerate(study.cells) if c["steps"] == last and c["arm"] in (1, None)]
     columns = len({study.cells[i]["target"] for i in shown})
-    shown = shown[: MOST_RUNS * columns]
+    shown = shown[: MAX_RUNS * columns]
     rows = len(shown) // columns
     figure = Figure(figsize=(3.3 * columns, 2.5 * rows + 0.3), layout="constrained")
     figure.suptitle(
