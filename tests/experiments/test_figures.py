@@ -40,8 +40,8 @@ TINY = {
         size_steps=6000,
     ),
     exploration: exploration.Settings(SIDE, RANK, steps=1000, reps=20, epsilons=(0.1, 0.5)),
-    alternatives: alternatives.Settings(SIDE, RANK, steps=(100, 1000), batches=3, batch=16),
-    limits: limits.Settings(SIDE, RANK, reps=40, sigmas=(0.1, 6.4), steps=(500, 1500)),
+    alternatives: alternatives.Settings(SIDE, RANK, steps=(100, 1000), batches=3, batch=200),
+    limits: limits.Settings(SIDE, RANK, reps=600, sigmas=(0.1, 6.4), steps=(500, 1500)),
 }
 
 
@@ -67,6 +67,11 @@ def texts(ax):
 
 def numbers(text):
     return [float(number) for number in re.findall(r"[-+]?\d+\.\d+", text)]
+
+
+def assert_covers(row):
+    """Within four Monte Carlo standard errors of 95%: from 91.4% to 98.6% at 600 replications."""
+    assert abs(row["coverage"] - 0.95) < 4 * (0.95 * 0.05 / row["reps"]) ** 0.5, row
 
 
 def bias_in_standard_errors(row):
@@ -162,20 +167,20 @@ def test_least_squares_is_numpys_on_the_same_pulls():
 def test_the_alternatives_cover_and_least_squares_needs_more_pulls_than_entries(results):
     rows = results.rows(alternatives)
     for row in where(rows, steps=1000):
-        assert (row["reps"], row["failed"]) == (48, 0)
-        assert row["coverage"] > 0.95 - 4 * (0.95 * 0.05 / 48) ** 0.5
+        assert (row["reps"], row["failed"]) == (600, 0)
+        assert_covers(row)
     (early,) = where(rows, steps=100, method="least squares, cold")
-    assert early["failed"] > 40
+    assert early["failed"] > 500
     assert early["bytes"] > 2 * 4 * SIDE**4
 
 
 def test_heavy_noise_is_flagged_and_light_noise_is_not(results):
     rows = results.rows(limits)
     assert len(rows) == 2 * 2 * 2 * 3
-    assert all(row["flagged"] == 40 for row in where(rows, sigma=6.4))
+    assert all(row["flagged"] == row["reps"] for row in where(rows, sigma=6.4))
     for row in where(rows, sigma=0.1, steps=1500):
         assert row["flagged"] == 0
-        assert row["coverage"] > 0.95 - 4 * (0.95 * 0.05 / 40) ** 0.5
+        assert_covers(row)
 
 
 def test_figure_1_prints_each_panels_bias(results):

@@ -32,12 +32,16 @@ def correlated(Xs):
     return np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(range(8), range(8)))) @ Xs
 
 
+def assert_found(finding, state):
+    diagnosis = jb.diagnose(state)
+    assert finding in findings(diagnosis) and not diagnosis.ok
+    assert finding.messages[0] in repr(diagnosis)
+    assert finding.messages[0] in jb.entries(state, arm=1, baseline=0).summary()
+
+
 @pytest.mark.parametrize(
     ("build", "finding"),
     [
-        (lambda m: with_contexts(m, correlated), Status.NOT_ISOTROPIC),
-        (lambda m: with_contexts(m, lambda Xs: Xs + 0.3), Status.NOT_ISOTROPIC),
-        (lambda m: with_contexts(m, lambda Xs: Xs * 0.9), Status.NOT_ISOTROPIC),
         (lambda m: finished(m, world((1.0, 1.0, 1.0))), Status.RANK_TOO_LOW),
         (lambda m: finished(m, world((1.0, 0.001))), Status.WEAK_SIGNAL),
         (logged_by_another, Status.FOREIGN_PROPENSITIES),
@@ -45,11 +49,16 @@ def correlated(Xs):
     ],
 )
 def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
-    state = build(method)
-    diagnosis = jb.diagnose(state)
-    assert finding in findings(diagnosis) and not diagnosis.ok
-    assert finding.messages[0] in repr(diagnosis)
-    assert finding.messages[0] in jb.entries(state, arm=1, baseline=0).summary()
+    assert_found(finding, build(method))
+
+
+@pytest.mark.parametrize("change", [correlated, lambda Xs: Xs + 0.3, lambda Xs: Xs * 0.9])
+def test_contexts_that_are_not_isotropic_are_a_fault_except_for_gram(method, change):
+    state = with_contexts(method, change)
+    if method == "gram":
+        assert jb.diagnose(state).ok
+    else:
+        assert_found(Status.NOT_ISOTROPIC, state)
 
 
 def test_a_learner_that_is_still_lost_is_found(method):

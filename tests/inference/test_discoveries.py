@@ -29,6 +29,12 @@ def test_discoveries_are_scipys(seed, rate, any_dependence):
     np.testing.assert_array_equal(found, expected.reshape(SHAPE))
 
 
+def test_a_later_p_value_under_its_limit_rescues_the_earlier_ones():
+    # The limits are 0.0125, 0.025, 0.0375 and 0.05, and only the third is met.
+    estimate = scores(stats.norm.isf(np.array([0.02, 0.03, 0.035, 0.06]) / 2))
+    assert jb.discoveries(estimate, 0.05).tolist() == [True, True, True, False]
+
+
 def test_null_and_alternative():
     estimate = scores([-9.0, 0.0, 9.0])
     assert jb.discoveries(estimate, alternative="less").tolist() == [True, False, False]

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxbandit as jb
 
-from ..problems import METHODS, SHAPE, finished, rounds, unit_target
+from ..problems import DEBIASED, METHODS, SHAPE, finished, rounds, unit_target
 
 BASIS = np.eye(np.prod(SHAPE)).reshape(*SHAPE, *SHAPE)
 
@@ -26,7 +26,7 @@ def test_entries_are_the_unit_targets(method):
         np.testing.assert_allclose(together.stderr, apart.stderr, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", DEBIASED)
 def test_predictions_come_from_the_learner(method):
     state, Xs = finished(method), rounds(count=3)[0]
     expected = np.einsum("tij,aij->ta", Xs, jb.learner_estimate(state))

@@ -1,5 +1,7 @@
 """The calls that run an experiment agree with each other, and survive bad rounds."""
 
+import re
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -175,4 +177,5 @@ def test_an_experiment_lowers_for_accelerators_at_full_precision(method, platfor
     program = jax.export.export(flat, platforms=[platform])(*leaves).mlir_module()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
-    assert "callback" not in program and "lapack" not in program
+    calls = re.findall(r"custom_call @(\w+)", program)
+    assert calls and [call for call in calls if "callback" in call or "lapack" in call] == []

@@ -9,14 +9,14 @@ import pytest
 
 import jaxbandit as jb
 
-from ..problems import METHODS, ROUNDS, assert_rate, near, new_state, unit_target, world
+from ..problems import DEBIASED, ROUNDS, assert_rate, near, new_state, unit_target, world
 
 STORED = Path(__file__).parent / "stored" / "study-format-1"
 
 
 def small_study(**changes):
     settings = {"steps": [60, 200], "reps": 6, "chunk": 1, "start": near(world())} | changes
-    return jb.study(settings.pop("environment", world()), METHODS, **settings)
+    return jb.study(settings.pop("environment", world()), DEBIASED, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_regret_is_the_price_of_exploring(coverage):
 def test_a_replication_can_be_replayed_alone_by_rollout():
     result = small_study()
     Xs, ys, key = jb.replication(world(), index=4, steps=200)
-    for method in METHODS:
+    for method in DEBIASED:
         state, _ = jb.rollout(new_state(method, start=near(world())), Xs, ys, key)
         expected = {"T1": jb.infer(state, unit_target(), arm=1), "value": jb.optimal_value(state)}
         for i, row in enumerate(result.rows):
