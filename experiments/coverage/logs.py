@@ -11,9 +11,13 @@ from scipy.stats import norm
 
 import jaxbandit as jb
 from jaxbandit._core.progress import progress_bar
+from jaxbandit._links import IDENTITY
 from jaxbandit._logs.example import play
 from jaxbandit._logs.log import batches
+from jaxbandit._offline.fitted import Request
 from jaxbandit._offline.reward_model import RewardModel
+from jaxbandit._offline.rounds import by_arm
+from jaxbandit._offline.value import REFITS, STRETCHES
 
 from ..tables import markdown, page_of
 
@@ -83,11 +87,16 @@ def worlds() -> dict[str, World]:
 def learnt_value(world: World, arrays: dict[str, np.ndarray]) -> float:
     """The true value of the policy that is learnt from the log's first half."""
     half = jb.read_log({name: values[: world.rounds // 2] for name, values in arrays.items()})
-    model = RewardModel(half)
-    for batch in batches(half):
-        model.learn(batch)
-    model.fit()
-    choices = model.predict(batch._replace(contexts=world.population)).argmax(axis=1)
+    model = RewardModel(Request(half, by_arm(half), None, None, IDENTITY, False))
+    for stretch in REFITS:
+        model.fit(world.rounds * stretch // STRETCHES)
+    size = len(world.population)
+    everyone = {
+        "contexts": world.population,
+        "rewards": np.zeros(size),
+        "covariates": np.zeros((size, 0)),
+    }
+    choices = model.predict(next(batches(half))._replace(**everyone)).argmax(axis=1)
     return world.means[np.arange(len(choices)), choices].mean()
 
 

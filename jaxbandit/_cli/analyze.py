@@ -11,8 +11,9 @@ import typer
 
 from .._core.files import csv_text, json_text, write_text
 from .._logs.example import example_rows
-from .._offline.analysis import Analysis, rounded
+from .._offline.analysis import Analysis
 from .._offline.analyze import analyze
+from .._offline.findings import rounded
 from .._report import PAGE, write_report
 from .._report.tables import INTERVAL, TABLES
 from .common import bad_input_exits, print_table, warn
@@ -26,18 +27,28 @@ def analyze_command(
     log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet or .npz.", metavar="LOG")],
     out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
     rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto")] = "auto",
-    method: Annotated[str, _option("gram, streaming, paper or auto.", "NAME")] = "auto",
+    method: Annotated[str, _option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
     weight_power: Annotated[float | None, _option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
     baseline: Annotated[str | None, _option("The arm to compare the others with. By default, the first.", "ARM")] = None,
     level: Annotated[float, _option("Of the intervals.", "P")] = 0.95,
     rate: Annotated[float, _option("The false-discovery rate within each matrix.", "P")] = 0.05,
     action: Annotated[str | None, _option("The column of the arms played.", "COLUMN")] = None,
     reward: Annotated[str | None, _option("The column of the rewards.", "COLUMN")] = None,
-    propensity: Annotated[str | None, _option("The probability of the arm played: its column, or one number.", "COLUMN|NUMBER")] = None,
+    propensity: Annotated[str | None, _option("The probability of the arm played: its column, one number, or 'estimate'.", "COLUMN|NUMBER")] = None,
     context: Annotated[str | None, _option("What stands for x in x.<row>.<column>.", "NAME")] = None,
     encoding: Annotated[str | None, _option("A text file's encoding, if it is not UTF-8.", "NAME")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out and count rows with a bad cell.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the text.")] = False,
+    link: Annotated[str, _option("identity; logit for rewards of 0 or 1; or log for counts.", "NAME")] = "identity",
+    minimise: Annotated[bool, typer.Option("--minimise", help="The reward is a cost: less is better.")] = False,
+    covariates: Annotated[str | None, _option("Columns that get a coefficient for each arm.", "A,B")] = None,
+    unit: Annotated[str | None, _option("The column of persons or sites, whose rounds may depend on each other.", "COLUMN")] = None,
+    time: Annotated[str | None, _option("The column that gives the rounds' order.", "COLUMN")] = None,
+    available: Annotated[str | None, _option("A column that is false where no choice was made.", "COLUMN")] = None,
+    rows: Annotated[str | None, _option("With --columns: the context is the outer product of these and those.", "A,B")] = None,
+    columns: Annotated[str | None, _option("See --rows.", "C,D")] = None,
+    long: Annotated[str | None, _option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
+    missing: Annotated[str, _option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
 ) -> None:  # fmt: skip
     """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
     with bad_input_exits():
@@ -58,6 +69,16 @@ def analyze_command(
             context=context,
             encoding=encoding,
             skip_bad_rows=skip_bad_rows,
+            link=link,
+            minimise=minimise,
+            covariates=covariates,
+            unit=unit,
+            time=time,
+            available=available,
+            rows=rows,
+            columns=columns,
+            long=long,
+            missing=missing,
         )
         page = out and write_report(analysis, out, progress=True)
     if json:

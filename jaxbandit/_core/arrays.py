@@ -3,6 +3,8 @@
 A formula that asks here for its functions compiles nothing when it is given NumPy's arrays.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -25,3 +27,10 @@ def special(*values: Any) -> Any:
     import scipy.special  # Imported here so that an online experiment never waits for it.
 
     return scipy.special
+
+
+@contextmanager
+def float64_on_cpu() -> Iterator[None]:
+    """Compute in double precision on the host, since a TPU has no decompositions in it."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield

@@ -1,5 +1,6 @@
 """An estimate with its standard error: intervals, tests and a printed table."""
 
+from collections.abc import Iterable
 from dataclasses import field
 
 import jax
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, Int32
 
 from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
-from .._core.pytree import STATIC, pytree
+from .._core.pytree import STATIC, Tree, pytree
 from .._core.status import NO_INTERVAL, Status, flag, has
 
 MAX_PRINTED_ROWS = 20
@@ -132,6 +133,11 @@ def from_variance(
     unknown = has(status, NO_INTERVAL)
     stderr = xp.where(unknown, xp.inf, xp.sqrt(xp.where(unknown, 1, variance)))
     return Estimate(value, stderr, status, degrees_of_freedom=degrees_of_freedom)
+
+
+def stacked(estimates: Iterable[Tree]) -> Tree:
+    """Estimates of one shape, or tuples of them, along a new first axis of NumPy's arrays."""
+    return jax.tree.map(lambda *parts: np.stack(parts), *estimates)
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:

@@ -1,6 +1,7 @@
 """The fit of several arms at once, of which every question is asked, online or from a log."""
 
 import abc
+import math
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -69,8 +70,8 @@ class JointFit(abc.ABC):
         """Every entry of M."""
         return self.estimate(arms, contrasted(self.matrices[arms]), self.entry_variances(arms))
 
-    def coefficient(self, arms: Arms, term: int = 0) -> Estimate:
-        """The intercept, which is term 0, or a covariate's coefficient."""
+    def coefficient(self, arms: Arms, term: int | slice = 0) -> Estimate:
+        """The intercept, which is term 0, or covariates' coefficients."""
         values = contrasted(self.coefficients[arms])
         unit = namespace(values).eye(len(values), dtype=values.dtype)[term]
         variance = self.variance(Functional(arms, covariates=signed(arms, unit)))
@@ -126,7 +127,8 @@ class IndependentArms(JointFit):
         arms, targets, covariates = functional
         stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
         flat = jax.tree.map(
-            lambda x: x.reshape(len(arms), -1, *x.shape[1 + len(stack) :]), (targets, covariates)
+            lambda x: x.reshape(len(arms), math.prod(stack), *x.shape[1 + len(stack) :]),
+            (targets, covariates),
         )
         variances = jax.vmap(jax.vmap(of_one, (None, 0, 0)))(take(self.fits, arms), *flat)
         return _total(variances).reshape(stack)

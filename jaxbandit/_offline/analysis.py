@@ -1,18 +1,31 @@
-"""What `analyze` found, as numbers and in words."""
+"""What `analyze` found, and the questions that can still be asked of its fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jax.typing import ArrayLike
 
-from .._core.pytree import compiled
+from .._core.checks import check_finite, check_shape
+from .._core.pytree import take
+from .._core.status import NO_INTERVAL, Status, has
 from .._inference.discoveries import discoveries
-from .._inference.estimate import Estimate
-from .._logs.log import Label
+from .._inference.estimate import Estimate, stacked
+from .._inference.factors import Patterns, patterns
+from .._inference.joint import JointFit
+from .._links import LINKS
+from .._logs.encoding import Encoding
+from .._logs.labels import Label, arm_position
+from .._logs.log import Overlap
+from . import findings
+from .effects import Share
+from .rounds import with_constant
 from .value import ESTIMATORS, PolicyValue
+
+MAX_REPORTED_PATTERNS = 3
 
 
 class ArmDiagnostics(NamedTuple):
@@ -25,19 +38,43 @@ class ArmDiagnostics(NamedTuple):
     linearity_p_value: float
 
 
+class Questions(NamedTuple):
+    """What an analysis keeps so that it can answer more, and write its report, without the log."""
+
+    fit: JointFit
+    encoding: Encoding
+    score_effects: Estimate
+    allocation: list[Share]
+    overlap: Overlap | None
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Analysis:
     """The result of `analyze`. It prints as its findings and whether to trust them.
 
+    Arms are named by their labels. Matrices, intercepts and covariates are on the link's scale.
+
     Attributes:
         entries: Each arm's matrix, shaped (arms, rows, columns).
-        intercept: Each arm's expected reward at a context of zeros. None for `"paper"`.
+        intercept: Each arm's score at a context of zeros and the mean covariates. None for
+            `"paper"`.
         differences: The matrices of the arms in `compared`, less the baseline's.
+        effects: For the arms in `compared`, the mean reward less the baseline's, on average over
+            the contexts and in the reward's units.
+        covariates: The coefficients of `covariate_labels`, shaped (arms, covariates).
+        units: How many units there are, or 0 if none were named.
         policy_values: For `"logged"`, `"learnt"`, `"uniform"` and each `"always <arm>"`.
         policy_leads: The same policies' leads over the logged one.
         diagnostics: One for each arm.
         reasons: Why the method, the rank and the weights are what they are.
         warnings: Every reason to doubt the results.
+
+    Examples:
+        >>> X, action = np.random.default_rng(0).normal(size=(2000, 4, 3)), np.arange(2000) % 2
+        >>> reward = action * (1 + X[:, 0, 0]) + X[:, 1, 1] + np.cos(np.arange(2000) ** 2) / 10
+        >>> found = jb.analyze({"context": X, "action": action, "reward": reward}, propensity=0.5)
+        >>> print(found.predict(np.ones((4, 3)), arm=1, baseline=0).value.round(1))
+        2.0
     """
 
     name: str
@@ -60,11 +97,70 @@ class Analysis:
     diagnostics: list[ArmDiagnostics]
     reasons: list[str]
     warnings: list[str]
+    link: str = "identity"
+    minimise: bool = False
+    units: int = 0
+    covariate_labels: list[Label] = field(default_factory=list)
+    covariates: Estimate | None = None
+    effects: Estimate | None = None
+    _questions: Questions | None = None
 
     @property
     def compared(self) -> list[Label]:
         """The arms other than the baseline."""
         return [arm for arm in self.arms if arm != self.baseline]
+
+    def infer(self, T: ArrayLike, *, arm: Label, baseline: Label | None = None) -> Estimate:
+        """<M_arm, T>, or <M_arm - M_baseline, T>, for one matrix T or a stack of them."""
+        return self._kept.fit.target(self._positions(arm, baseline), self._matrices("T", T))
+
+    def predict(
+        self,
+        X: ArrayLike | None,
+        *,
+        arm: Label,
+        baseline: Label | None = None,
+        covariates: Any = None,
+    ) -> Estimate:
+        """An arm's mean reward for a context, or its gain over the baseline, by the delta method.
+
+        Args:
+            X: One context or a stack of them; None if the log had no contexts.
+            arm: The arm's label.
+            baseline: Another arm's, for the difference from it.
+            covariates: `{column: value}`, each value one or one for each context; a data frame;
+                or numbers in the order of `covariate_labels`. The default is the log's means.
+        """
+        contexts = self._matrices("X", np.empty((0, 0)) if X is None else X)
+        means = np.zeros(len(self.covariate_labels))
+        centred = means if covariates is None else self._kept.encoding.encode(covariates)
+        try:
+            stack = np.broadcast_shapes(contexts.shape[:-2], centred.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"X has {contexts.shape[:-2]} contexts, but covariates has {centred.shape[:-1]} "
+                "rows. Give one row, or one for each context."
+            ) from None
+
+        def flat(values: np.ndarray, shape: tuple[int, ...]) -> Any:
+            return np.broadcast_to(values, stack + shape).reshape(int(np.prod(stack)), *shape)
+
+        rounds: Any = flat(contexts, contexts.shape[-2:]), with_constant(flat(centred, means.shape))
+        found = self._kept.fit.prediction(self._positions(arm, baseline), *rounds, LINKS[self.link])
+        return jax.tree.map(lambda part: np.reshape(part, stack)[()], found)
+
+    def factors(self, *, arm: Label, baseline: Label | None = None) -> Patterns:
+        """The singular `values`, `rows` and `columns` of M_arm, or of M_arm - M_baseline.
+
+        `rows[i]` and `columns[i]` are pattern i's unit vectors, the strongest first. There are as
+        many as the arms' ranks allow. One that cannot be told from noise, or from a pattern of
+        like strength, has the status `WEAK_SIGNAL`, and its intervals are not to be relied on.
+        """
+        arms = self._positions(arm, baseline)
+        count = min(sum(self.rank[place] for place in arms), *self.entries.value.shape[1:])
+        if not count:
+            raise ValueError(f"{self.name} has no contexts, so its arms have no patterns.")
+        return stacked(islice(patterns(self._kept.fit, arms), count))
 
     @property
     def verdict(self) -> str:
@@ -76,19 +172,23 @@ class Analysis:
 
     @cached_property
     def findings(self) -> list[str]:
-        """What the log shows, in plain words."""
-        results = self.to_dict()
-        differences = map(self._about_difference, results["differences"])
-        leads = {row["policy"]: row for row in results["policy_leads"]}
-        return [*differences, self._about_learning(leads["learnt"])]
+        """Where the arms differ, and whether a learnt policy would do better, in plain words."""
+        return findings.details(self.to_dict())
 
     def summary(self) -> str:
-        """The findings, the choices and the warnings."""
-        shape = f"{len(self.row_labels)} x {len(self.column_labels)}"
-        ranks = ", ".join(f"{arm} (rank {r})" for arm, r in zip(self.arms, self.rank, strict=True))
-        top = f"{self.name}: {self.rounds:,} rounds of {shape} contexts. Arms: {ranks}."
+        """The effects, the findings, the choices and the warnings."""
+        rows, columns = len(self.row_labels), len(self.column_labels)
+        top = f"{self.name}: {self.rounds:,} rounds" + f" from {self.units:,} units" * bool(
+            self.units
+        )
+        arms = [
+            f"{arm} (rank {r})" if rows else str(arm)
+            for arm, r in zip(self.arms, self.rank, strict=True)
+        ]
+        top += f" of {rows} x {columns} contexts" * bool(rows) + f". Arms: {', '.join(arms)}."
         end = [self.verdict, *(f"Warning: {warning}" for warning in self.warnings)]
-        return "\n\n".join(map("\n".join, ([top], self.findings, self.reasons, end)))
+        parts = [top], findings.headlines(self.to_dict()), self.findings, self.reasons, end
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
     __repr__ = summary  # pyright: ignore[reportAssignmentType]
 
@@ -96,16 +196,28 @@ class Analysis:
         """Everything, under the keys of `jaxbandit analyze --json`, with NumPy arrays."""
         copied = ("method", "arms", "row_labels", "column_labels", "rank", "rounds", "skipped")
         copied += ("weight_power", "level", "rate", "reasons", "warnings")
-        differences = self._columns(self.differences)
+        copied += ("link", "minimise", "units", "covariate_labels")
+        pairs = [{"arm": arm, "baseline": self.baseline} for arm in self.compared]
+        kept = self._questions
         return {
             **{name: getattr(self, name) for name in copied},
             **self._columns(self.entries),
             "intercept": self.intercept and self._columns(self.intercept),
-            "differences": [
-                {"arm": arm, "baseline": self.baseline}
-                | {name: column[place] for name, column in differences.items()}
-                for place, arm in enumerate(self.compared)
+            "covariates": self.covariates and self._columns(self.covariates),
+            "effects": [
+                pair
+                | self._columns(take(self.effects, place))
+                | {"on_link_scale": self._columns(take(kept.score_effects, place))}
+                for place, pair in enumerate(pairs)
+                if kept
             ],
+            "allocation": [share._asdict() for share in (kept.allocation if kept else [])],
+            "overlap": kept and kept.overlap and kept.overlap._asdict(),
+            "differences": [
+                pair | self._columns(take(self.differences, place))
+                for place, pair in enumerate(pairs)
+            ],
+            "patterns": self._clear_patterns,
             "policy_values": [self._policy(*item) for item in self.policy_values.items()],
             "policy_leads": [self._policy(*item) for item in self.policy_leads.items()],
             "diagnostics": [
@@ -114,11 +226,56 @@ class Analysis:
             ],
         }
 
-    def _columns(self, estimate: Estimate) -> dict[str, Any]:
-        with jax.enable_x64(True):
-            derived = jax.device_get(_derived(estimate, self.level, self.rate))
-        names = ("estimate", "stderr", "low", "high", "p_value", "discovery")
-        return dict(zip(names, (estimate.value, estimate.stderr, *derived), strict=False))
+    @property
+    def _kept(self) -> Questions:
+        if self._questions is None:
+            raise ValueError("This analysis holds no fit to ask. Get one from analyze.")
+        return self._questions
+
+    @cached_property
+    def _clear_patterns(self) -> list[dict[str, Any]]:
+        """The strongest patterns behind each difference, as far as they stand out from noise."""
+        found = []
+        for arm in self.compared if self._questions and self.row_labels else []:
+            each = patterns(self._kept.fit, self._positions(arm, self.baseline))
+            for number, pattern in enumerate(islice(each, MAX_REPORTED_PATTERNS), start=1):
+                if has(pattern.rows.status, Status.WEAK_SIGNAL | NO_INTERVAL).any():
+                    break
+                columns = dict(zip(pattern._fields, map(self._columns, pattern), strict=True))
+                found.append({"arm": arm, "baseline": self.baseline, "number": number} | columns)
+        return found
+
+    def _positions(self, arm: Label, baseline: Label | None) -> np.ndarray:
+        places = [arm_position(self.arms, arm)]
+        places += [] if baseline is None else [arm_position(self.arms, baseline, "baseline")]
+        if len(set(places)) < len(places):
+            raise ValueError(f"baseline must be another arm than arm, but both are {arm!r}.")
+        return np.array(places)
+
+    def _matrices(self, name: str, given: Any) -> Any:
+        """One matrix or a stack. A pandas data frame is matched to the contexts by its labels."""
+        matrices = np.asarray(given, float)
+        check_shape(name, matrices, (..., len(self.row_labels), len(self.column_labels)))
+        check_finite(name, matrices)
+        if hasattr(given, "index") and hasattr(given, "columns"):
+            sides = (self.row_labels, given.index), (self.column_labels, given.columns)
+            places = [
+                [arm_position(own, x, f"each label of {name}") for x in theirs]
+                for own, theirs in sides
+            ]
+            return matrices[np.ix_(*map(np.argsort, places))]
+        return matrices
+
+    def _columns(self, estimate: Any) -> dict[str, Any]:
+        """Intervals and p-values; for a matrix or a stack of them, each one's discoveries too."""
+        low, high = estimate.conf_int(self.level)
+        columns = {"estimate": estimate.value, "stderr": estimate.stderr, "low": low, "high": high}
+        columns["p_value"] = estimate.p_value()
+        shape = np.shape(estimate.value)
+        if estimate is not self.covariates and len(shape) >= 2:
+            found = [discoveries(take(estimate, i), self.rate) for i in np.ndindex(shape[:-2])]
+            columns["discovery"] = np.reshape(found, shape)
+        return columns
 
     def _policy(self, name: str, value: PolicyValue) -> dict[str, Any]:
         measures = ("effective_sample_size", "largest_weight", "rounds", "warnings")
@@ -127,58 +284,3 @@ class Analysis:
             | {field: self._columns(getattr(value, field)) for field in ESTIMATORS}
             | {field: getattr(value, field) for field in measures}
         )
-
-    def _about_difference(self, difference: dict[str, Any]) -> str:
-        found, pair = difference["discovery"], f"{difference['arm']!r} and {self.baseline!r}"
-        if not np.isfinite(difference["stderr"]).any():
-            return f"The log does not show whether {pair} respond differently to the context."
-        if not found.any():
-            return f"No entry of the context was found to matter differently under {pair}."
-        place = np.unravel_index(
-            np.argmax(np.where(found, abs(difference["estimate"]), -1)), found.shape
-        )
-        row, column = self.row_labels[place[0]], self.column_labels[place[1]]
-        return (
-            f"{pair} respond differently to {found.sum()} of the {found.size} entries. The largest "
-            f"difference is at ({row}, {column}), where each unit adds "
-            f"{self._interval(difference, place)} to the lead of {difference['arm']!r}."
-        )
-
-    def _about_learning(self, lead: dict[str, Any]) -> str:
-        result = lead["doubly_robust"]
-        outcome = "better" if result["low"] > 0 else "worse" if result["high"] < 0 else ""
-        start = "A policy learnt from the first half of the log"
-        if not np.isfinite(result["stderr"]):
-            return f"{start} cannot be compared with the one that ran."
-        return (
-            f"{start} would have done {outcome or 'neither clearly better nor worse'} in the "
-            f"second half than the one that ran. Its lead is {self._interval(result, ())} a round."
-        )
-
-    def _interval(self, columns: dict[str, Any], place: tuple[Any, ...]) -> str:
-        value, stderr, low, high = (
-            float(np.asarray(columns[name])[place])
-            for name in ("estimate", "stderr", "low", "high")
-        )
-        return (
-            f"{rounded(value, stderr)} ({100 * self.level:g}% interval {rounded(low, stderr)} "
-            f"to {rounded(high, stderr)})"
-        )
-
-
-def rounded(value: float, stderr: float) -> str:
-    """A number to the second digit of its standard error."""
-    if not np.isfinite(value):
-        return "none"
-    if not 1e-7 < stderr < 1e9:
-        return f"{value:.4g}"
-    return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(stderr))))}f}"
-
-
-@compiled
-def _derived(estimate: Estimate, level: float, rate: float) -> tuple[Array, ...]:
-    """Intervals and p-values; for a stack of matrices, each one's discoveries too."""
-    columns = (*estimate.conf_int(level), estimate.p_value())
-    if estimate.value.ndim < 3:
-        return columns
-    return (*columns, jax.vmap(lambda matrix: discoveries(matrix, rate))(estimate))

@@ -1,28 +1,37 @@
-"""From a log to its analysis."""
+"""From a log to its analysis, one way: read, screen, fit, judge."""
 
-from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from .._core.checks import check_choice, check_count, check_probability, check_value
-from .._core.pytree import compiled, take
-from .._core.status import MESSAGES, Status
-from .._inference.estimate import Estimate, difference
-from .._logs.columns import listed
-from .._logs.log import Label, Log, batches
+from .._core.checks import (
+    check_choice,
+    check_count,
+    check_probability,
+    check_rank,
+    check_value,
+)
+from .._inference.estimate import Estimate, stacked
+from .._inference.joint import JointFit
+from .._links import IDENTITY, LINKS, Link
+from .._logs.labels import Label, arm_position, listed
+from .._logs.log import Log
 from .._logs.read import as_log
-from ..estimators._least_squares.gram import check_memory
-from .analysis import Analysis, ArmDiagnostics
-from .fitting import Arm, fit_gram
-from .least_squares import fits_in_memory
+from .._numerics.spectral import tangent_dimension
+from .analysis import Analysis, ArmDiagnostics, Questions
+from .effects import allocation, average_effects
+from .fitted import ArmChecks, Request
+from .glm.fit import fit_glm
+from .glm.rank import MAX_PARAMETERS
+from .gram import fit_gram
+from .judge import about_values, better_link, judge
 from .replaying import fit_paper, fit_streaming
+from .rounds import by_arm
 from .value import PolicyValue, policy_values
 
-METHODS = {"gram": fit_gram, "streaming": fit_streaming, "paper": fit_paper}
+METHODS = {"glm": fit_glm, "gram": fit_gram, "streaming": fit_streaming, "paper": fit_paper}
 
-MOST_ARMS = 100
+MAX_ARMS = 100
 """Each has two maps in the report."""
 
 
@@ -36,50 +45,60 @@ def analyze(
     level: float = 0.95,
     rate: float = 0.05,
     progress: bool = False,
+    link: str = "identity",
+    minimise: bool = False,
     **reading: Any,
 ) -> Analysis:
     """Estimate every arm's matrix, their differences and some policies' values, and check them.
 
+    Arm a's expected reward is g(<M_a, X> + b_a' z), for a matrix M_a of low rank, a 1 and the
+    covariates in z, and the inverse g of the link. docs/glm.md has the method and its sources.
+
     Args:
         log: A `Log`, or anything that `read_log` takes.
         rank: The rank of every arm's matrix, or `"auto"` for what each arm's data support.
-        method: `"gram"`, `"streaming"`, `"paper"`, or `"auto"`: `"gram"` unless it is too large.
-        weight_power: gamma, in the weight 1 / propensity^gamma. For `"gram"` the default is 1/2,
-            and 1 if the fit test rejects the model.
+        method: `"glm"`, which `"auto"` picks; or `"gram"`, `"streaming"` or `"paper"`, which take
+            no link, covariates or units.
+        weight_power: gamma, in the weight 1 / propensity^gamma. For `"glm"` and `"gram"` the
+            default is 1/2, and 1 if the fit test rejects the model or empty cells were filled.
         baseline: The label of the arm that the others are compared with. The default is the first.
         level: Of the intervals.
         rate: The false-discovery rate within each matrix.
         progress: Whether to show progress on standard error.
+        link: `"identity"`; `"logit"` for rewards of 0 or 1; or `"log"` for counts.
+        minimise: Whether the reward is a cost, so that less is better.
         **reading: Passed to `read_log`.
+
+    Examples:
+        >>> X, action = np.random.default_rng(0).normal(size=(2000, 4, 3)), np.arange(2000) % 2
+        >>> reward = action * (1 + X[:, 0, 0]) + X[:, 1, 1] + np.cos(np.arange(2000) ** 2) / 10
+        >>> found = jb.analyze({"context": X, "action": action, "reward": reward}, propensity=0.5)
+        >>> found.rank, found.effects.value.round(1)
+        ([1, 2], array([1.]))
     """
     if isinstance(rank, str):
         check_choice("rank", rank, ("auto",))
     fixed = None if isinstance(rank, str) else check_count("rank", rank)
     check_choice("method", method, ("auto", *METHODS))
+    check_choice("link", link, tuple(LINKS))
     if weight_power is not None:
         check_value("weight_power", weight_power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
     check_probability("level", level)
     check_probability("rate", rate)
     log = as_log(log, progress=progress, **reading)
-    _check_log(log, fixed)
-    reference = _position(baseline, log)
-    method, reason = _choose(method, log)
+    _check_log(log, fixed, LINKS[link])
+    reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
+    method, reason = _choose_method(method, log, fixed, LINKS[link])
 
-    with jax.enable_x64(True):
-        fitted = METHODS[method](log, fixed, weight_power, progress)
-        entries, intercept = jax.tree.map(
-            lambda *arms: np.stack(arms), *map(_estimates, fitted.arms)
-        )
-        others = np.delete(np.arange(len(log.arms)), reference)
-        differences = jax.device_get(
-            _difference(take(entries, others), take(entries, np.array([reference])))
-        )
-    values, leads = _policies(log, progress)
-    pulls = sum(
-        np.bincount(b.actions, minlength=len(log.arms)) for b in batches(log, contexts=False)
-    )
-    diagnostics = [_diagnostics(*arm) for arm in zip(fitted.arms, np.array(pulls), strict=True)]
-    warnings = [*log.warnings, *fitted.warnings, *_findings(log, entries), *_about_values(values)]
+    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress)
+    fitted = METHODS[method](request)
+    fit, arms = fitted.joint, np.arange(len(log.arms))
+    entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
+    pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
+    effects = average_effects(log, fit, request.link, reference)
+    values, leads = _policies(request, minimise)
+
+    reasons = [reason, *([f"Rank {fixed}, as asked."] if fixed else []), *fitted.reasons]
     return Analysis(
         name=log.name,
         rounds=log.rounds,
@@ -89,103 +108,114 @@ def analyze(
         column_labels=log.column_labels,
         method=method,
         weight_power=float(fitted.weight_power),
-        rank=[int(arm.evidence.rank) for arm in fitted.arms],
+        rank=[int(arm.evidence.rank) for arm in fitted.checks],
         baseline=log.arms[reference],
         level=float(level),
         rate=float(rate),
         entries=entries,
-        intercept=intercept,
-        differences=differences,
+        intercept=None if method == "paper" else _coefficients(fit, 0),
+        differences=stacked([fit.entries(pair) for pair in pairs]),
         policy_values=values,
         policy_leads=leads,
-        diagnostics=diagnostics,
-        reasons=[reason, *([f"Rank {fixed}, as asked."] if fixed else []), *fitted.reasons],
-        warnings=warnings,
+        diagnostics=[
+            _diagnostics(len(rounds.rewards), arm)
+            for rounds, arm in zip(request.rounds, fitted.checks, strict=True)
+        ],
+        reasons=[*reasons, *log.notes, *filter(None, [better_link(request)])],
+        warnings=[*log.warnings, *judge(request, method, fitted, entries), *about_values(values)],
+        link=link,
+        minimise=bool(minimise),
+        units=log.unit_count,
+        covariate_labels=log.covariate_labels,
+        covariates=_coefficients(fit, slice(1, None)),
+        effects=effects.rewards,
+        _questions=Questions(
+            fit,
+            log.covariate_encoding,
+            effects.scores,
+            allocation(log, fit, -1 if minimise else 1, level),
+            log.overlap,
+        ),
     )
 
 
-_difference = compiled(difference)
-
-
-def _check_log(log: Log, rank: int | None) -> None:
-    rows, columns = log.shape
-    if not rows * columns:
+def _check_log(log: Log, rank: int | None, link: Link) -> None:
+    if not 2 <= len(log.arms) <= MAX_ARMS:
         raise ValueError(
-            f"{log.name} has no contexts. A table needs a column x.<row>.<column> for each entry, "
-            "and an .npz file an array 'context'. Give any other name with --context."
-        )
-    if not 2 <= len(log.arms) <= MOST_ARMS:
-        raise ValueError(
-            f"An analysis takes from 2 to {MOST_ARMS} arms, but {log.name} has {len(log.arms)}: "
+            f"An analysis takes from 2 to {MAX_ARMS} arms, but {log.name} has {len(log.arms)}: "
             f"{listed(log.arms)}. Check that the right column holds the action."
         )
-    if rank and rank > min(log.shape):
+    if rank:
+        check_rank(rank, log.shape)
+    (low, high), rewards = link.reward_range, log.rewards
+    if (outside := np.flatnonzero((rewards < low) | (rewards > high))).size:
+        allowed = f"from {low:g} to {high:g}" if np.isfinite(high) else f"of {low:g} or more"
         raise ValueError(
-            f"rank is {rank}, but a {rows} x {columns} matrix has at most {min(log.shape)}."
+            f"The {link.name} link needs rewards {allowed}, but data row {log.rows[outside[0]]} of "
+            f"{log.name} has {rewards[outside[0]]:g}. Correct it, or use another link: "
+            '"log" takes counts, and "identity" any number.'
         )
 
 
-def _position(baseline: Label | None, log: Log) -> int:
-    labels = [str(arm) for arm in log.arms]
-    if baseline is not None and str(baseline) not in labels:
-        raise ValueError(f"baseline must be one of {listed(log.arms)}, but is {baseline!r}.")
-    return 0 if baseline is None else labels.index(str(baseline))
-
-
-def _choose(method: str, log: Log) -> tuple[str, str]:
-    if method == "gram":
-        check_memory(log.shape, len(log.arms), np.float64)
-    if method != "auto":
+def _choose_method(method: str, log: Log, rank: int | None, link: Link) -> tuple[str, str]:
+    needs = {
+        f"the {link.name} link": link is not IDENTITY,
+        "covariates": bool(log.covariate_labels),
+        "units": bool(log.unit_count),
+        "a log that has no contexts": not min(log.shape),
+    }
+    needed = " or ".join(name for name, asked in needs.items() if asked)
+    if method not in ("auto", "glm"):
+        if needed:
+            raise ValueError(f'method="{method}" cannot take {needed}. Leave the method out.')
         return method, f"Method {method}, as asked."
-    if fits_in_memory(log):
-        return "gram", (
-            "Method gram, because contexts of this size leave room for it, and it assumes nothing "
-            "about their means or correlations."
+    size = tangent_dimension(log.shape, min(rank or 1, *log.shape)) + len(log.covariate_labels)
+    if size >= MAX_PARAMETERS and (needed or method == "glm"):
+        raise ValueError(
+            f"An arm would have {size:,} parameters, and the limit is {MAX_PARAMETERS - 1:,}. "
+            "Give a lower rank, or pool some of the contexts' rows or columns."
         )
-    return "streaming", (
-        "Method streaming, because contexts of this size leave no room for gram. It needs them "
-        "centred, uncorrelated and of unit variance, and checks that they are."
+    if size >= MAX_PARAMETERS:
+        return "streaming", (
+            "Method streaming, because glm has no room for so many parameters. It needs contexts "
+            "that are centred, uncorrelated and of unit variance, and checks that they are."
+        )
+    if not min(log.shape):
+        return "glm", (
+            "Method glm, with no matrices: the log has no contexts. A table gives them as columns "
+            "x.<row>.<column>, or through --context, --rows and --columns, or --long."
+        )
+    return "glm", (
+        f"Method glm with the {link.name} link. It assumes nothing about the contexts' means or "
+        "correlations."
     )
 
 
-def _estimates(arm: Arm) -> tuple[Estimate, Estimate | None]:
-    status = np.broadcast_to(arm.entries.status, arm.entries.value.shape)
-    return replace(arm.entries, status=status), arm.intercept
+def _coefficients(fit: JointFit, terms: int | slice) -> Estimate:
+    """Each arm's intercept, or its covariates' coefficients."""
+    return stacked(fit.coefficient(arm, terms) for arm in np.arange(len(fit.status))[:, None])
 
 
-def _diagnostics(arm: Arm, pulls: int) -> ArmDiagnostics:
-    evidence = arm.evidence
+def _diagnostics(pulls: int, checks: ArmChecks) -> ArmDiagnostics:
+    evidence = checks.evidence
     return ArmDiagnostics(
-        int(pulls),
+        pulls,
         float(evidence.effective_observations),
         float(evidence.noise_to_signal),
         np.nan if evidence.fit_p_value is None else float(evidence.fit_p_value),
-        float(arm.linearity_p_value),
+        float(checks.linearity_p_value),
     )
 
 
-def _policies(log: Log, progress: bool) -> tuple[dict[str, PolicyValue], dict[str, PolicyValue]]:
+def _policies(
+    request: Request, minimise: bool
+) -> tuple[dict[str, PolicyValue], dict[str, PolicyValue]]:
     """The usual policies' values, and their leads over the one that ran."""
-    rivals = {"learnt": "learnt", "uniform": "uniform"} | {f"always {a}": {a: 1} for a in log.arms}
+    always = {f"always {arm}": {arm: 1} for arm in request.log.arms}
+    rivals = {"learnt": "learnt", "uniform": "uniform"} | always
     alone = [(policy, None) for policy in ("logged", *rivals.values())]
-    results = policy_values(log, alone + [(rival, "logged") for rival in rivals.values()], progress)
+    results = policy_values(
+        request, alone + [(rival, "logged") for rival in rivals.values()], minimise
+    )
     values = dict(zip(("logged", *rivals), results, strict=False))
     return values, dict(zip(rivals, results[len(alone) :], strict=True))
-
-
-def _findings(log: Log, entries: Estimate) -> list[str]:
-    """Each status once, with the arms that it concerns."""
-    statuses = np.bitwise_or.reduce(np.asarray(entries.status), axis=(1, 2))
-    return [
-        f"Arm {listed(log.arms[arm] for arm in np.flatnonzero(statuses & finding))}. "
-        + MESSAGES[finding]
-        for finding in Status(int(np.bitwise_or.reduce(statuses)))
-    ]
-
-
-def _about_values(values: dict[str, PolicyValue]) -> list[str]:
-    doubted = {name: value.warnings[0] for name, value in values.items() if value.warnings}
-    if not doubted:
-        return []
-    first = next(iter(doubted))
-    return [f"Policy values in doubt: {listed(doubted)}. For {first!r}: {doubted[first]}"]

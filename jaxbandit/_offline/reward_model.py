@@ -1,66 +1,68 @@
 """Predictions of every arm's reward, from the rounds so far."""
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from .._core.pytree import compiled
-from .._logs.log import Batch, Log
+from .._logs.log import Batch
 from ..estimators._base import LEAST_EFFECTIVE
-from ..estimators._least_squares.fit import GramFit
-from .least_squares import LeastSquares, fits_in_memory
+from .covariances import covariance_for
+from .fitted import Request
+from .glm.model import Model
+from .glm.newton import Problem
+from .glm.rank import MAX_CHOSEN_RANK, climb
+from .rounds import ArmRounds, with_constant
 
 
 class RewardModel:
-    """An arm's low-rank fit; or its mean reward, if it has few pulls or `gram` cannot be used."""
+    """Each arm's rough `glm` fit, at any rank from 0; or its mean reward, if it has few pulls."""
 
-    def __init__(self, log: Log) -> None:
-        arms = len(log.arms)
+    def __init__(self, request: Request) -> None:
+        self._request, log = request, request.log
         self.mean: float | None = None
         """Of every arm's rewards at the last fit. Before the first, that is the prediction."""
-        self._sums = LeastSquares(log, 0.5) if fits_in_memory(log) else None
-        self._totals, self._range = np.zeros((2, arms)), (np.inf, -np.inf)
-        self._matrices, self._intercepts = np.zeros((arms, *log.shape)), np.zeros(arms)
-        self._limits = (0.0, 0.0)
+        self._models: dict[int, Model] = {}
+        self._means, self._limits, self._so_far = np.zeros(len(log.arms)), (0.0, 0.0), np.zeros(2)
 
-    def learn(self, batch: Batch) -> None:
-        """Take note of rounds. After the first `fit`, predictions change only with the next."""
-        arms, rewards = len(self._intercepts), batch.rewards
-        self._totals += [np.bincount(batch.actions, part, arms) for part in (None, rewards)]
-        self._range = min(self._range[0], rewards.min()), max(self._range[1], rewards.max())
-        if self._sums:
-            self._sums.add(batch)
-
-    def fit(self) -> None:
-        """Fit every arm to the rounds so far, at the rank that those support."""
-        pulls, rewards = self._totals
-        if not pulls.any():
+    def fit(self, turn: int) -> None:
+        """Fit every arm to the rounds before a position in the log."""
+        if not turn:
             return
-        mean = float(rewards.sum() / pulls.sum())
-        self.mean, self._limits = mean, self._range
-        self._intercepts = (rewards + mean) / (pulls + 1)
-        if not self._sums:
-            return
-        for arm in np.flatnonzero(
-            pulls >= LEAST_EFFECTIVE + 2 * sum(self._sums.log.shape)
-        ).tolist():
-            with jax.enable_x64(True):
-                fit = self._sums.fit(arm, None)
-                self._matrices[arm], self._intercepts[arm] = _coefficients(fit)
+        earlier = [rounds.before(turn) for rounds in self._request.rounds]
+        rewards = np.concatenate([rounds.rewards for rounds in earlier])
+        self.mean, self._limits = float(rewards.mean()), (rewards.min(), rewards.max())
+        log = self._request.log
+        enough = LEAST_EFFECTIVE + 2 * (sum(log.shape) + len(log.covariate_labels))
+        for arm, rounds in enumerate(earlier):
+            self._means[arm] = (rounds.rewards.sum() + self.mean) / (len(rounds.rewards) + 1)
+            if len(rounds.rewards) >= enough and np.ptp(rounds.rewards):
+                self._models[arm] = self._refit(rounds, self._models.get(arm))
 
     def predict(self, batch: Batch) -> Float[np.ndarray, "n arms"]:
         """Each arm's expected reward in the next rounds, kept within the rewards seen."""
         if self.mean is None:
-            pulls, rewards = self._totals.sum(axis=1)
-            counts = pulls + np.arange(len(batch.rewards))
-            earlier = rewards + np.cumsum(batch.rewards) - batch.rewards
-            # The very first round has only its own reward to go by.
-            means = np.where(counts > 0, earlier / np.maximum(counts, 1), batch.rewards)
-            return np.repeat(means[:, None], len(self._intercepts), axis=1)
-        scores = np.tensordot(batch.contexts, self._matrices, ((1, 2), (1, 2))) + self._intercepts
-        return np.clip(scores, *self._limits)
+            return np.repeat(self._running_means(batch.rewards)[:, None], len(self._means), axis=1)
+        means = np.tile(self._means, (len(batch.rewards), 1))
+        if models := self._models.values():
+            matrices = np.stack([model.matrix for model in models])
+            coefficients = np.stack([model.plain_coefficients for model in models])
+            scores = np.tensordot(batch.contexts, matrices, ((1, 2), (1, 2)))
+            scores += with_constant(batch.covariates) @ coefficients.T
+            means[:, list(self._models)] = self._request.link.mean(scores)
+        return np.clip(means, *self._limits)
 
+    def _refit(self, rounds: ArmRounds, last: Model | None) -> Model:
+        problem = Problem(rounds, rounds.propensities**-0.5, self._request.link)
+        start = problem.null_model()
+        if last is not None:
+            coefficients = last.coefficients.copy()
+            coefficients[0] += np.sum(last.matrix * (start.centre - last.centre))
+            start = start.with_matrix(last.matrix, last.rank)._replace(coefficients=coefficients)
+        covariance = covariance_for(self._request.log)
+        return climb(problem.expand(start), covariance, 0, MAX_CHOSEN_RANK).expansion.model
 
-@compiled
-def _coefficients(fit: GramFit) -> tuple[Array, Array]:
-    return fit.matrix, fit.intercept()[0]
+    def _running_means(self, rewards: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        pulls, total = self._so_far
+        counts, earlier = pulls + np.arange(len(rewards)), total + np.cumsum(rewards) - rewards
+        self._so_far += len(rewards), rewards.sum()
+        # The very first round has only its own reward to go by.
+        return np.where(counts > 0, earlier / np.maximum(counts, 1), rewards)

@@ -13,14 +13,16 @@ from jaxtyping import Float
 from .._core.progress import progress_bar
 from .._core.status import Status
 from .._inference.estimate import Estimate
-from .._logs.columns import listed
+from .._links import IDENTITY
 from .._logs.log import Batch, Log, stretches
 from .._logs.read import as_log
-from .._logs.screening import LARGEST_SHARE, STANDARD_ERRORS
-from ..estimators._base import LEAST_EFFECTIVE, LEAST_PULLS
-from .choices import Chooser, Target, chooser
-from .least_squares import fits_in_memory
+from ..estimators._base import LEAST_PULLS
+from .choices import Target, chooser
+from .covariances import MIN_UNITS, covariance_for, degrees_of_freedom
+from .fitted import Request
 from .reward_model import RewardModel
+from .rounds import by_arm
+from .support import Weights
 
 ESTIMATORS = {
     "ipw": "IPW",
@@ -34,7 +36,7 @@ STRETCHES = 32
 REFITS = (2, 4, 8, 16)
 """The stretches before which the reward model is fitted. The last fit is the learnt policy."""
 
-MEMORY = 0.7
+RETENTION = 0.7
 """What is kept, from one stretch to the next, of the evidence behind the adaptive weight."""
 
 
@@ -51,6 +53,11 @@ class PolicyValue:
         largest_weight: The largest w.
         rounds: How many rounds the policy was judged on.
         warnings: Reasons for doubt, in words.
+
+    Examples:
+        >>> log = {"action": ["a", "b"] * 100, "reward": [0, 1, 0, 3] * 50}
+        >>> jb.policy_value(log, {"b": 1}, propensity=0.5).effective_sample_size
+        100.0
     """
 
     ipw: Estimate
@@ -85,9 +92,14 @@ def policy_value(
     *,
     baseline: Target | None = None,
     progress: bool = False,
+    minimise: bool = False,
     **reading: Any,
 ) -> PolicyValue:
     """The mean reward that `policy` would have had, or its lead over `baseline`.
+
+    With w = the policy's probability of the arm played / the propensity, the doubly robust value
+    is a weighted mean of (the policy's predicted reward + w times the residual): Dudik, Langford
+    and Li (ICML 2011), with adaptive weights after Hadad et al. (PNAS 118(15), 2021).
 
     Args:
         log: A `Log`, or anything that `read_log` takes.
@@ -100,101 +112,46 @@ def policy_value(
             A function from contexts `(n, rows, columns)` to probabilities `(n, arms)`.
         baseline: A second policy. Both are judged on the same rounds.
         progress: Whether to show progress on standard error.
+        minimise: Whether the reward is a cost, so that `"learnt"` plays the arm of lowest cost.
         **reading: Passed to `read_log`.
+
+    Examples:
+        >>> log = {"action": ["a", "b"] * 100, "reward": [0, 1, 0, 3] * 50}
+        >>> print(jb.policy_value(log, {"b": 1}, propensity=0.5).self_normalised.value)
+        2.0
     """
     log = as_log(log, progress=progress, **reading)
-    (value,) = policy_values(log, [(policy, baseline)], progress)
+    request = Request(log, by_arm(log), None, None, IDENTITY, progress)
+    (value,) = policy_values(request, [(policy, baseline)], minimise)
     value.warnings[:0] = log.warnings
     return value
 
 
 def policy_values(
-    log: Log, pairs: Sequence[tuple[Target, Target | None]], progress: bool
+    request: Request, pairs: Sequence[tuple[Target, Target | None]], minimise: bool = False
 ) -> list[PolicyValue]:
     """Policies and their baselines, in one pass and with one reward model."""
+    log, sign = request.log, -1 if minimise else 1
     tallies = [_Tally(log, policy, baseline) for policy, baseline in pairs]
-    model, errors = RewardModel(log), np.zeros(2)
-    with progress_bar("Valuing policies", log.rounds, progress) as advance:
+    model, errors = RewardModel(request), np.zeros(2)
+    with progress_bar("Valuing policies", log.rounds, request.progress) as advance:
         for number, stretch in enumerate(stretches(log, STRETCHES)):
             if number in REFITS:
-                model.fit()
+                model.fit(log.rounds * number // STRETCHES)
             unexplained = np.clip(errors[0] / errors[1], 0.01, 1) if errors[1] else 1.0
             judged = [tally for tally in tallies if number >= tally.first_stretch]
             for tally in judged:
                 tally.reweigh(unexplained)
-            errors *= MEMORY
-            for place, batch in stretch:
+            errors *= RETENTION
+            for _, batch in stretch:
                 scores = model.predict(batch)
                 residuals = batch.rewards - scores[np.arange(len(scores)), batch.actions]
                 if model.mean is not None:
                     errors += np.sum(residuals**2), np.sum((batch.rewards - model.mean) ** 2)
                 for tally in judged:
-                    tally.add(batch, place, scores, residuals)
-                if number < REFITS[-1]:
-                    model.learn(batch)
+                    tally.add(batch, scores, residuals, sign)
                 advance(len(scores))
     return [tally.result() for tally in tallies]
-
-
-class _Weights:
-    """What one policy's weights say about how well the log covers it."""
-
-    def __init__(self, name: str, policy: Chooser) -> None:
-        self.name, self.policy = name, policy
-        self.moments, self.largest, self.impossible = np.zeros(3), (0.0, 0), []
-
-    def add(self, batch: Batch, place: slice, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each round's weight, and the reward that the model expects of the policy."""
-        played = np.arange(len(scores)), batch.actions
-        if self.policy.probabilities is None:
-            chance, expected = batch.propensities, scores[played]
-        else:
-            table = self.policy.probabilities(batch, place, scores)
-            if table.ndim == 1:
-                chance, expected = table[batch.actions], scores @ table
-            else:
-                chance, expected = table[played], np.einsum("na,na->n", table, scores)
-        weights = chance / batch.propensities
-        self.moments += np.array([len(weights), weights.sum(), weights @ weights])
-        self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
-        forced = batch.rows[(batch.propensities == 1) & (chance < 1 - 1e-4)]
-        self.impossible = self.impossible or forced[:1].tolist()
-        return weights, expected
-
-    @property
-    def effective(self) -> float:
-        _, total, squares = self.moments
-        return float(total**2 / squares) if total else 0.0
-
-    def unsupported(self) -> str | None:
-        """The evidence, if any, that the policy goes where the log never could."""
-        rounds, total, squares = self.moments
-        mean = total / rounds
-        if self.policy.strangers:
-            return f"it plays {listed(self.policy.strangers)}, which the log never did"
-        if self.impossible:
-            return f"data row {self.impossible[0]} has propensity 1, and it may play another arm"
-        error = np.sqrt(max(squares / rounds - mean**2, 0) / rounds)
-        if 1 - mean > max(STANDARD_ERRORS * error, 0.01):
-            return f"its weights average {mean:.2g}, where full support gives 1"
-        return None
-
-    def findings(self) -> list[tuple[Status, str]]:
-        found, (weight, row) = [], self.largest
-        if evidence := self.unsupported():
-            message = (
-                f"The log gave some of the {self.name}'s choices no chance, or next to none: "
-                f"{evidence}. The estimates are biased by whatever those choices would have paid."
-            )
-            found.append((Status.NO_SUPPORT, message))
-        dominated = weight > max(LARGEST_SHARE, 10 / self.moments[0]) * self.moments[1]
-        if weight and (dominated or self.effective < LEAST_EFFECTIVE):
-            message = (
-                f"The {self.name}'s value rests on {self.effective:.1f} effective rounds, so its "
-                f"intervals may not cover. The largest weight, {weight:.4g}, is in data row {row}."
-            )
-            found.append((Status.FEW_OBSERVATIONS, message))
-        return found
 
 
 class _Tally:
@@ -202,8 +159,7 @@ class _Tally:
 
     def __init__(self, log: Log, policy: Target, baseline: Target | None) -> None:
         given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-        self.sides = [_Weights(name, chooser(name, side, log)) for name, side in given.items()]
-        self.blind = min(log.shape) > 0 and not fits_in_memory(log)
+        self.sides = [Weights(name, chooser(name, side, log)) for name, side in given.items()]
         self.signs = np.array([1.0, -1.0])[: len(given)]
         self.first_stretch = REFITS[-1] * any(side.policy.learnt for side in self.sides)
         # The logged policy changes as it learns, so weighting its rounds would change the question.
@@ -211,7 +167,9 @@ class _Tally:
         # Rounds and their squared weights, starting from one round of a uniform log.
         self.recent, self.weight = np.array([1.0, len(log.arms)]), 1.0
         self.sums = np.zeros((len(ESTIMATORS), 2 * len(given)))
-        self.products = np.zeros((*self.sums.shape, 2 * len(given)))
+        self.covariance = covariance_for(log)
+        self.spreads = self.covariance.empty(self.sums.size)
+        self.unit_weights = np.zeros((len(given), max(log.unit_count, 1)))
         self.surprises = np.zeros(2)
 
     def reweigh(self, unexplained: float) -> None:
@@ -222,17 +180,19 @@ class _Tally:
         """
         spread = max(self.recent[1] / self.recent[0], 1)
         self.weight = (unexplained * spread + 1 - unexplained) ** -0.5 if self.adaptive else 1.0
-        self.recent *= MEMORY
+        self.recent *= RETENTION
 
-    def add(self, batch: Batch, place: slice, scores: np.ndarray, residuals: np.ndarray) -> None:
-        sides = [side.add(batch, place, scores) for side in self.sides]
+    def add(self, batch: Batch, scores: np.ndarray, residuals: np.ndarray, sign: int) -> None:
+        sides = [side.add(batch, scores, sign) for side in self.sides]
         weights, expected = map(np.array, zip(*sides, strict=True))
         ones, weighted = np.ones_like(weights), weights * batch.rewards
         robust = self.weight * (expected + weights * residuals)
-        ratios = [(weighted, ones), (weighted, weights), (robust, self.weight * ones)]
-        for estimator, terms in enumerate(map(np.concatenate, ratios)):
-            self.sums[estimator] += terms.sum(axis=1)
-            self.products[estimator] += terms @ terms.T
+        # Each estimator has its numerators, and then its denominators.
+        terms = np.concatenate([weighted, ones, weighted, weights, robust, self.weight * ones])
+        self.sums += terms.sum(axis=1).reshape(self.sums.shape)
+        self.covariance.add(self.spreads, batch.units, terms.T)
+        for totals, side in zip(self.unit_weights, weights, strict=True):
+            totals += np.bincount(batch.units, side, len(totals))
         contrast = self.signs @ weights
         self.recent += len(contrast), contrast @ contrast
         squares = (self.weight * (contrast != 0) * residuals) ** 2
@@ -248,17 +208,24 @@ class _Tally:
                 "so the intervals may not cover. Collect more rounds."
             )
             findings.append((Status.FEW_OBSERVATIONS, message))
-        if self.blind and self.first_stretch:
-            message = "The contexts are too large to fit here, so the learnt policy plays one arm."
-            findings.append((Status.OK, message))
+        counts = (self.covariance.effective_units(np.arange(len(x)), x) for x in self.unit_weights)
+        units = min((count for count in counts if count is not None), default=None)
+        if units is not None and units < MIN_UNITS:
+            message = f"The value rests on {units:.1f} effective units, so its intervals are rough."
+            findings.append((Status.FEW_OBSERVATIONS, message))
         effective = min(side.effective for side in self.sides)
-        status = Status.OK if effective > 1 else Status.NO_INFORMATION
+        status = (
+            Status.OK if effective > 1 and (units is None or units > 1) else Status.NO_INFORMATION
+        )
         for finding, _ in findings:
             status |= finding
+        meats = np.einsum(
+            "eiej->eij", self.covariance.meat(self.spreads).reshape(2 * self.sums.shape)
+        )
         return PolicyValue(
             *(
-                _ratio(*parts, self.signs, status)
-                for parts in zip(self.sums, self.products, strict=True)
+                _ratio(*parts, self.signs, status, units)
+                for parts in zip(self.sums, meats, strict=True)
             ),
             effective_sample_size=effective,
             largest_weight=float(max(side.largest[0] for side in self.sides)),
@@ -269,18 +236,22 @@ class _Tally:
 
 def _ratio(
     sums: Float[np.ndarray, " terms"],
-    products: Float[np.ndarray, "terms terms"],
+    meat: Float[np.ndarray, "terms terms"],
     signs: Float[np.ndarray, " sides"],
     status: Status,
+    units: float | None,
 ) -> Estimate:
     """A signed sum of ratios, numerators first, with its variance by the delta method."""
     numerators, denominators = sums.reshape(2, -1)
     with np.errstate(invalid="ignore", divide="ignore"):
         values = numerators / denominators
         gradient = np.concatenate([signs / denominators, -signs * values / denominators])
-        variance = gradient @ products @ gradient
-        rounding = 1e-14 * np.abs(gradient) @ np.abs(products) @ np.abs(gradient)
+        variance = gradient @ meat @ gradient
+        rounding = 1e-14 * np.abs(gradient) @ np.abs(meat) @ np.abs(gradient)
     if not variance > rounding:
         status |= Status.NO_INFORMATION
+    degrees = degrees_of_freedom(units)
+    # Totals that are measured from their own mean are too small by this factor.
+    variance *= 1 + 1 / (degrees or np.inf)
     stderr = np.float64(np.inf if Status.NO_INFORMATION in status else np.sqrt(variance))
-    return Estimate(signs @ values, stderr, np.int32(status))  # pyright: ignore[reportArgumentType]
+    return Estimate(signs @ values, stderr, np.int32(status), degrees_of_freedom=degrees)  # pyright: ignore[reportArgumentType]

@@ -14,12 +14,16 @@ from matplotlib.figure import Figure
 from .._core.progress import progress_bar
 from .._core.pytree import take
 from .._inference.estimate import Estimate
-from .._offline.analysis import Analysis, rounded
+from .._offline.analysis import Analysis
+from .._offline.findings import headlines, rounded
 from ..plots import heat_map
-from .tables import TABLES, TESTED, Results, cells
+from .tables import TABLES, TESTED, Results, cells, lines
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 """Discoveries under each map. The CSV tables hold every entry."""
+
+MAX_BARS = 12
+"""On each side of a pattern."""
 
 LONGEST_TICK = 24
 
@@ -44,8 +48,9 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
         for place, matrix in enumerate(results["differences"])
     ]
     maps: dict[str, list[Map]] = {"arms": [], "differences": []}
-    with progress_bar("Drawing maps", len(arms) + len(differences), progress) as advance:
-        for group, members in zip(maps.values(), (arms, differences), strict=True):
+    groups = (arms, differences) if analysis.row_labels else ()
+    with progress_bar("Drawing maps", sum(map(len, groups)), progress) as advance:
+        for group, members in zip(maps.values(), groups, strict=False):
             limit = max(_largest(estimate) for _, estimate, _ in members) or 1.0
             for member in members:
                 group.append(_map(results, *member, limit))
@@ -54,15 +59,29 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["rounded"] = rounded
+    environment.filters["lines"] = lines
+    environment.filters["largest"] = _largest_weights
     environment.tests["finite"] = np.isfinite
     template = environment.from_string(
         (files("jaxbandit._report") / "report.html.jinja").read_text("utf-8")
     )
-    return template.render(analysis=analysis, results=results, maps=maps, tables=list(TABLES))
+    return template.render(
+        analysis=analysis,
+        results=results,
+        maps=maps,
+        tables=list(TABLES),
+        headlines=headlines(results),
+    )
 
 
 def _largest(estimate: Estimate) -> float:
     return float(np.max(np.abs(estimate.value), where=np.isfinite(estimate.stderr), initial=0))
+
+
+def _largest_weights(side: list[Results]) -> list[Results]:
+    """The largest entries of a pattern's vector, in their own order."""
+    kept = sorted(np.argsort([-abs(line["estimate"]) for line in side])[:MAX_BARS])
+    return [side[place] for place in kept]
 
 
 def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
@@ -81,9 +100,9 @@ def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limi
         warnings.filterwarnings("ignore", "Glyph .* missing")
         with rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
             figure.savefig(image, format="svg", metadata={"Date": None})
-    lines = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
-    found = sorted((x for x in lines if x["discovery"]), key=lambda x: -abs(x["estimate"]))
-    return Map(title, base64.b64encode(image.getvalue()).decode(), len(found), found[:MOST_LISTED])
+    named = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
+    found = sorted((x for x in named if x["discovery"]), key=lambda x: -abs(x["estimate"]))
+    return Map(title, base64.b64encode(image.getvalue()).decode(), len(found), found[:MAX_LISTED])
 
 
 def _tick(label: object) -> str:

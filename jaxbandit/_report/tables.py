@@ -1,6 +1,6 @@
 """An analysis as tables, header first, from what `Analysis.to_dict` gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from .._offline.value import ESTIMATORS
 Results = dict[str, Any]
 
 INTERVAL = ("estimate", "stderr", "low", "high")
-TESTED = (*INTERVAL, "p_value", "discovery")
+ESTIMATED = (*INTERVAL, "p_value")
+TESTED = (*ESTIMATED, "discovery")
 
 
 def entries(results: Results) -> Iterator[list[Any]]:
@@ -36,6 +37,42 @@ def cells(results: Results, matrix: Results) -> Iterator[list[Any]]:
         yield [*labels, *(matrix[name][i, j].item() for name in TESTED)]
 
 
+def lines(columns: Results, labels: Sequence[Any], *place: int) -> list[Results]:
+    """A vector of estimates as one line for each label. `place` picks it out of a stack."""
+    return [
+        {"label": label} | {name: columns[name][*place, index].item() for name in ESTIMATED}
+        for index, label in enumerate(labels)
+    ]
+
+
+def effects(results: Results) -> Iterator[list[Any]]:
+    """Each arm's average effect, in the reward's units and on the link's scale."""
+    yield ["arm", "baseline", *ESTIMATED, *(f"link_{name}" for name in INTERVAL)]
+    for effect in results["effects"]:
+        numbers = [effect[name] for name in ESTIMATED]
+        numbers += [effect["on_link_scale"][name] for name in INTERVAL]
+        yield [effect["arm"], effect["baseline"], *map(float, numbers)]
+
+
+def covariates(results: Results) -> Iterator[list[Any]]:
+    """Each covariate's coefficient under each arm."""
+    yield ["arm", "covariate", *ESTIMATED]
+    for place, arm in enumerate(results["arms"]):
+        for line in lines(results["covariates"], results["covariate_labels"], place):
+            yield [arm, *line.values()]
+
+
+def patterns(results: Results) -> Iterator[list[Any]]:
+    """The strength, the rows and the columns of each clear pattern behind a difference."""
+    yield ["arm", "baseline", "pattern", "part", "label", *ESTIMATED]
+    for pattern in results["patterns"]:
+        about = [pattern["arm"], pattern["baseline"], pattern["number"]]
+        yield [*about, "value", "", *(float(pattern["values"][name]) for name in ESTIMATED)]
+        for side in ("row", "column"):
+            for line in lines(pattern[f"{side}s"], results[f"{side}_labels"]):
+                yield [*about, side, *line.values()]
+
+
 def arms(results: Results) -> Iterator[list[Any]]:
     """Each arm's rank, intercept and diagnostics."""
     intercept = results["intercept"]
@@ -58,4 +95,7 @@ def policies(results: Results) -> Iterator[list[Any]]:
                 yield [value["policy"], baseline, estimator, *numbers, *rest]
 
 
-TABLES = {f"{table.__name__}.csv": table for table in (entries, differences, arms, policies)}
+TABLES = {
+    f"{table.__name__}.csv": table
+    for table in (effects, entries, differences, patterns, covariates, arms, policies)
+}

@@ -1,5 +1,8 @@
 """`analyze`: its numbers against plain NumPy and known truths, and the choices that it makes."""
 
+import sys
+
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,8 +12,7 @@ from scipy.stats import norm
 import jaxbandit as jb
 from jaxbandit._logs import source
 from jaxbandit._logs.example import play
-from jaxbandit._offline.fitting import fit_gram
-from jaxbandit.estimators._least_squares import gram as _gram
+from jaxbandit._offline import gram
 
 from ..logs.samples import columns, planted, simulate
 
@@ -37,10 +39,11 @@ def clicks(seed, rounds):
     )
 
 
+@pytest.mark.parametrize("method", ["glm", "gram"])
 @pytest.mark.parametrize("power", [0.0, 0.5, 1.0])
-def test_full_rank_is_weighted_least_squares_with_the_leverage_sandwich(power, monkeypatch):
+def test_full_rank_is_weighted_least_squares_with_the_leverage_sandwich(method, power, monkeypatch):
     monkeypatch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * 300)
-    found = jb.analyze(ARRAYS, rank=3, weight_power=power)
+    found = jb.analyze(ARRAYS, rank=3, weight_power=power, method=method)
     for arm in (0, 1):
         pulls = ARRAYS["action"] == arm
         design = np.column_stack([ARRAYS["context"][pulls].reshape(-1, 12), np.ones(pulls.sum())])
@@ -59,7 +62,7 @@ def test_full_rank_is_weighted_least_squares_with_the_leverage_sandwich(power, m
 
 
 def test_the_choices_are_made_from_the_data_and_explained(analysis):
-    assert (analysis.method, analysis.rank, analysis.weight_power) == ("gram", [1, 1], 0.5)
+    assert (analysis.method, analysis.rank, analysis.weight_power) == ("glm", [1, 1], 0.5)
     assert [reason.split()[0] for reason in analysis.reasons[:2]] == ["Method", "Weight"]
     mixed = np.stack([planted(2)[0], planted(1)[1], planted(3)[0]])
     found = jb.analyze(simulate(rounds=4000, matrices=mixed, mean=0))
@@ -67,14 +70,13 @@ def test_the_choices_are_made_from_the_data_and_explained(analysis):
     assert found.verdict in found.summary()
 
 
-def test_intervals_cover_under_noise_that_varies_with_the_context(float64):
+@pytest.mark.parametrize("method", ["glm", "gram"])
+def test_intervals_cover_under_noise_that_varies_with_the_context(method):
     covered, switched = [], 0
     for seed in range(60):
-        found = fit_gram(jb.read_log(simulate(seed, sigma=unequal)), None, None, False)
-        value, stderr = np.array(
-            [[arm.entries.value, arm.entries.stderr] for arm in found.arms]
-        ).swapaxes(0, 1)
-        covered.append(np.abs(value - planted()) < 1.96 * stderr)
+        found = jb.analyze(simulate(seed, sigma=unequal), method=method)
+        assert np.isfinite(found.entries.stderr).all()
+        covered.append(np.abs(found.entries.value - planted()) < 1.96 * found.entries.stderr)
         switched += found.weight_power == 1
     means = np.mean(covered, axis=(1, 2, 3))
     assert abs(means.mean() - 0.95) < 3 * means.std() / 60**0.5
@@ -143,15 +145,40 @@ def test_a_constant_reward_gives_no_interval():
     assert any("never vary" in warning for warning in found.warnings)
 
 
-def test_streaming_takes_over_where_gram_has_no_room(monkeypatch):
-    monkeypatch.setattr(_gram, "MOST_BYTES", 1000)
-    found = jb.analyze(simulate(rounds=5000, mean=0))
+def test_streaming_takes_over_where_glm_has_no_room(monkeypatch):
+    monkeypatch.setattr(sys.modules["jaxbandit._offline.analyze"], "MAX_PARAMETERS", 5)
+    log = simulate(rounds=5000, mean=0)
+    found, efficient = jb.analyze(log), jb.analyze(log, method="gram", weight_power=1)
     assert (found.method, found.rank) == ("streaming", [1, 1])
     assert np.all(np.abs(found.entries.value - planted()) < 4 * found.entries.stderr)
-    assert "learnt policy plays one arm" in found.warnings[-1]
+    assert np.all(found.entries.stderr < 2 * efficient.entries.stderr)
+    for ask in (lambda x: x.effects, lambda x: x.predict(np.ones((4, 3)), arm=1, baseline=0)):
+        assert abs(ask(found).value - ask(efficient).value) < 3 * ask(found).stderr
+        assert 0.7 < ask(found).stderr / ask(efficient).stderr < 2
     assert any("not isotropic" in warning for warning in jb.analyze(simulate(rounds=5000)).warnings)
+    with pytest.raises(ValueError, match="would have 6 parameters"):
+        jb.analyze(ARRAYS, method="glm")
+
+
+def test_gram_refuses_contexts_that_it_has_no_room_for():
     with pytest.raises(ValueError, match="GiB of memory"):
-        jb.analyze(ARRAYS, method="gram")
+        jb.analyze(
+            {"context": np.ones((4, 90, 90)), "action": [0, 1] * 2, "reward": range(4)},
+            propensity=0.5,
+            method="gram",
+        )
+
+
+def test_double_precision_is_asked_of_the_cpu_alone(monkeypatch):
+    devices, fit = [], gram._fit_moments
+
+    def watched(*arguments, **settings):
+        devices.append(jax.config.jax_default_device)
+        return fit(*arguments, **settings)
+
+    monkeypatch.setattr(gram, "_fit_moments", watched)
+    jb.analyze(ARRAYS, method="gram")
+    assert {device.platform for device in devices} == {"cpu"}
 
 
 def test_paper_starts_itself_in_any_unit():
@@ -175,7 +202,11 @@ def test_paper_starts_itself_in_any_unit():
         ({}, {"propensity": 1.2}, r"propensity must be in \(0, 1\]"),
         ({"action": np.zeros(2000)}, {}, "from 2 to 100 arms, but dict has 1"),
         ({"action": np.arange(2000) % 101}, {}, "from 2 to 100 arms"),
-        ({"context": np.zeros((2000, 0, 0))}, {}, "has no contexts"),
+        ({"context": np.zeros((2000, 0, 0))}, {"method": "gram"}, "has no contexts"),
+        ({}, {"link": "probit"}, "link must be one of identity, logit, log"),
+        ({}, {"link": "log"}, "log link needs rewards of 0 or more, but data row"),
+        ({"reward": np.arange(2000) % 3}, {"link": "logit"}, "0 to 1, but data row 3 .* has 2"),
+        ({"reward": np.arange(2000) % 2}, {"link": "logit", "method": "paper"}, "the logit link"),
     ],
 )
 def test_bad_settings_are_refused(change, settings, cause):

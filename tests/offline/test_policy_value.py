@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import jaxbandit as jb
 from jaxbandit import Status
 from jaxbandit._logs import source
-from jaxbandit._offline.value import policy_values
 
 from ..logs.samples import planted, public_data, simulate
 
@@ -87,7 +86,9 @@ def test_doubly_robust_intervals_cover_when_exploration_fades():
     truths, scores = [second, (first + second) / 2, second - first], []
     for seed in range(100):
         log = jb.read_log(simulate(seed, 1500, epsilon=lambda t: t**-0.3))
-        values = policy_values(log, [({1: 1}, None), ("uniform", None), ({1: 1}, {0: 1})], False)
+        analysis = jb.analyze(log, rank=1)
+        values = [analysis.policy_values[name] for name in ("always 1", "uniform")]
+        values.append(jb.policy_value(log, {1: 1}, baseline={0: 1}))
         found = np.array([numbers(value)[2] for value in values])
         scores.append((found[:, 0] - truths) / found[:, 1])
     assert np.all(np.mean(np.abs(scores) < 1.96, axis=0) > 0.95 - 3 * (0.95 * 0.05 / 100) ** 0.5)

@@ -23,7 +23,8 @@ from ..logs.samples import cells, simulate, text
 ARMS = ["<b>bold</b>", "=1+1"]
 ROWS = ["$x_1$", "<script>a()</script>", "@home", "東京"]
 ARRAYS = simulate()
-FILES = ["arms.csv", "differences.csv", "entries.csv", "policies.csv", "report.html"]
+TABLES = ["arms", "covariates", "differences", "effects", "entries", "patterns", "policies"]
+FILES = [*(f"{name}.csv" for name in TABLES), "report.html"]
 
 
 def run(*arguments):
@@ -50,7 +51,7 @@ def test_json_holds_the_analysis_under_its_labels(report):
     _, found = report
     expected = jb.analyze(ARRAYS)
     assert (found["arms"], found["row_labels"], found["column_labels"]) == (ARMS, ROWS, [1, 2, 3])
-    assert (found["method"], found["rank"], found["rounds"]) == ("gram", [1, 1], 2000)
+    assert (found["method"], found["rank"], found["rounds"]) == ("glm", [1, 1], 2000)
     assert found["warnings"] == []
     value, stderr = expected.entries.value, expected.entries.stderr
     np.testing.assert_allclose([found["estimate"], found["stderr"]], [value, stderr])

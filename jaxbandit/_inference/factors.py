@@ -1,0 +1,76 @@
+"""The row and column patterns behind a matrix or a difference: its singular vectors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from .._core.status import Status, flag
+from .estimate import Estimate
+from .joint import Arms, Functional, JointFit, contrasted, signed
+
+MAX_TURN = 0.3
+"""A pattern that noise turns by more than this, in radians, is too vague for its intervals."""
+
+
+class Patterns(NamedTuple):
+    """M = the sum over i of values[i] rows[i] columns[i]', the strongest pattern first.
+
+    Each of `rows` and `columns` has length 1, and the largest entry of `rows[i]` is positive.
+    """
+
+    values: Estimate
+    rows: Estimate
+    columns: Estimate
+
+
+def patterns(fit: JointFit, arms: Arms) -> Iterator[Patterns]:
+    """Each singular value with its vectors, and standard errors by the delta method.
+
+    The symmetric matrix [[0, M], [M', 0]] has the eigenvalues +-values, and the eigenvectors
+    (u, +-v) / sqrt(2). An error E turns eigenvector i towards j by w_j' E w_i over their gap.
+    """
+    matrix = np.nan_to_num(contrasted(np.asarray(fit.matrices[arms], float)))
+    rows, columns = matrix.shape
+    joined = np.block([[np.zeros((rows, rows)), matrix], [matrix.T, np.zeros((columns, columns))]])
+    values, vectors = (part[..., ::-1] for part in np.linalg.eigh(joined))
+    for place in range(min(rows, columns)):
+        yield _pattern(fit, arms, values, vectors, place, rows)
+
+
+def _pattern(
+    fit: JointFit, arms: Arms, values: np.ndarray, vectors: np.ndarray, place: int, rows: int
+) -> Patterns:
+    own = vectors[:, place] * np.sign(max(vectors[:rows, place], key=abs) or 1)
+
+    def variances(others: Float[np.ndarray, "m size"]) -> np.ndarray:
+        """Of other' E own, for each of the others."""
+        targets = others[:, :rows, None] * own[rows:] + own[:rows, None] * others[:, None, rows:]
+        return np.asarray(fit.variance(Functional(arms, signed(arms, targets))))
+
+    gaps = values[place] - values
+    # Equal values leave their vectors undetermined, which a gap of one rounding error expresses.
+    gaps = np.where(gaps == 0, np.finfo(float).eps * (abs(values[0]) or 1), gaps)
+    reciprocals = np.where(np.arange(len(values)) == place, 0, 1 / gaps)
+    couplings = variances(vectors.T)
+    spreads = 2 * variances(vectors * reciprocals @ vectors.T)
+    turn = spreads.sum() / 2
+    status = flag(Status.WEAK_SIGNAL, not turn <= MAX_TURN**2)
+
+    def estimate(value: Any, variance: Any) -> Estimate:
+        # An arm's weak signal concerns its last direction, and this pattern has a check of its own.
+        found = fit.estimate(arms, value, variance)
+        return replace(found, status=found.status & ~int(Status.WEAK_SIGNAL) | status)
+
+    # Noise raises a singular value on average, and shortens a unit vector along itself.
+    bias = 0.0 if status else couplings @ reciprocals
+    pattern = 2**0.5 * own
+    for side in (slice(None, rows), slice(rows, None)):
+        spreads[side] += 0 if status else (pattern[side] * spreads[side].sum() / 2) ** 2
+    return Patterns(
+        estimate(max(values[place] - bias, 0.0), couplings[place]),
+        estimate(pattern[:rows], spreads[:rows]),
+        estimate(pattern[rows:], spreads[rows:]),
+    )

@@ -1,0 +1,155 @@
+"""Which rounds may depend on each other. A new kind of covariance is one more class here.
+
+A covariance turns the rounds' terms, such as w e f, into the meat of a sandwich.
+"""
+
+import abc
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._logs.log import Log
+from .design import Design
+
+MAX_LEVERAGE = 0.99
+"""A round that alone identifies a direction has a leverage of 1, and a residual of 0."""
+
+MIN_UNITS = 20
+"""Effective units, under which a standard error is itself too uncertain to go unremarked."""
+
+ROUNDS_AT_ONCE = 100_000
+
+
+class Covariance(abc.ABC):
+    """Rounds fall into groups that are independent of each other."""
+
+    @abc.abstractmethod
+    def groups(self, units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        """Each round's group, numbered from 0."""
+
+    @abc.abstractmethod
+    def empty(self, size: int) -> np.ndarray:
+        """The sums of no rounds, for so many terms a round."""
+
+    @abc.abstractmethod
+    def add(self, sums: np.ndarray, units: np.ndarray, terms: Float[np.ndarray, "n size"]) -> None:
+        """Add some rounds' terms to the sums, in place."""
+
+    @abc.abstractmethod
+    def meat(self, sums: np.ndarray) -> Float[np.ndarray, "size size"]:
+        """The sum over the groups of the outer product of each one's total."""
+
+    @abc.abstractmethod
+    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
+        """A matrix R with R'R = meat."""
+
+    @abc.abstractmethod
+    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
+        """The variance of a sum over arms, from each arm's `root` times its coefficients."""
+
+    @abc.abstractmethod
+    def left_out(
+        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
+    ) -> np.ndarray:
+        """Each weighted residual as it would be if its group had been left out of the fit.
+
+        A fit follows its own rounds, so their residuals are too small. `power=1` gives the
+        one-step jackknife, and `power=1/2` residuals of the noise's own size.
+        """
+
+    def effective_units(self, units: np.ndarray, weights: np.ndarray) -> float | None:
+        """How many equal units would be as informative as these; None if that sets no limit."""
+        return None
+
+
+class IndependentRounds(Covariance):
+    """No round depends on another. The jackknife is then MacKinnon and White's HC3 (1985)."""
+
+    def groups(self, units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return np.arange(len(units))
+
+    def empty(self, size: int) -> np.ndarray:
+        return np.zeros((size, size))
+
+    def add(self, sums: np.ndarray, units: np.ndarray, terms: Float[np.ndarray, "n size"]) -> None:
+        sums += terms.T @ terms
+
+    def meat(self, sums: np.ndarray) -> Float[np.ndarray, "size size"]:
+        return sums
+
+    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
+        values, vectors = np.linalg.eigh(sums)
+        return (vectors * np.sqrt(np.maximum(values, 0))).T
+
+    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
+        return np.sum([np.sum(influence**2, axis=0) for influence in influences], axis=0)
+
+    def left_out(
+        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
+    ) -> np.ndarray:
+        return residuals * _inflation(design.leverages, power)
+
+
+@dataclass(frozen=True)
+class Units(Covariance):
+    """The rounds of one unit may depend on each other in any way, whichever arms they played."""
+
+    count: int
+
+    def groups(self, units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return np.unique(units, return_inverse=True)[1]
+
+    def empty(self, size: int) -> np.ndarray:
+        return np.zeros((self.count, size))
+
+    def add(self, sums: np.ndarray, units: np.ndarray, terms: Float[np.ndarray, "n size"]) -> None:
+        order = np.argsort(units)
+        present, starts = np.unique(units[order], return_index=True)
+        sums[present] += np.add.reduceat(terms[order], starts)
+
+    def meat(self, sums: np.ndarray) -> Float[np.ndarray, "size size"]:
+        return sums.T @ sums
+
+    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
+        return sums
+
+    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
+        return np.sum(np.sum(influences, axis=0) ** 2, axis=0)
+
+    def left_out(
+        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
+    ) -> np.ndarray:
+        # A unit's residuals are multiplied by (I - G G')^-power, for its standardised rows G.
+        roots = np.sqrt(np.maximum(design.weights, np.finfo(float).tiny))
+        standard, sizes = residuals / roots, np.bincount(units)
+        lots = (np.cumsum(sizes) // ROUNDS_AT_ONCE)[units]
+        for lot in np.unique(lots):
+            rounds = np.flatnonzero(lots == lot)
+            rows, owners = design.standardised(rounds), units[rounds]
+            order = np.argsort(owners)
+            for size in np.unique(sizes[owners]):
+                alike = order[sizes[owners[order]] == size].reshape(-1, size)
+                left, values, _ = np.linalg.svd(rows[alike], full_matrices=False)
+                along = np.einsum("gnk,gn->gk", left, standard[rounds[alike]])
+                along *= _inflation(values**2, power) - 1
+                standard[rounds[alike]] += np.einsum("gnk,gk->gn", left, along)
+        return standard * roots
+
+    def effective_units(self, units: np.ndarray, weights: np.ndarray) -> float:
+        totals = np.bincount(units, weights)
+        return float(totals.sum() ** 2 / (totals @ totals)) if totals.any() else 0.0
+
+
+def covariance_for(log: Log) -> Covariance:
+    """The covariance that a log's columns call for."""
+    return Units(log.unit_count) if log.unit_count else IndependentRounds()
+
+
+def degrees_of_freedom(units: float | None) -> float | None:
+    """Those of Student's t, for standard errors that rest on so many effective units."""
+    return None if units is None else max(units - 1, 1.0)
+
+
+def _inflation(leverages: np.ndarray, power: float) -> np.ndarray:
+    return (1 - np.minimum(leverages, MAX_LEVERAGE)) ** -power

@@ -1,0 +1,71 @@
+"""A fit's design matrix: the features f with which, near the fit, it is a linear regression."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .rounds import Blocks
+
+MIN_EIGENVALUE = 1e-10
+"""Of the information, scaled to a unit diagonal. Less could come from rounding the contexts."""
+
+
+class Directions(NamedTuple):
+    """The space of coefficients, as columns, split by whether the features vary along them."""
+
+    identified: Float[np.ndarray, "k seen"]
+    """Orthonormal in the information H, so that H^-1 = identified identified'."""
+    unidentified: Float[np.ndarray, "k unseen"]
+    """Scaled as if the features varied along them by a little more than rounding could."""
+
+
+class Design:
+    """One arm's features, and each round's weight w times the link's slope at its score."""
+
+    def __init__(self, features: Blocks, weights: Float[np.ndarray, " n"]) -> None:
+        self.features, self.weights = features, weights
+
+    @cached_property
+    def directions(self) -> Directions:
+        """From the information H = sum of weight f f'."""
+        roots = np.sqrt(self.weights)[:, None]
+        scaled = (block * roots[rows] for rows, block in self.features)
+        information: np.ndarray = sum(block.T @ block for block in scaled)  # pyright: ignore[reportAssignmentType]
+        diagonal = np.diag(information)
+        scales = np.maximum(diagonal, 1e-14 * diagonal.max()) ** -0.5
+        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
+        seen, vectors = values > MIN_EIGENVALUE, vectors * scales[:, None]
+        return Directions(
+            vectors[:, seen] / np.sqrt(values[seen]),
+            vectors[:, ~seen] / (100 * MIN_EIGENVALUE) ** 0.5,
+        )
+
+    @cached_property
+    def leverages(self) -> Float[np.ndarray, " n"]:
+        """h = weight f' H^-1 f: the share of a round's own reward in its prediction."""
+        rotated = (block @ self.directions.identified for _, block in self.features)
+        return self.weights * np.concatenate([np.einsum("nk,nk->n", x, x) for x in rotated])
+
+    def correlate(self, columns: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "k ..."]:
+        """The sum over the rounds of f times each column."""
+        return sum(block.T @ columns[rows] for rows, block in self.features)  # pyright: ignore[reportReturnType]
+
+    def solve(self, sums: Float[np.ndarray, "k ..."]) -> Float[np.ndarray, "k ..."]:
+        """H^-1 times the sums."""
+        return self.directions.identified @ (self.directions.identified.T @ sums)
+
+    def unexplained(self, columns: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n m"]:
+        """What is left of each column after its weighted regression on the features."""
+        slopes = self.solve(self.correlate(self.weights[:, None] * columns))
+        return columns - np.concatenate([block @ slopes for _, block in self.features])
+
+    def standardised(self, rounds: Int[np.ndarray, " m"]) -> Float[np.ndarray, "m seen"]:
+        """Rows g for some rounds, in increasing order, whose products g_i' g_j are leverages."""
+        picked = [
+            block[rounds[slice(*np.searchsorted(rounds, (rows.start, rows.stop)))] - rows.start]
+            for rows, block in self.features
+        ]
+        roots = np.sqrt(self.weights[rounds, None])
+        return roots * np.concatenate(picked) @ self.directions.identified

@@ -1,0 +1,127 @@
+"""What a fit says about the log's own rounds: each arm's average effect, and who gains from it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from .._core.status import NO_INTERVAL, has
+from .._inference.estimate import Estimate, stacked
+from .._inference.joint import Functional, JointFit
+from .._links import IDENTITY, Link
+from .._logs.labels import Label
+from .._logs.log import Batch, Log, batches
+from .covariances import covariance_for
+from .rounds import with_constant
+
+SAMPLED_ROUNDS, SAMPLED_NUMBERS = 2000, 2**22
+"""How much of the log the allocation is worked out on."""
+
+TELLING = 4.5
+"""Standard errors by which a group must differ from the other rounds for that to describe it."""
+
+
+class Effects(NamedTuple):
+    """For each arm but the baseline, its lead over the baseline."""
+
+    rewards: Estimate
+    """The mean over the contexts, in the reward's units."""
+    scores: Estimate
+    """On the link's scale, at the mean context."""
+
+
+class Share(NamedTuple):
+    """The rounds for which the fit finds one arm best."""
+
+    arm: Label
+    share: float
+    clear_share: float
+    """Of all rounds, those in which it is best and its lead over the runner-up excludes 0."""
+    high: list[str]
+    """The entries and covariates that are most unusually high in those rounds."""
+    low: list[str]
+
+
+def scored(log: Log, fit: JointFit) -> Iterator[tuple[Batch, Float[np.ndarray, "arms n"]]]:
+    """One pass, with every arm's score. The batches' covariates begin with the intercept's 1."""
+    for batch in batches(log):
+        batch = batch._replace(covariates=with_constant(batch.covariates))
+        rounds: Any = batch.contexts, batch.covariates
+        yield batch, np.asarray(fit.scores(np.arange(len(log.arms)), *rounds))
+
+
+def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effects:
+    """The mean over the rounds of mean(arm's score) - mean(baseline's score).
+
+    Its variance is the fit's, by the delta method, plus that of drawing these contexts.
+    """
+    arms, covariance = len(log.arms), covariance_for(log)
+    gains, spread = np.zeros(arms), covariance.empty(arms + 1)
+    # The last row of each is the mean context, and the others are the arms' gradients.
+    contexts, covariates = np.zeros((arms + 1, *log.shape)), np.zeros(1)
+    for batch, scores in scored(log, fit):
+        means, ones = np.asarray(link.mean(scores)), np.ones((1, len(batch.rows)))
+        gains += np.sum(means - means[baseline], axis=1) / log.rounds
+        covariance.add(spread, batch.units, np.vstack([means - means[baseline], ones]).T)
+        slopes = np.vstack([link.slope(scores), ones]) / log.rounds
+        contexts += np.tensordot(slopes, batch.contexts, 1)
+        covariates = covariates + slopes @ batch.covariates
+    centring = np.column_stack([np.eye(arms), -gains]) / log.rounds
+    sampling = np.maximum(np.sum(centring @ covariance.meat(spread) * centring, axis=1), 0)
+
+    def effect(arm: int) -> Effects:
+        pair, signs = np.array([arm, baseline]), np.array([1, -1])
+        gradient: Any = signs[:, None, None] * contexts[pair], signs[:, None] * covariates[pair]
+        variance = fit.variance(Functional(pair, *gradient)) + sampling[arm]
+        typical: Any = contexts[-1:], covariates[-1:]
+        on_link = jax.tree.map(np.squeeze, fit.prediction(pair, *typical, IDENTITY))
+        return Effects(fit.estimate(pair, gains[arm], variance), on_link)
+
+    return stacked(effect(arm) for arm in range(arms) if arm != baseline)
+
+
+def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
+    """Who should get which arm, on a sample of the rounds. `sign` is -1 if rewards are costs."""
+    usable = np.flatnonzero(~has(fit.status, NO_INTERVAL))
+    if len(usable) < 2:
+        return []
+    size = min(SAMPLED_ROUNDS, SAMPLED_NUMBERS // max(np.prod(log.shape), 1))
+    chosen = np.zeros(log.rounds, bool)
+    chosen[np.random.default_rng(0).choice(log.rounds, min(size, log.rounds), replace=False)] = True
+    parts = [
+        [part[chosen[batch.places]] for part in (batch.contexts, batch.covariates, scores.T)]
+        for batch, scores in scored(log, fit)
+    ]
+    contexts, covariates, scores = map(np.concatenate, zip(*parts, strict=True))
+    pairs = usable[np.argsort(-sign * scores[:, usable], axis=1)[:, :2]]
+    clear = np.zeros(len(pairs), bool)
+    for pair in np.unique(pairs, axis=0):
+        rounds = np.flatnonzero(np.all(pairs == pair, axis=1))
+        # Padding to a power of four keeps a compiled fit from compiling for every length.
+        padded = np.resize(rounds, 4 ** int(np.ceil(np.log2(len(rounds)) / 2)))
+        lead = fit.prediction(pair, contexts[padded], covariates[padded], IDENTITY)  # pyright: ignore[reportArgumentType]
+        clear[padded] = np.asarray(lead.p_value()) < 1 - level
+
+    names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]
+    names += map(str, log.covariate_labels)
+    traits = np.column_stack([contexts.reshape(len(contexts), -1), covariates[:, 1:]])
+    groups = {log.arms[arm]: pairs[:, 0] == arm for arm in np.unique(pairs[:, 0])}
+    shares = [
+        Share(arm, group.mean(), np.mean(group & clear), *_telling(traits, group, names))
+        for arm, group in groups.items()
+    ]
+    return sorted(shares, key=lambda found: -found.share)
+
+
+def _telling(
+    traits: np.ndarray, group: np.ndarray, names: list[str]
+) -> tuple[list[str], list[str]]:
+    """Of the three traits that best tell a group from the rest, the high ones and the low ones."""
+    centred, member = traits - traits.mean(axis=0), group - group.mean()
+    sizes = np.linalg.norm(centred, axis=0) * member.std()
+    scores = member @ centred / np.where(sizes > 0, sizes, np.inf)
+    best = np.argsort(-np.abs(scores))[:3]
+    high, low = ([names[i] for i in best if side * scores[i] > TELLING] for side in (1, -1))
+    return high, low

@@ -1,0 +1,114 @@
+"""An analysis in plain words, from what `Analysis.to_dict` gives."""
+
+from typing import Any
+
+import numpy as np
+
+from .._logs.labels import listed
+
+Results = dict[str, Any]
+
+MAX_SENTENCES = 5
+"""About single arms, on any one subject. The tables hold them all."""
+
+
+def headlines(results: Results) -> list[str]:
+    """Each arm's average effect, and who should get which arm."""
+    effects = [effect for effect in results["effects"] if np.isfinite(effect["stderr"])]
+    if len(effects) > MAX_SENTENCES:
+        effects = sorted(effects, key=lambda effect: effect["p_value"])[:MAX_SENTENCES]
+    lines = [_about_effect(results, effect) for effect in effects]
+    if rest := len(results["effects"]) - len(effects):
+        lines.append(
+            f"The effects of {rest} more arm{'s' * (rest > 1)} are less clear, or unknown."
+        )
+    return lines + [_about_share(share) for share in results["allocation"][:MAX_SENTENCES]]
+
+
+def details(results: Results) -> list[str]:
+    """Where the arms respond differently, and whether a learnt policy would have done better."""
+    differences = results["differences"] if results["row_labels"] else []
+    found = [x for x in differences if x["discovery"].any()]
+    unknown = [x["arm"] for x in differences if not np.isfinite(x["stderr"]).any()]
+    alike = [x["arm"] for x in differences if not x["discovery"].any() and x["arm"] not in unknown]
+    lines = [_about_difference(results, difference) for difference in found[:MAX_SENTENCES]]
+    for arms, sentence in (
+        ([x["arm"] for x in found[MAX_SENTENCES:]], "{} respond differently to some entries too."),
+        (alike, "No entry of the context was found to matter differently under {}."),
+        (unknown, "The log does not show whether {} respond differently to the context."),
+    ):
+        if arms:
+            each = f"each of {listed(arms)}," if len(arms) > 1 else repr(arms[0])
+            lines.append(sentence.format(f"{each} and {differences[0]['baseline']!r}"))
+    leads = {row["policy"]: row for row in results["policy_leads"]}
+    return [*lines, _about_learning(results, leads["learnt"]["doubly_robust"])]
+
+
+def rounded(value: float, stderr: float) -> str:
+    """A number to the second digit of its standard error."""
+    if not np.isfinite(value):
+        return "none"
+    if not 1e-7 < stderr < 1e9:
+        return f"{value:.4g}"
+    return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(stderr))))}f}"
+
+
+def _about_effect(results: Results, effect: Results) -> str:
+    sentence = (
+        f"On average {effect['arm']!r} changes the {'cost' if results['minimise'] else 'reward'} "
+        f"by {_interval(results, effect, exact=True)} against {effect['baseline']!r}."
+    )
+    if results["link"] == "identity":
+        return sentence
+    on_link = _interval(results, effect["on_link_scale"], exact=True)
+    return f"{sentence} On the {results['link']} scale that is {on_link}."
+
+
+def _about_share(share: Results) -> str:
+    traits = [f"{side} {' and '.join(share[side])}" for side in ("high", "low") if share[side]]
+    return (
+        f"{share['arm']!r} looks best for {share['share']:.0%} of rounds, and clearly so for "
+        f"{share['clear_share']:.0%}"
+        + f": above all, those with {', and '.join(traits)}" * bool(traits)
+        + "."
+    )
+
+
+def _about_difference(results: Results, difference: Results) -> str:
+    found, sizes = difference["discovery"], abs(difference["estimate"])
+    place = np.unravel_index(np.argmax(np.where(found, sizes, -1)), found.shape)
+    row, column = results["row_labels"][place[0]], results["column_labels"][place[1]]
+    scale = "" if results["link"] == "identity" else f", on the {results['link']} scale"
+    return (
+        f"{difference['arm']!r} and {difference['baseline']!r} respond differently to "
+        f"{found.sum()} of the {found.size} entries. The largest difference is at ({row}, "
+        f"{column}), where each unit adds {_interval(results, difference, place)} to the lead of "
+        f"{difference['arm']!r}{scale}."
+    )
+
+
+def _about_learning(results: Results, lead: Results) -> str:
+    start = "A policy learnt from the first half of the log"
+    if not np.isfinite(lead["stderr"]):
+        return f"{start} cannot be compared with the one that ran."
+    higher, lower = ("worse", "better") if results["minimise"] else ("better", "worse")
+    outcome = higher if lead["low"] > 0 else lower if lead["high"] < 0 else None
+    change = "Its cost differs by" if results["minimise"] else "Its lead is"
+    return (
+        f"{start} would have done {outcome or 'neither clearly better nor worse'} in the second "
+        f"half than the one that ran. {change} {_interval(results, lead)} a round."
+    )
+
+
+def _interval(
+    results: Results, columns: Results, place: tuple[Any, ...] = (), exact: bool = False
+) -> str:
+    """An estimate with its interval; if `exact`, with one more digit and its standard error."""
+    value, stderr, low, high = (
+        float(np.asarray(columns[name])[place]) for name in ("estimate", "stderr", "low", "high")
+    )
+    value, error, low, high = (
+        rounded(number, stderr / 10 if exact else stderr) for number in (value, stderr, low, high)
+    )
+    detail = f"standard error {error}; " * exact
+    return f"{value} ({detail}{100 * results['level']:g}% interval {low} to {high})"

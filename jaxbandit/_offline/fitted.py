@@ -1,0 +1,104 @@
+"""What every method gives for a log, and how the methods with weights choose them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.status import NO_INTERVAL, Status
+from .._inference.joint import JointFit
+from .._links import Link
+from .._logs.log import Log
+from ..estimators._base import Evidence
+from ..estimators._least_squares.doubts import TEST_LEVEL
+from .glm.rank import MAX_CHOSEN_RANK
+from .rounds import ArmRounds
+
+
+class Request(NamedTuple):
+    """A log, and the user's settings for its fit. What is None is left to the data."""
+
+    log: Log
+    rounds: list[ArmRounds]
+    rank: int | None
+    weight_power: float | None
+    link: Link
+    progress: bool
+
+
+class ArmChecks(NamedTuple):
+    """What an arm's fit found about its own validity. A p-value is NaN if there is no such test."""
+
+    evidence: Evidence
+    linearity_p_value: float = np.nan
+    separated: bool = False
+    effective_units: float | None = None
+
+
+class Fitted(NamedTuple):
+    """A log's fit, with the choices behind it."""
+
+    joint: JointFit
+    checks: list[ArmChecks]
+    weight_power: float
+    reasons: list[str]
+    rejected: tuple[Any, Any] = ((), ())
+    """The arms that failed the test of linearity, and those that failed the test of the rank."""
+
+
+def _rejected(checks: list[ArmChecks]) -> tuple[np.ndarray, np.ndarray]:
+    """The arms share each test's level, so that a right model is doubted no more with many."""
+    informed = [not int(arm.evidence.status) & NO_INTERVAL for arm in checks]
+    p_values = np.array(
+        [(arm.linearity_p_value, arm.evidence.fit_p_value) for arm in checks], float
+    )
+    linearity, rank = (TEST_LEVEL / len(checks) > p_values.T) & informed
+    return np.flatnonzero(linearity), np.flatnonzero(rank)
+
+
+def fit_with_weights(
+    request: Request, fit: Callable[[float], tuple[JointFit, list[ArmChecks]]]
+) -> Fitted:
+    """Weight rounds by 1 / propensity^gamma, with gamma = 1/2 unless there is cause for 1.
+
+    1/2 is the adaptive weighting of Zhang, Janson and Murphy (NeurIPS 2021). Only with 1 does a
+    wrong model aim at something that the logging policy cannot move.
+    """
+    if request.weight_power is not None:
+        power, reason = request.weight_power, f"Weight power {request.weight_power:g}, as asked."
+    elif request.log.filled:
+        power = 1.0
+        reason = (
+            "Weight power 1, because the logging policy may have seen the cells that are empty."
+        )
+    else:
+        power = 0.5
+        reason = (
+            "Weight power 1/2, because the fit test did not reject the model. It allows for a "
+            "logging policy that learns, with shorter intervals than power 1."
+        )
+    joint, checks = fit(power)
+    rejected = _rejected(checks)
+    if request.weight_power is None and power < 1 and any(map(len, rejected)):
+        power = 1.0
+        reason = "Weight power 1 in place of 1/2, because the fit test rejected the model."
+        if any(np.ptp(arm.propensities) for arm in request.rounds):
+            joint, checks = fit(power)
+    if power == 1:
+        # With these weights the aim is the best fit of the rank, which needs no higher one.
+        found: Any = joint
+        joint = replace(found, status=found.status & ~int(Status.RANK_TOO_LOW))
+
+    reasons = [reason]
+    if request.rank is None and min(request.log.shape):
+        reasons.append(
+            "Each arm's rank is the lowest that leaves nothing in the residuals for a higher one "
+            f"to explain, by a test at the {TEST_LEVEL:.0%} level, up to {MAX_CHOSEN_RANK}."
+        )
+    reasons.append(
+        f"Standard errors allow for any dependence within each of {request.log.unit_count:,} units."
+        if request.log.unit_count
+        else "Standard errors come from each round's own residual, so the noise may vary."
+    )
+    return Fitted(joint, checks, float(power), reasons, rejected)

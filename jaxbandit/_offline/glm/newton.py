@@ -1,0 +1,148 @@
+"""The weighted loss of one arm near a model, and Newton's method on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..._links import IDENTITY, Link
+from ..design import Design
+from ..rounds import ArmRounds, Blocks
+from .model import Model, null_model
+
+MAX_STEPS = 50
+MAX_HALVINGS = 20
+NUMBERS_TO_WHITEN = 2**21
+
+ROUNDING = 1e-8
+"""No fit is asked to bring residuals under this share of the rewards' size."""
+
+
+class Problem(NamedTuple):
+    """Minimise the sum of w times the link's loss, where w = 1 / propensity^gamma."""
+
+    rounds: ArmRounds
+    weights: Float[np.ndarray, " n"]
+    link: Link
+
+    def null_model(self) -> Model:
+        """The start: no matrix, and an intercept near the mean reward."""
+        sample, rewards = [], self.rounds.rewards
+        for _, block in self.rounds.contexts:
+            stride = 1 + len(rewards) * block[0].size // NUMBERS_TO_WHITEN
+            sample.append(block[::stride].copy())
+        # Half a success and half a failure keep the mean inside the link's range.
+        mean = (
+            rewards.mean() if self.link is IDENTITY else (rewards.sum() + 0.5) / (len(rewards) + 1)
+        )
+        coefficients = np.zeros(self.rounds.covariates.shape[1])
+        coefficients[0] = self.link.score(mean)
+        return null_model(np.concatenate(sample), coefficients)
+
+    def expand(self, model: Model) -> "Expansion":
+        """One pass over the contexts."""
+        rounds, position = self.rounds, model.position
+        features = Blocks(len(self.weights) * model.size)
+        scores, residuals = np.empty((2, len(self.weights)))
+        context_score = np.zeros_like(model.centre)
+        for rows, block in rounds.contexts:
+            centred = block - model.centre
+            features.append(found := model.features(centred, rounds.covariates[rows]))
+            scores[rows] = found @ position
+            errors = rounds.rewards[rows] - self.link.mean(scores[rows])
+            residuals[rows] = self.weights[rows] * errors
+            context_score += np.tensordot(residuals[rows], centred, 1)
+        design = Design(features, self.weights * np.asarray(self.link.slope(scores)))
+        return Expansion(self, model, design, scores, residuals, context_score)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The loss around a model, to second order."""
+
+    problem: Problem
+    model: Model
+    design: Design
+    scores: Float[np.ndarray, " n"]
+    residuals: Float[np.ndarray, " n"]
+    """w e."""
+    context_score: Float[np.ndarray, "rows columns"]
+    """The sum of w e (X - centre)."""
+
+    @cached_property
+    def bread(self) -> Float[np.ndarray, "seen seen"]:
+        """The Hessian along the identified directions, in which the information is the identity."""
+        basis = self.design.directions.identified
+        return np.eye(basis.shape[1]) - basis.T @ self.model.bend(self.context_score) @ basis
+
+    @cached_property
+    def penalty_weights(self) -> Float[np.ndarray, " n"] | float:
+        """w times the leverage, for Firth's penalty. Least squares has no bias to remove."""
+        return (
+            0.0 if self.problem.link is IDENTITY else self.problem.weights * self.design.leverages
+        )
+
+    @cached_property
+    def rounding(self) -> float:
+        """The sum of (w e)^2 that rounding alone could leave."""
+        return float(np.sum((ROUNDING * self.problem.weights * self.problem.rounds.rewards) ** 2))
+
+    def loss(self, scores: Float[np.ndarray, " n"]) -> float:
+        """The penalised loss at other scores, with the leverages held as they are here."""
+        rounds, weights, link = self.problem
+        penalty = np.sum(self.penalty_weights * link.penalty(scores)[0])
+        return float(weights @ link.loss(scores, rounds.rewards) + penalty)
+
+    def newton_step(self) -> tuple[Float[np.ndarray, " size"], float]:
+        """The step in the coordinates, and about its squared length in standard errors."""
+        basis, (_, slopes) = (
+            self.design.directions.identified,
+            self.problem.link.penalty(self.scores),
+        )
+        adjusted = self.residuals - self.penalty_weights * np.asarray(slopes)
+        gradient = basis.T @ self.design.correlate(adjusted)
+        try:
+            np.linalg.cholesky(self.bread - 0.01 * np.eye(len(gradient)))
+            step = np.linalg.solve(self.bread, gradient)
+        except np.linalg.LinAlgError:
+            # Far from a minimum the Hessian may point uphill, but the information never does.
+            step = gradient
+        dispersion = (self.residuals @ self.residuals + self.rounding) / self.design.weights.sum()
+        return basis @ step, float(step @ gradient / (dispersion or np.inf))
+
+    def descend(self, core: np.ndarray, coefficients: np.ndarray, rank: int) -> "Expansion | None":
+        """After a step in C and b, halved until the loss falls; None if it never does."""
+        model, loss = self.model, self.loss(self.scores)
+        for share in 0.5 ** np.arange(MAX_HALVINGS):
+            trial = model.at(model.core(model.position) + share * core, rank)
+            trial = trial._replace(coefficients=model.coefficients + share * coefficients)
+            found = self.problem.expand(trial)
+            if self.loss(found.scores) <= loss + 1e-12 * abs(loss):
+                return found
+        return None
+
+
+def minimise(here: Expansion, tolerance: float) -> tuple[Expansion, bool]:
+    """The minimum at the present rank, to `tolerance` standard errors, and whether it was met."""
+    for _ in range(MAX_STEPS):
+        step, squared_length = here.newton_step()
+        if squared_length <= tolerance**2:
+            return here, True
+        model = here.model
+        moved = here.descend(model.core(step), step[-len(model.coefficients) :], model.rank)
+        if moved is None:
+            break
+        here = moved
+    return here, False
+
+
+def raise_rank(here: Expansion) -> Expansion:
+    """A step of rank one along the strongest direction that the fit leaves out."""
+    model, rank = here.model, here.model.rank
+    left, values, right = np.linalg.svd(model.normal(here.context_score), full_matrices=False)
+    core = np.zeros_like(model.centre)
+    core[rank:, rank:] = values[0] / here.design.weights.sum() * np.outer(left[:, 0], right[0])
+    moved = here.descend(core, 0 * model.coefficients, rank + 1)
+    return moved or here.problem.expand(model._replace(values=np.append(model.values, 0)))

@@ -1,0 +1,93 @@
+"""The rank of an arm's matrix: a test of one rank, and the path that climbs to the first to fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.arrays import special
+from ..._numerics.spectral import tangent_dimension
+from ...estimators._base import LEAST_PULLS
+from ...estimators._least_squares.doubts import TEST_LEVEL
+from ..covariances import Covariance
+from .newton import Expansion, minimise, raise_rank
+
+MAX_CHOSEN_RANK = 6
+MAX_PARAMETERS = 4096
+
+ROUGH = 0.5
+"""Standard errors within which a fit is near enough to its minimum to test its rank."""
+
+DRAWS = (8, 128)
+"""Of the bootstrap. A few draws settle the matter if the evidence is overwhelming."""
+
+
+class Climb(NamedTuple):
+    """Where a path over the ranks stopped."""
+
+    expansion: Expansion
+    p_value: float
+
+
+def can_afford(here: Expansion, rank: int) -> bool:
+    """Whether the arm's matrix, its rounds and the memory all allow a fit of that rank."""
+    model = here.model
+    size = tangent_dimension(model.centre.shape, rank) + len(model.coefficients)
+    return rank <= min(model.centre.shape) and size <= min(
+        len(here.scores) - LEAST_PULLS, MAX_PARAMETERS
+    )
+
+
+def climb(here: Expansion, covariance: Covariance, lowest: int, highest: int) -> Climb:
+    """A rough fit at the first rank in a range that the test accepts, or else at the last."""
+    while True:
+        here, _ = minimise(here, ROUGH)
+        rank = here.model.rank
+        p_value = rank_p_value(here, covariance) if rank >= lowest else 0.0
+        if p_value >= TEST_LEVEL or rank >= highest or not can_afford(here, rank + 1):
+            return Climb(here, p_value)
+        here = raise_rank(here)
+
+
+def rank_p_value(here: Expansion, covariance: Covariance) -> float:
+    """The p-value of a fit's rank against a higher one, by a multiplier bootstrap.
+
+    The statistic is the largest singular value of the score's normal part. If the rank is right,
+    that is noise, and as large when each independent group of residuals gets a random sign.
+    """
+    model, units = here.model, here.problem.rounds.units
+    if model.rank == min(model.centre.shape) or here.residuals @ here.residuals <= here.rounding:
+        return 1.0
+    residuals = covariance.left_out(here.design, units, here.residuals, power=0.5)
+    groups, p_value = covariance.groups(units), 1.0
+    for draws in DRAWS:
+        signs = np.random.default_rng(0).integers(2, size=(groups.max() + 1, draws), dtype=np.int8)
+        observed, *drawn = _largest_squares(here, residuals, 2 * signs - 1, groups)
+        # A gamma law with the draws' mean and variance reaches further into the tail than they do.
+        mean, variance = np.mean(drawn), np.var(drawn, ddof=1)
+        if not variance > 0:
+            return 1.0
+        p_value = float(special().gammaincc(mean**2 / variance, observed * mean / variance))
+        if p_value < 1e-20:
+            break
+    return p_value
+
+
+def _largest_squares(
+    here: Expansion, residuals: np.ndarray, signs: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """The squared statistic for the residuals as they are, and then under each column of signs."""
+    design, model = here.design, here.model
+
+    def signed(rows: slice) -> np.ndarray:
+        return np.column_stack([here.residuals[rows], signs[groups[rows]] * residuals[rows, None]])
+
+    # A refit would absorb part of each column, so that part is taken out first.
+    absorbed = design.solve(np.sum([block.T @ signed(rows) for rows, block in design.features], 0))
+    scores = np.zeros((signs.shape[1] + 1, *model.centre.shape))
+    for (rows, features), (_, block) in zip(
+        design.features, here.problem.rounds.contexts, strict=True
+    ):
+        left = signed(rows) - design.weights[rows, None] * (features @ absorbed)
+        scores += np.tensordot(left.T, block - model.centre, 1)
+    squares = np.linalg.svd(model.normal(scores), compute_uv=False)[:, 0]
+    return (squares / (squares.max() or 1)) ** 2

@@ -1,0 +1,173 @@
+"""Every reason to doubt a log's fit, in words. A reason that concerns many arms is said once."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from .._core.status import MESSAGES, NO_INTERVAL, Status
+from .._inference.estimate import Estimate
+from .._links import IDENTITY
+from .._logs.labels import listed
+from .._logs.screening import STANDARD_ERRORS
+from .._numerics.spectral import tangent_dimension
+from .covariances import MIN_UNITS
+from .effects import scored
+from .fitted import ArmChecks, Fitted, Request
+from .value import PolicyValue
+
+ROUNDS_PER_PARAMETER = 4
+"""With fewer, the test of the rank has little power."""
+
+MIN_CORRELATION = 0.03
+"""Between neighbouring residuals. Less would hardly change a standard error."""
+
+
+def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> list[str]:
+    """The warnings about a fit."""
+    log, checks = request.log, fitted.checks
+    statuses = np.bitwise_or.reduce(np.asarray(entries.status), axis=(1, 2)) | fitted.joint.status
+    flat = [np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds]
+    few = [arm.effective_units is not None and arm.effective_units < MIN_UNITS for arm in checks]
+    doubts = {
+        _NEVER_VARIES: flat,
+        _SEPARATED: [arm.separated for arm in checks],
+        _FEW_UNITS: few,
+        _LITTLE_POWER: [method in ("glm", "gram") and _lacks_power(request, arm) for arm in checks],
+    }
+    # Those name the cause better than the status that they bring with them.
+    statuses &= ~(np.array(flat) * int(Status.NO_INFORMATION))
+    statuses &= ~(np.logical_or(few, doubts[_SEPARATED]) * int(Status.FEW_OBSERVATIONS))
+    for finding in Status(int(reduce(or_, statuses))):
+        doubts[_message(finding, request, method)] = list(statuses & int(finding))
+    about_arms = [
+        f"Arm {listed(log.arms[arm] for arm in np.flatnonzero(arms))}. {message}"
+        for message, arms in doubts.items()
+        if any(arms)
+    ]
+    biased = method == "streaming" and fitted.weight_power != 1
+    return (
+        [*_about_misfit(request, fitted), *_about_neighbours(request, fitted)]
+        + [_BIASED] * biased
+        + about_arms
+    )
+
+
+def better_link(request: Request) -> str | None:
+    """Advice, if the rewards are 0 or 1, or counts, and the link is the identity."""
+    if request.link is not IDENTITY:
+        return None
+    rewards = np.concatenate([arm.rewards for arm in request.rounds])
+    if rewards.min() < 0 or np.any(rewards % 1) or not np.ptp(rewards):
+        return None
+    kind, link = ("0 or 1", "logit") if rewards.max() == 1 else ("counts", "log")
+    return f'The rewards are {kind}, for which link="{link}" (--link {link}) usually fits better.'
+
+
+def about_values(values: dict[str, PolicyValue]) -> list[str]:
+    """One warning for all the policies whose values are in doubt."""
+    doubted = {name: value.warnings[0] for name, value in values.items() if value.warnings}
+    if not doubted:
+        return []
+    first = next(iter(doubted))
+    return [f"Policy values in doubt: {listed(doubted)}. For {first!r}: {doubted[first]}"]
+
+
+_NEVER_VARIES = (
+    "Its rewards never vary, as when an arm has no successes, so it gets no interval. "
+    "Collect more rounds, or pool it with another arm."
+)
+_SEPARATED = (
+    "Separation: the context or a covariate predicts some rewards without error. The estimates are "
+    "finite only because their bias is reduced, and their intervals are too short. Pool rare "
+    "levels, drop the column that gives the reward away, or collect more rounds."
+)
+_FEW_UNITS = (
+    f"Few units: its rounds are worth under {MIN_UNITS} units of equal size, so its standard "
+    "errors are themselves uncertain, and the test of its rank has little power. Collect more."
+)
+_LITTLE_POWER = (
+    "There are too few rounds to tell whether a higher rank is needed, and too low a rank biases "
+    "the estimates. Collect more rounds, or give the rank."
+)
+_BIASED = (
+    "With a weight power under 1 the streaming method is biased under most logging policies. "
+    "Leave it at 1."
+)
+
+
+def _message(finding: Status, request: Request, method: str) -> str:
+    """A finding's cause, with a cure that the user of `analyze` has not tried already."""
+    cause = MESSAGES[finding].split(". ")[0]
+    cures = {
+        Status.WEAK_SIGNAL: 'Collect more rounds, or pass rank="auto".'
+        if request.rank
+        else "Collect more rounds.",
+        Status.RANK_TOO_LOW: "Give a higher rank.",
+        Status.NOT_ISOTROPIC: 'Use method="glm", which takes any contexts.',
+        Status.DIVERGED: 'Use method="glm", which needs no step size.',
+    }
+    if finding == Status.NOT_CONVERGED and method in ("glm", "gram"):
+        return (
+            "The search for the best fit did not settle. Give a lower rank, or collect more rounds."
+        )
+    return f"{cause}. {cures[finding]}" if finding in cures else MESSAGES[finding]
+
+
+def _lacks_power(request: Request, arm: ArmChecks) -> bool:
+    """A test that cannot reject would choose rank 1 whatever the truth."""
+    following, shape = int(arm.evidence.rank) + 1, request.log.shape
+    if request.rank or following > min(shape) or int(arm.evidence.status) & NO_INTERVAL:
+        return False
+    needed = ROUNDS_PER_PARAMETER * tangent_dimension(shape, following)
+    return float(arm.evidence.effective_observations) < needed
+
+
+def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
+    scale = "" if request.link is IDENTITY else f" on the {request.link.name} scale"
+    findings = f"the reward is not linear in the context{scale}", "the rank is too low"
+    found = [
+        f"{finding} for arm {listed(request.log.arms[arm] for arm in arms)}"
+        for finding, arms in zip(findings, fitted.rejected, strict=True)
+        if len(arms)
+    ]
+    if not found:
+        return
+    estimand = (
+        "So each round is weighted by 1 / propensity, and the estimates are not of a true matrix: "
+        "they are of the best linear fit of that rank to the arm's expected reward, over all the "
+        "contexts, whichever arms were played."
+        if fitted.weight_power == 1
+        else f"With weight power {fitted.weight_power:g}, what is estimated then depends on the "
+        "logging policy, and the intervals may not cover. Use weight power 1, or leave it to be "
+        "chosen."
+    )
+    advice = better_link(request) or ""
+    yield f"The fit test rejects the model: {', and '.join(found)}. {estimand} {advice}".strip()
+
+
+def _about_neighbours(request: Request, fitted: Fitted) -> Iterable[str]:
+    """Whether each residual is correlated with the one in the next row, of another unit."""
+    log = request.log
+    if log.shuffled:
+        return
+    residuals, units = np.zeros(log.rounds), np.zeros(log.rounds)
+    for batch, scores in scored(log, fitted.joint):
+        played = scores[batch.actions, np.arange(len(batch.rows))]
+        residuals[batch.places] = batch.rewards - np.asarray(request.link.mean(played))
+        units[batch.places] = batch.units if log.unit_count else batch.places
+    apart = units[1:] != units[:-1]
+    products = (residuals[1:] * residuals[:-1])[apart]
+    if not products.any():
+        return
+    # Scaling by the products' own size allows for noise that varies, and for rare rewards.
+    strength = abs(products.sum()) / np.linalg.norm(products)
+    correlation = products.mean() / np.mean(residuals**2)
+    if strength > STANDARD_ERRORS and abs(correlation) > MIN_CORRELATION:
+        cure = "Name larger units" if log.unit_count else "Name the column of persons or sites"
+        yield (
+            f"Rounds depend on their neighbours: each residual has a correlation of "
+            f"{correlation:.2g} with the next, so the standard errors are wrong. {cure} with "
+            "--unit (unit=). If the dependence is in time, name a column of days or weeks."
+        )

@@ -1,0 +1,74 @@
+"""Whether a log covers a policy's choices, as the policy's importance weights show it."""
+
+import numpy as np
+
+from .._core.status import Status
+from .._logs.labels import listed
+from .._logs.log import Batch
+from .._logs.screening import LARGEST_SHARE, STANDARD_ERRORS
+from ..estimators._base import LEAST_EFFECTIVE
+from .choices import Chooser
+
+
+class Weights:
+    """What one policy's weights say about how well the log covers it."""
+
+    def __init__(self, name: str, policy: Chooser) -> None:
+        self.name, self.policy = name, policy
+        self.moments, self.largest, self.impossible = np.zeros(3), (0.0, 0), []
+
+    def add(self, batch: Batch, scores: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each round's weight, and the reward that the model expects of the policy.
+
+        `sign` is -1 if the rewards are costs, so that a learnt policy seeks the lowest.
+        """
+        played = np.arange(len(scores)), batch.actions
+        if self.policy.probabilities is None:
+            chance, expected = batch.propensities, scores[played]
+        else:
+            table = self.policy.probabilities(batch, slice(None), sign * scores)
+            if table.ndim == 1:
+                chance, expected = table[batch.actions], scores @ table
+            else:
+                chance, expected = table[played], np.einsum("na,na->n", table, scores)
+        weights = chance / batch.propensities
+        self.moments += np.array([len(weights), weights.sum(), weights @ weights])
+        self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
+        forced = batch.rows[(batch.propensities == 1) & (chance < 1 - 1e-4)]
+        self.impossible = self.impossible or forced[:1].tolist()
+        return weights, expected
+
+    @property
+    def effective(self) -> float:
+        _, total, squares = self.moments
+        return float(total**2 / squares) if total else 0.0
+
+    def unsupported(self) -> str | None:
+        """The evidence, if any, that the policy goes where the log never could."""
+        rounds, total, squares = self.moments
+        mean = total / rounds
+        if self.policy.strangers:
+            return f"it plays {listed(self.policy.strangers)}, which the log never did"
+        if self.impossible:
+            return f"data row {self.impossible[0]} has propensity 1, and it may play another arm"
+        error = np.sqrt(max(squares / rounds - mean**2, 0) / rounds)
+        if 1 - mean > max(STANDARD_ERRORS * error, 0.01):
+            return f"its weights average {mean:.2g}, where full support gives 1"
+        return None
+
+    def findings(self) -> list[tuple[Status, str]]:
+        found, (weight, row) = [], self.largest
+        if evidence := self.unsupported():
+            message = (
+                f"The log gave some of the {self.name}'s choices no chance, or next to none: "
+                f"{evidence}. The estimates are biased by whatever those choices would have paid."
+            )
+            found.append((Status.NO_SUPPORT, message))
+        dominated = weight > max(LARGEST_SHARE, 10 / self.moments[0]) * self.moments[1]
+        if weight and (dominated or self.effective < LEAST_EFFECTIVE):
+            message = (
+                f"The {self.name}'s value rests on {self.effective:.1f} effective rounds, so its "
+                f"intervals may not cover. The largest weight, {weight:.4g}, is in data row {row}."
+            )
+            found.append((Status.FEW_OBSERVATIONS, message))
+        return found
