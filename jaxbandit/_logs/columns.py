@@ -1,4 +1,4 @@
-"""What a log's columns mean, and in which order labels go."""
+"""What the user asked for, and where that is among a table's columns."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .labels import Label, listed, order, tidy, typed
 
-MOST_ENTRIES = 16_384
+MAX_ENTRIES = 16_384
 
 USUAL_NAMES = {
     "action": ("action", "arm"),
@@ -16,27 +16,39 @@ USUAL_NAMES = {
 """The first name of each role wins over the others, which may then be columns of another kind."""
 
 
-class Names(NamedTuple):
-    """The columns that the user named. A propensity may be one number for every round."""
+class Options(NamedTuple):
+    """The keywords of `read_log`."""
 
     action: str | None
     reward: str | None
     propensity: str | float | None
     context: str | None
+    covariates: tuple[str, ...]
+    unit: str | None
+    time: str | None
+    available: str | None
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    long: tuple[str, ...]
+    fill: bool
+    encoding: str | None
+    skip_bad_rows: bool
+
+    @property
+    def wide(self) -> bool:
+        """Whether the contexts, if there are any, stand in the table entry by entry."""
+        return not (self.rows or self.columns or self.long)
 
     def candidates(self, role: str) -> tuple[str, ...]:
         """The names under which to look for a role's column."""
         given = getattr(self, role)
         return USUAL_NAMES[role] if given is None else (plain(str(given)),)
 
-    def roles(self) -> list[str]:
-        """The roles that need a column."""
-        return ["action", "reward"] + ([] if isinstance(self.propensity, float) else ["propensity"])
-
-    def found_in(self, header: Sequence[str | None]) -> int:
-        """How many roles a line of a table names."""
-        cells = {plain(cell) for cell in header if cell}
-        return sum(not cells.isdisjoint(self.candidates(role)) for role in self.roles())
+    def roles_named(self, line: Sequence[str | None]) -> int:
+        """How many of the action, the reward and the propensity a line of a table names."""
+        cells = {plain(cell) for cell in line if cell}
+        roles = [role for role in USUAL_NAMES if not isinstance(getattr(self, role), float)]
+        return sum(not cells.isdisjoint(self.candidates(role)) for role in roles)
 
 
 def plain(name: str) -> str:
@@ -44,18 +56,18 @@ def plain(name: str) -> str:
     return "_".join(re.findall(r"[^ _-]+", tidy(name).casefold()))
 
 
-def find_roles(header: Sequence[str], names: Names) -> dict[str, int]:
-    """The position of each role's column."""
-    found = {role: _find(header, role, names.candidates(role)) for role in names.roles()}
-    if len(set(found.values())) < len(found):
-        raise ValueError(
-            "The action, the reward and the propensity each need a column of their own."
-        )
-    return found
+def has_column(header: Sequence[str], name: str) -> bool:
+    return plain(name) in map(plain, header)
 
 
-def _find(header: Sequence[str], role: str, candidates: tuple[str, ...]) -> int:
-    cells = [plain(cell) for cell in header]
+def find_role(header: Sequence[str], role: str, options: Options) -> int:
+    """The position of the one column that has a role."""
+    return find_column(header, role, *options.candidates(role))
+
+
+def find_column(header: Sequence[str], flag: str, *names: str) -> int:
+    """The position of the column with the first of `names`, or else with any of the others."""
+    cells, candidates = [plain(cell) for cell in header], [plain(name) for name in names]
     wanted = candidates[:1] if candidates[0] in cells else candidates
     matches = [position for position, cell in enumerate(cells) if cell in wanted]
     if len(matches) == 1:
@@ -63,19 +75,22 @@ def _find(header: Sequence[str], role: str, candidates: tuple[str, ...]) -> int:
     if matches:
         places = " and ".join(f"{header[match]!r} (column {match + 1})" for match in matches)
         raise ValueError(
-            f"Both {places} could be the {role}. Remove one, or name one with --{role}."
+            f"Both {places} could be the {flag}. Remove one, or name one with --{flag}."
         )
-    constant = ", or give one number for every round" if role == "propensity" else ""
+    cure = f"Name the {flag}'s column with --{flag}" if flag in USUAL_NAMES else f"Check --{flag}"
+    if flag == "propensity":
+        cure += ", or give one number for every round, or fit them with --propensity estimate"
     raise ValueError(
-        f"There is no column {candidates[0]!r}, only {listed(filter(None, header))}. "
-        f"Name the {role}'s column with --{role}{constant}."
+        f"There is no column {names[0]!r}, only {listed(filter(None, header), 20)}. {cure}."
     )
 
 
-def find_entries(header: Sequence[str], prefix: str) -> tuple[list[Label], list[Label], list[int]]:
+def find_entries(
+    header: Sequence[str], options: Options
+) -> tuple[list[Label], list[Label], list[int]]:
     """The labels of the contexts' rows and columns, and their entries' positions, row by row."""
-    places: dict[tuple[str, str], int] = {}
-    for position, name in enumerate(header):
+    prefix, places = options.context or "x", dict[tuple[str, str], int]()
+    for position, name in enumerate(header if options.wide else ()):
         match = re.fullmatch(rf"\s*{re.escape(prefix)}\s*\.(.*?)\.(.*)", name, re.I | re.S)
         if not match:
             continue
@@ -90,6 +105,8 @@ def find_entries(header: Sequence[str], prefix: str) -> tuple[list[Label], list[
                 f"Column {name!r} is doubled: it is column {places[row, column] + 1} and "
                 f"column {position + 1}. Remove one."
             )
+    if options.context and not places:
+        raise ValueError(f"No column is named {prefix}.<row>.<column>. Check --context.")
     check_entries(len(places))
     rows, columns = (sorted({key[side] for key in places}, key=order) for side in (0, 1))
     wanted = ((row, column) for row in rows for column in columns)
@@ -102,10 +119,10 @@ def find_entries(header: Sequence[str], prefix: str) -> tuple[list[Label], list[
     return typed(rows), typed(columns), [places[row, column] for row in rows for column in columns]
 
 
-def check_entries(count: int) -> None:
-    """Refuse contexts past the limit."""
-    if count > MOST_ENTRIES:
+def check_entries(count: int, known: bool = True) -> None:
+    """Refuse contexts past the limit. Unless their size is `known`, more entries may follow."""
+    if count > MAX_ENTRIES:
         raise ValueError(
-            f"The contexts have {count:,} entries, and the limit is {MOST_ENTRIES:,}. "
-            "Pool or drop some of their rows or columns."
+            f"The contexts have {'' if known else 'at least '}{count:,} entries, and the limit is "
+            f"{MAX_ENTRIES:,}. Pool or drop some of their rows or columns."
         )

@@ -74,6 +74,8 @@ class Encoding:
                 cells.append(as_numbers(given[plain(name)]))
             else:
                 values = given[plain(name)]
-                places = [arm_position(levels, value, repr(name)) for value in values.flat]
+                places = [
+                    arm_position(levels, value, repr(name)) for value in values.ravel().tolist()
+                ]
                 cells.append(np.reshape(places, values.shape))
         return self.expand(np.stack(np.broadcast_arrays(*cells), axis=-1)[..., 1:])

@@ -18,6 +18,11 @@ def is_frame(value: Any) -> bool:
     return not isinstance(value, Mapping) and hasattr(type(value), "columns")
 
 
+def is_categorical(column: Any) -> bool:
+    kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    return kind.startswith(("categor", "enum", "dictionary"))
+
+
 def header_of(frame: Any) -> list[Any]:
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
@@ -48,6 +53,9 @@ def as_vector(values: Any) -> np.ndarray:
     """A NumPy array in which every missing value can still be seen."""
     if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
         return np.array(values.to_pylist(), object)
+    if is_pandas(values) and getattr(values, "dtype", np.dtype(float)).kind == "m":
+        # NumPy would spell a duration otherwise than pandas does.
+        return values.to_numpy(object)
     array = np.asanyarray(values)
     if np.ma.is_masked(array):
         mask, data = np.ma.getmaskarray(array), np.ma.getdata(array)
@@ -60,7 +68,7 @@ def as_vector(values: Any) -> np.ndarray:
 def as_numbers(values: np.ndarray) -> Float[np.ndarray, "..."]:
     """Each value as a float: NaN if it is missing, and infinite if it is no number."""
     if values.dtype.kind in "biuf":
-        return values.astype(np.float64)
+        return values.astype(np.float64, copy=False)
     return np.fromiter(map(_number, values.flat), np.float64, values.size).reshape(values.shape)
 
 

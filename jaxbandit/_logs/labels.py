@@ -8,16 +8,20 @@ from datetime import datetime
 from decimal import Decimal
 
 import numpy as np
+from jaxtyping import Int
 
 Label = int | str
 
 MISSING_MARKS = frozenset(
-    ["", "nan", "-nan", "nat", "<na>", "#n/a", "\\n", "na_character_", "na_integer_", "na_real_"]
+    ["", "nan", "-nan", "nat", "<na>", "#n/a", "na_character_", "na_integer_", "na_real_"]
 )
 """What libraries write for a missing value, in lower case. Nobody names an arm so."""
 
-DOUBTFUL_MARKS = frozenset(["na", "n/a", "none", "null", "missing", "-", "--", ".", "?"])
-"""These are missing values among numbers, but could be honest names among labels."""
+DOUBTFUL_MARKS = frozenset(["na", "n/a", "none", "null", "\\n", "-", "--", ".", "?", "-2147483648"])
+"""These are missing values among numbers, but could be honest names among labels.
+
+The last is what R's missing integer becomes when its memory is handed to NumPy.
+"""
 
 
 def tidy(label: str) -> str:
@@ -46,6 +50,18 @@ def typed(labels: Sequence[str]) -> list[Label]:
     """Whole numbers if every label is one, however its zeros are written; otherwise the text."""
     wholes = [re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?", label) for label in labels]
     return [int(whole[1]) for whole in wholes if whole] if all(wholes) else list(labels)
+
+
+def sorted_labels(texts: Sequence[str]) -> tuple[list[Label], Int[np.ndarray, " texts"]]:
+    """The different labels in their order, and each text's position among them."""
+    labels = typed(texts)
+    positions = {label: position for position, label in enumerate(sorted(set(labels), key=order))}
+    return list(positions), np.array([positions[label] for label in labels], int)
+
+
+def doubtful(labels: Iterable[Label]) -> list[Label]:
+    """The labels that may be marks for a missing value."""
+    return [label for label in labels if str(label).lower() in DOUBTFUL_MARKS]
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -1,31 +1,23 @@
-"""Read a log and check every cell of it."""
+"""Read a log: open it, check its cells, assemble its rounds and screen them."""
 
 import os
-import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jaxtyping import Bool
-
-from .._core.checks import check_value
-from .._core.progress import progress_bar
-from .arrays import Archive, open_arrays
-from .columns import Names
-from .labels import listed, order, tidy, typed
+from .._core.checks import check_choice
+from .assembly import assemble
+from .checking import LARGEST, Rounds
+from .columns import Options, plain
+from .formats import open_table
+from .labels import listed
+from .layout import lay_out
 from .log import Log
-from .numbers import EITHER
+from .long import Pivoted, refuse_if_long
+from .propensities import estimate_propensities
 from .screening import screen
-from .source import Cells, Source
-from .store import Store, compact
 
-MOST_ARMS = 1000
-
-LARGEST = 1e30
-"""Of a number, and of 1 / propensity, so that no square of their product overflows."""
+Names = str | Sequence[str] | None
 
 
 def read_log(
@@ -35,19 +27,22 @@ def read_log(
     reward: str | None = None,
     propensity: str | float | None = None,
     context: str | None = None,
-    covariates: str | Sequence[str] | None = None,
+    covariates: Names = None,
     unit: str | None = None,
     time: str | None = None,
     available: str | None = None,
-    rows: str | Sequence[str] | None = None,
-    columns: str | Sequence[str] | None = None,
-    long: str | Sequence[str] | None = None,
+    rows: Names = None,
+    columns: Names = None,
+    long: Names = None,
     missing: str = "refuse",
     encoding: str | None = None,
     skip_bad_rows: bool = False,
     progress: bool = False,
 ) -> Log:
-    """Read a logged experiment, in batches. Its rows must be in the order of time.
+    """Read a logged experiment, and check every cell of it.
+
+    A list of columns may also be one string with commas. In `covariates`, `rows` and `columns`,
+    text becomes indicators. So do numbers, if the name ends in `id` or is followed by `:label`.
 
     Args:
         source: The path of a CSV or TSV file (also gzipped), a Parquet file or an .npz file; a
@@ -55,27 +50,55 @@ def read_log(
         action: The column of the arms played, if it is not `action` or `arm`.
         reward: The column of the rewards, if it is not `reward`.
         propensity: The column of the played arms' probabilities, if it is not `propensity`,
-            `pscore`, `probability` or `propensity_score`; or one number for every round.
+            `pscore`, `probability` or `propensity_score`; one number for every round; or
+            `"estimate"`, to fit them from the contexts and covariates.
         context: What comes before `.<row>.<column>` in the entries' names, if it is not `x`;
             for arrays, the contexts' name, if it is not `context`.
+        covariates: Columns that get a coefficient of their own for each arm. They are centred.
+        unit: The column of the person or other unit, whose rounds may depend on each other.
+        time: The column that orders the rounds. Without it, the file's order is that of time.
+        available: A column that is false where no choice was made. Such rounds are left out.
+        rows: The context is the outer product of these columns with those of `columns`.
+        columns: See `rows`. A group with no text column gets a leading 1.
+        long: For a table with one line for each cell of a context, the columns that hold the
+            round's key, the row, the column and the value.
+        missing: `"refuse"` an empty cell of a context or a covariate, or `"fill"` it with its
+            regression on the round's other cells.
         encoding: A text file's encoding, if it is not UTF-8.
-        skip_bad_rows: Whether to leave out and count the rows with a bad cell, and go on.
+        skip_bad_rows: Whether to leave out and count the rounds with a bad cell, and go on.
         progress: Whether to show progress on standard error.
+
+    Examples:
+        >>> table = {"arm": [0, 1], "reward": [3, 4], "site": ["a", "b"], "dose": [0.5, 2]}
+        >>> log = jb.read_log(table, propensity=0.5, rows="site", columns="dose")
+        >>> log.row_labels, log.column_labels, log.contexts[1].tolist()
+        (['a', 'b'], ['constant', 'dose'], [[0.0, 0.0], [1.0, 2.0]])
     """
-    if any((covariates, unit, time, available, rows, columns, long, missing != "refuse")):
-        raise NotImplementedError("Only wide tables without further columns can be read.")
-    if not isinstance(propensity, str | None):
-        check_value("propensity", propensity, lambda p: (p > 1 / LARGEST) & (p <= 1), "in (0, 1]")
-        propensity = float(propensity)
-    names = Names(action, reward, propensity, context)
+    check_choice("missing", missing, ("refuse", "fill"))
+    options = Options(
+        action=action,
+        reward=reward,
+        propensity=propensity if isinstance(propensity, str | None) else _probability(propensity),
+        context=context,
+        covariates=_split(covariates),
+        unit=unit,
+        time=time,
+        available=available,
+        rows=_split(rows),
+        columns=_split(columns),
+        long=_split(long),
+        fill=missing == "fill",
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
+    _check_contexts(options)
     source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
     name = source.name if isinstance(source, Path) else type(source).__name__
     try:
-        with _opened(source, names, encoding) as opened:
-            log = _checked(name, opened, names, skip_bad_rows, progress)
+        log = _read(name, source, options, progress)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    log.warnings += screen(log)
+    screen(log)
     return log
 
 
@@ -88,114 +111,45 @@ def as_log(source: Any, **options: Any) -> Log:
     return source
 
 
-@contextmanager
-def _opened(source: Any, names: Names, encoding: str | None) -> Iterator[Source]:
-    with tempfile.TemporaryDirectory() as folder:
-        if isinstance(source, Path):
-            source.stat()
-        if isinstance(source, Mapping):
-            yield open_arrays(source, names)
-        elif isinstance(source, Path) and source.suffix.lower() == ".npz":
-            yield open_arrays(Archive(source, Path(folder)), names)
-        elif isinstance(source, Path) or hasattr(source, "columns"):
-            from .tables import open_table  # so that importing the package loads no table library
-
-            with open_table(source, names, encoding, Path(folder)) as table:
-                yield table
-        else:
-            raise ValueError("A log must be a path, a data frame or a mapping of arrays.")
-
-
-def _checked(name: str, source: Source, names: Names, skip_bad_rows: bool, progress: bool) -> Log:
-    store, codes, seen, first_bad = Store(), dict[str, int](), 0, None
-    shape = tuple(map(len, source.labels))
-    with progress_bar("Reading rows", None, progress) as advance, closing(source.cells):
-        for cells in source.cells:
-            arms = list(map(tidy, cells.arms))
-            faults = _faults(cells, arms)
-            good = ~(faults.any(axis=1) | cells.overflowing)
-            if first_bad is None and not good.all():
-                row = int(np.argmin(good))
-                first_bad = (
-                    seen + row,
-                    None if cells.overflowing[row] else int(faults[row].argmax()),
-                )
-                if not skip_bad_rows:
-                    break
-            kept = slice(None) if good.all() else good
-            outcomes, played = cells.outcomes[kept], cells.codes[kept]
-            lookup = np.zeros(len(arms), np.int32)
-            for code in np.unique(played):
-                lookup[code] = codes.setdefault(arms[code], len(codes))
-            if len(codes) > MOST_ARMS:
-                raise ValueError(
-                    f"Column {source.columns[0]!r} holds more than {MOST_ARMS:,} arms, which is "
-                    "the limit. Check that it is the right column, or pool some arms."
-                )
-            constant = isinstance(names.propensity, float)
-            propensities = np.full(len(played), names.propensity) if constant else outcomes[:, 1]
-            rows = seen + 1 + np.flatnonzero(good)
-            contexts = cells.entries[kept].reshape(len(rows), *shape)
-            store.append(
-                rows=rows,
-                actions=lookup[played],
-                rewards=outcomes[:, 0],
-                propensities=propensities,
-                contexts=compact(contexts),
-            )
-            seen += len(good)
-            advance(len(good))
-
-    example = "" if first_bad is None else _fault(source, names, *first_bad)
-    if example and not skip_bad_rows:
-        raise ValueError(f"{example} Correct it, or leave such rows out with --skip-bad-rows.")
-    if not store.rounds:
-        raise ValueError(f"Every row is bad. {example}" if seen else "The log has no rows.")
-    labels = typed(list(codes))
-    arms = sorted(set(labels), key=order)
-    positions = np.array([arms.index(label) for label in labels], np.int32)
-    for chunk, fields in enumerate(store.read("actions")):
-        store.update(chunk, actions=positions[fields["actions"]])
-    log = Log(name, store, arms, source.labels)
-    log.skipped = seen - store.rounds
-    if log.skipped:
-        log.warnings.append(
-            f"Skipped {log.skipped:,} of {seen:,} rows for a bad cell. Unless they are bad at "
-            f"random, that biases the results. The first: {example}"
-        )
+def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
+    with open_table(source, options) as table:
+        fields = lay_out(table, options)
+        if options.long:
+            table = Pivoted(table, fields, options, progress)
+        elif options.wide and not table.labels[0]:
+            refuse_if_long(table, fields)
+        rounds = Rounds(table, fields, options)
+        rounds.read(progress)
+    log = assemble(name, rounds, progress)
+    if options.propensity == "estimate" and all(field.role != "propensity" for field in fields):
+        estimate_propensities(log, progress)
     return log
 
 
-def _faults(cells: Cells, arms: list[str]) -> Bool[np.ndarray, "n columns"]:
-    absent = np.array([arm.lower() in ("", "nan", "#n/a") for arm in arms], bool)
-    outcomes = ~(np.abs(cells.outcomes) < LARGEST)
-    outcomes[:, 1:] |= (cells.outcomes[:, 1:] <= 1 / LARGEST) | (cells.outcomes[:, 1:] > 1)
-    faults = [absent[cells.codes], outcomes]
-    # Most batches have no bad entry, which their extremes show at little cost.
-    if not -LARGEST < cells.entries.min(initial=0) <= cells.entries.max(initial=0) < LARGEST:
-        faults.append(~(np.abs(cells.entries) < LARGEST))
-    return np.column_stack(faults)
+def _probability(value: Any) -> float:
+    if not 1 / LARGEST < float(value) <= 1:
+        raise ValueError(f"propensity must be in (0, 1], but is {value}.")
+    return float(value)
 
 
-def _fault(source: Source, names: Names, row: int, column: int | None) -> str:
-    """A bad cell in words. No column stands for cells beyond the header."""
-    if column is None:
-        return f"Data row {row + 1} has more cells than the header."
-    text = source.text(row, column).strip()
-    if not text:
-        fault = "the cell is empty"
-    elif column == 0:
-        fault = f"{text!r} is not an arm"
-    elif column == 2 and "propensity" in names.roles():
-        fault = f"{text[:40]!r} is not a probability above 0 and at most 1"
-    elif re.fullmatch(EITHER, text):
-        fault = f"{text!r} is ambiguous, since no cell shows whether its mark is a decimal one"
-    elif re.fullmatch(r"[+-]?[0-9]*[.,][0-9]+", text) and len(text) < 30:
-        fault = f"{text!r} has another decimal mark than the rest of the column"
-    else:
-        fault = f"{text[:40]!r} is not a number" + (
-            f" below {LARGEST:g} in size"
-            if re.fullmatch(r"[+-]?[0-9.,]+[eE][+]?[0-9]+|[0-9.]{30,}", text)
-            else ""
+def _split(names: Names) -> tuple[str, ...]:
+    parts = names.split(",") if isinstance(names, str) else () if names is None else names
+    return tuple(name for part in parts if (name := str(part).strip()))
+
+
+def _check_contexts(options: Options) -> None:
+    if options.long and len(options.long) != 4:
+        raise ValueError(
+            "long must name four columns: the round's key, the row, the column and the value. "
+            f"It names {listed(options.long)}."
         )
-    return f"Data row {row + 1}, column {source.columns[column]!r}: {fault}."
+    if sum(map(bool, (options.context, options.rows + options.columns, options.long))) > 1:
+        raise ValueError(
+            "Give the contexts in one way: --context, --rows and --columns, or --long."
+        )
+    factors = {plain(name) for name in options.rows + options.columns}
+    if both := [name for name in options.covariates if plain(name) in factors]:
+        raise ValueError(
+            f"{listed(both)} is part of the context already, so its effect as a covariate could "
+            "not be told apart. Leave it out of --covariates."
+        )

@@ -100,11 +100,11 @@ class Store:
         edges = np.arange(count + 1) * self.rounds // count
         return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
-    def reordered(self, order: Int[np.ndarray, " rounds"]) -> "Store":
-        """A copy with the rounds in another order."""
-        copy = Store()
-        for indices in np.split(order, self._starts[1:-1]):
-            copy.append(**self.take(indices, self.fields))
+    def reordered(self, order: Int[np.ndarray, " rounds"], length: int | None = None) -> "Store":
+        """A copy with the rounds in another order, in chunks of another length if one is given."""
+        copy, length = Store(), length or int(np.diff(self._starts).max())
+        for start in range(0, len(order), length):
+            copy.append(**self.take(order[start : start + length], self.fields))
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:

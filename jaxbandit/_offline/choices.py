@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .._core.checks import check_choice, check_shape
-from .._logs.columns import listed
+from .._logs.frames import as_numbers, as_vector, is_pandas, labelled
+from .._logs.labels import find_label, listed, spelt
 from .._logs.log import Batch, Log
 
 Target = str | Mapping[Any, Any] | Callable[[np.ndarray], Any] | Any
@@ -16,57 +17,123 @@ Target = str | Mapping[Any, Any] | Callable[[np.ndarray], Any] | Any
 class Chooser(NamedTuple):
     """A policy in one form. Its probabilities fall short of 1 by what goes to `strangers`."""
 
-    probabilities: Callable[[Batch, slice, np.ndarray], Float[np.ndarray, "... arms"]] | None
-    """Of a batch, its place in the log and its predicted rewards. None for the logged policy."""
+    probabilities: Callable[..., Float[np.ndarray, "... arms"]] | None
+    """Of a batch and its predicted rewards. None for the logged policy."""
     learnt: bool = False
-    strangers: tuple[object, ...] = ()
-    """Arms that the policy plays and the log never did."""
+    strangers: list[str] | tuple[()] = ()
+    """Arms that the policy plays and the log never did. A function's show as it is called."""
 
 
 def chooser(name: str, policy: Target, log: Log) -> Chooser:
     """Check a policy, as far as that can be done before the log is read through."""
-    arms = len(log.arms)
+    arms, strangers = len(log.arms), list[str]()
     if isinstance(policy, str):
         check_choice(name, policy, ("uniform", "learnt", "logged"))
         if policy == "logged":
             return Chooser(None)
         if policy == "learnt":
-            return Chooser(lambda _, __, scores: _greedy(scores), learnt=True)
+            return Chooser(lambda _, *scores: _greedy(scores[-1]), learnt=True)
         policy = np.full(arms, 1 / arms)
+
     if callable(policy):
 
-        def called(batch: Batch, place: slice, scores: np.ndarray) -> np.ndarray:
-            given = np.asarray(policy(batch.contexts), float)
-            check_shape(f"the {name}'s result", given, scores.shape)
-            return _checked(name, given)
+        def called(batch: Batch, *_: Any) -> np.ndarray:
+            result = policy(batch.contexts)
+            table = _by_arm(name, result, log, strangers)
+            if labelled(result) is None or table.ndim > 1:
+                expected = arms if labelled(result) is None else None
+                check_shape(f"the {name}'s result", table, (len(batch.rows), expected))
+            return _checked(name, table)[..., :arms]
 
-        return Chooser(called)
+        return Chooser(called, strangers=strangers)
 
-    strangers = ()
-    if isinstance(policy, Mapping):
-        given = {str(label): np.asarray(share, float) for label, share in policy.items()}
-        known = [given.pop(str(arm), 0.0) for arm in log.arms]
-        strangers = tuple(label for label, share in given.items() if np.any(share > 0))
-        table = np.stack(np.broadcast_arrays(*known, *given.values()), axis=-1)
-    else:
-        table = np.asarray(policy, float)
-        if table.shape[-1:] != (arms,):
-            raise ValueError(
-                f"{name} has shape {table.shape}, but needs a probability for each of the log's "
-                f"{arms} arms: {listed(log.arms)}. To name arms, pass {{label: probability}}."
-            )
-    if table.shape[:-1] not in ((), (log.rounds,), (log.rounds + log.skipped,)):
+    table = _by_arm(name, policy, log, strangers, by_index=True)
+    if labelled(policy) is None and table.shape[-1:] != (arms,):
+        raise ValueError(
+            f"{name} has shape {table.shape}, but needs a probability for each of the log's "
+            f"{arms} arms: {listed(log.arms)}. To name arms, pass {{label: probability}}."
+        )
+    if table.ndim == 1:
+        fixed = _checked(name, table)[:arms]
+        return Chooser(lambda *_: fixed, strangers=strangers)
+    if table.shape[:-1] not in ((log.rounds,), (log.rounds + len(log._left_out),)):
         raise ValueError(
             f"{name} has probabilities for {table.shape[:-1]} rounds, but the log has {log.rounds}."
         )
-    table = _checked(name, table)[..., :arms]
+    table = _checked(name, table[_lines(log, len(table))])[:, :arms]
+    return Chooser(lambda batch, *_: table[batch.places], strangers=strangers)
 
-    def looked_up(batch: Batch, place: slice, scores: np.ndarray) -> np.ndarray:
-        if table.ndim == 1:
-            return table
-        return table[batch.places if len(table) == log.rounds else batch.rows - 1]
 
-    return Chooser(looked_up, strangers=strangers)
+def _by_arm(
+    name: str, policy: Any, log: Log, strangers: list[str], by_index: bool = False
+) -> Float[np.ndarray, "... columns"]:
+    """A column for each of the log's arms, then one for each stranger, whom it adds to the list."""
+    items = labelled(policy)
+    if items is None:
+        return as_numbers(as_vector(policy))
+    if _numbered_by_default(policy, log):
+        items = [(arm, share) for arm, (_, share) in zip(log.arms, items, strict=True)]
+    known: dict[int, tuple[Any, np.ndarray]] = {}
+    unknown = []
+    for label, share in items:
+        if by_index and is_pandas(share):
+            share = _in_line(name, share, log)
+        share, arm = as_numbers(as_vector(share)), find_label(log.arms, label)
+        if arm in known:
+            raise ValueError(
+                f"{name} names arm {log.arms[arm]!r} twice: as {known[arm][0]!r} and {label!r}."
+            )
+        if arm is not None:
+            known[arm] = label, share
+            continue
+        unknown.append(share)
+        if np.any(share > 0) and spelt(label) not in strangers:
+            strangers.append(spelt(label))
+    if not known and not isinstance(policy, Mapping):
+        raise ValueError(
+            f"{name} is labelled {listed(label for label, _ in items)}, but the log's arms are "
+            f"{listed(log.arms)}. Use those labels, or pass an array to go by position."
+        )
+    shares = [known[arm][1] if arm in known else 0.0 for arm in range(len(log.arms))] + unknown
+    if len({np.shape(share) for share in shares} - {(), (1,)}) > 1:
+        raise ValueError(f"{name} has probabilities for more rounds of one arm than of another.")
+    return np.stack(np.broadcast_arrays(*shares), axis=-1)
+
+
+def _numbered_by_default(policy: Any, log: Log) -> bool:
+    """Whether pandas itself numbered the arms, in a log whose own labels are not such numbers."""
+    if not is_pandas(policy):
+        return False
+    labels, positions = policy.axes[-1], range(len(log.arms))
+    unnamed = _is_default(labels) and len(labels) == len(positions)
+    return unnamed and all(find_label(log.arms, position) is None for position in positions)
+
+
+def _is_default(index: Any) -> bool:
+    return type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+
+
+def _in_line(name: str, share: Any, log: Log) -> Any:
+    """A Series of rounds in the order of the log's own index, if the log came with one."""
+    index = log._index
+    if index is None or share.index.equals(index):
+        return share
+    kept = index[np.sort(log.rows) - 1]
+    if share.index.equals(kept) or (_is_default(share.index) and not index.isin(share.index).all()):
+        return share
+    if share.index.is_unique and kept.isin(share.index).all():
+        return share.reindex(index)
+    raise ValueError(
+        f"{name} and the log have different indexes, so it is unclear which probabilities belong "
+        "to which round. Line them up with .reindex, or pass .to_numpy() to go by position."
+    )
+
+
+def _lines(log: Log, length: int) -> Int[np.ndarray, " rounds"]:
+    """Each round's line in a table in the file's order, with or without the rounds left out."""
+    rows = log.rows
+    listed_rows = rows if length == log.rounds else np.concatenate([rows, log._left_out])
+    return np.searchsorted(np.sort(listed_rows), rows)
 
 
 def _greedy(scores: Float[np.ndarray, "n arms"]) -> Float[np.ndarray, "n arms"]:

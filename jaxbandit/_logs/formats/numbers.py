@@ -3,8 +3,33 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from ..labels import DOUBTFUL_MARKS, MISSING_MARKS, spelt
+
 EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 """Such as 1,234, whose mark could be a decimal one or group thousands."""
+
+NUMBER = re.compile(
+    r"true|false|[+\u2212-]?(?=[.,]?[0-9])([0-9]*|[0-9]{1,3}([.,'\u2019 ][0-9]{3})+)"
+    r"([.,][0-9]*)?(e[+-]?[0-9]+)?"
+)
+
+SAMPLED_ROWS = 2000
+"""How much of a column's top shows whether it holds numbers."""
+
+
+def are_labels(cells: Iterable[object], typed: bool) -> bool:
+    """Whether most cells are no numbers. If `typed` as text, whole numbers are labels too."""
+    texts = [text for cell in cells if (text := spelt(cell).lower()) and text not in DOUBTFUL_MARKS]
+    if typed and all(text.isdigit() for text in texts):
+        return True
+    return 2 * sum(NUMBER.fullmatch(text) is None for text in texts) > len(texts)
+
+
+def empty_sql(text: str) -> str:
+    """An expression for whether a cell among numbers is empty, or marked as missing."""
+    # One string is searched, since a list would be planned anew for each of a wide table's columns.
+    marks = "|".join(sorted(MISSING_MARKS | DOUBTFUL_MARKS))
+    return f"coalesce(contains('|{marks}|', '|' || lower(trim({text})) || '|'), true)"
 
 
 def decimal_marks(columns: Sequence[Iterable[object]]) -> list[str | None]:
@@ -27,7 +52,7 @@ def _mark(lead: int) -> str | None:
 
 
 def number_sql(text: str, mark: str | None) -> str:
-    """An expression for the number in `text`: NULL if there is none, or if it is in doubt."""
+    """An expression for the number in `text`: NULL if empty, infinite if none or in doubt."""
     point, group = (",", ".") if mark == "," else (".", ",")
     direct = f"translate({text}, ',.', '.,')" if mark == "," else text
     # The rest is evaluated only for the cells that are not plain numbers.
@@ -39,5 +64,6 @@ def number_sql(text: str, mark: str | None) -> str:
     return (
         f"coalesce(TRY_CAST({direct} AS DOUBLE), "
         f"CASE WHEN {spelt} THEN TRY_CAST({digits} AS DOUBLE) "
-        f"WHEN lower({clean}) IN ('true', 'false') THEN {clean}::BOOLEAN::DOUBLE END)"
+        f"WHEN lower({clean}) IN ('true', 'false') THEN {clean}::BOOLEAN::DOUBLE "
+        f"WHEN NOT {empty_sql(text)} THEN 'inf'::DOUBLE END)"
     )

@@ -1,0 +1,218 @@
+"""Check every cell of a table, and keep the good rounds."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import numpy as np
+from jaxtyping import Bool
+
+from .._core.progress import progress_bar
+from .columns import Options, check_entries
+from .features import MAX_COVARIATES, width
+from .formats.numbers import EITHER
+from .labels import DOUBTFUL_MARKS, spelt
+from .layout import GROUPS, Field
+from .repeats import fingerprints
+from .source import Cells, Codebook, Coded, Table, batch_length
+from .store import Store, compact
+from .times import readings
+
+MAX_ARMS = 1000
+
+LARGEST = 1e30
+"""Of a number, and of 1 / propensity, so that no square of their product overflows."""
+
+TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1.0)
+TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0.0)
+
+PARSERS: dict[str, Callable[[str], float | tuple[float, float]]] = {
+    "available": lambda text: TRUTHS.get(text.lower(), np.nan),
+    "time": readings,
+}
+"""The roles whose text stands for numbers."""
+
+Column = Coded | np.ndarray
+
+
+class Rounds:
+    """The good rounds of a table, and an account of the others.
+
+    The store has a field for each role, in which a label is its code in the field's codebook.
+    """
+
+    def __init__(self, table: Table, fields: Sequence[Field], options: Options) -> None:
+        self.table, self.fields, self.options = table, fields, options
+        self.store = Store()
+        self.codebooks = {f: Codebook() for f in fields if f.text and f.role not in PARSERS}
+        self.seen = self.skipped = self.unavailable = self.empty_cells = 0
+        self.left_out: list[np.ndarray] = []
+        self.first_fault = ""
+        self._first_bad: tuple[int, Field] | None = None
+
+    def read(self, progress: bool) -> None:
+        labels = [field.position for field in self.fields if field.text]
+        numbers = [field.position for field in self.fields if not field.text]
+        length = batch_length(math.prod(map(len, self.table.labels)) + len(self.fields) - 2)
+        with (
+            progress_bar("Reading rows", None, progress) as advance,
+            closing(self.table.cells(labels, numbers, length)) as batches,
+        ):
+            for cells in batches:
+                self._add(cells)
+                if self.skipped and not self.options.skip_bad_rows:
+                    break
+                advance(len(cells.rows))
+        if self._first_bad:
+            self._report(*self._first_bad)
+        if not self.store.rounds:
+            if self.skipped:
+                raise ValueError(f"Every row is bad. {self.first_fault}")
+            raise ValueError("No round is available." if self.seen else "The log has no rows.")
+
+    def _add(self, cells: Cells) -> None:
+        labels, numbers = iter(cells.labels), iter(cells.numbers.T)
+        columns = [_parsed(f, next(labels)) if f.text else next(numbers) for f in self.fields]
+        columns = list(zip(self.fields, columns, strict=True))
+        faults = [cells.overflowing, *(self._faults(*column) for column in columns)]
+        # Most batches have no bad entry, which their extremes show at little cost.
+        clean = -LARGEST < cells.entries.min(initial=0) <= cells.entries.max(initial=0) < LARGEST
+        if not clean:
+            faults += list(_bad_numbers(cells.entries, self.options.fill).T)
+
+        offered = np.ones(len(cells.rows), bool)
+        for field, values in columns:
+            if field.role == "available":
+                offered = (values != 0) | cells.overflowing
+        bad = np.any(faults, axis=0) & offered
+        good = offered & ~bad
+        if bad.any() and not self._first_bad:
+            row = int(bad.argmax())
+            self._first_bad = (
+                int(cells.rows[row]),
+                self._field([f[row] for f in faults].index(True)),
+            )
+        self.seen += len(good)
+        self.skipped += int(bad.sum())
+        self.unavailable += int(np.sum(~offered))
+        self.left_out.append(cells.rows[~good])
+
+        kept = slice(None) if good.all() else good
+        roles: dict[str, list[np.ndarray]] = {}
+        for field, values in columns:
+            if isinstance(values, Coded):
+                part = self.codebooks[field].add(values._replace(codes=values.codes[kept]))
+                part = np.where(part < 0, np.nan, part) if field.role in GROUPS else part
+            else:
+                part = values[kept]
+            roles.setdefault(field.role, []).append(part)
+        self._check_limits()
+        self._keep(cells.rows[kept], roles, cells.entries[kept], clean)
+
+    def _keep(
+        self, rows: np.ndarray, roles: dict[str, list[np.ndarray]], entries: np.ndarray, clean: bool
+    ) -> None:
+        groups = {role: np.column_stack(roles[role]) for role in GROUPS if role in roles}
+        for part in (*groups.values(), *([] if clean else [entries])):
+            self.empty_cells += int(np.isnan(part).sum())
+        given = self.options.propensity
+        constant = np.full(len(rows), given if isinstance(given, float) else np.nan)
+        self.store.append(
+            rows=rows,
+            actions=roles["action"][0],
+            rewards=roles["reward"][0],
+            propensities=roles.get("propensity", [constant])[0],
+            contexts=compact(entries).reshape(len(rows), *map(len, self.table.labels)),
+            fingerprints=fingerprints(entries, *groups.values()),
+            **{f"{role}s": roles[role][0] for role in ("unit", "time") if role in roles},
+            **{f"{role} cells": cells for role, cells in groups.items()},
+        )
+
+    def _faults(self, field: Field, values: Column) -> Bool[np.ndarray, " n"]:
+        may_be_empty = self.options.fill and field.role in GROUPS
+        if isinstance(values, Coded):
+            absent = [not (may_be_empty or spelt(level)) for level in values.levels]
+            return np.array(absent, bool)[values.codes]
+        if field.role == "propensity":
+            return ~((values > 1 / LARGEST) & (values <= 1))
+        bad = _bad_numbers(values, may_be_empty)
+        return bad.all(axis=1) if bad.ndim > 1 else bad
+
+    def _field(self, fault: int) -> Field:
+        """The field to which a position among the faults belongs."""
+        if 0 < fault <= len(self.fields):
+            return self.fields[fault - 1]
+        entry = len(self.table.header) + fault - 1 - len(self.fields)
+        return Field("context" if fault else "overflow", "", entry, False)
+
+    def _check_limits(self) -> None:
+        counts = {field: len(codebook.codes) for field, codebook in self.codebooks.items()}
+        if counts[self.fields[0]] > MAX_ARMS:
+            raise ValueError(
+                f"Column {self.fields[0].name!r} holds more than {MAX_ARMS:,} arms, which is "
+                "the limit. Check that it is the right column, or pool some arms."
+            )
+        rows, columns, covariates = (
+            width([counts.get(f) for f in self.fields if f.role == role], role) for role in GROUPS
+        )
+        check_entries(rows * columns, known=False)
+        if covariates > MAX_COVARIATES:
+            widest = max(
+                (f for f in self.fields if f.role == "covariates"), key=lambda f: counts.get(f, 0)
+            )
+            raise ValueError(
+                f"The covariates make more than {MAX_COVARIATES} numbers, which is the limit. "
+                f"{widest.name!r} makes most. Pool its labels or, if they name people or other "
+                "units, give it as --unit."
+            )
+
+    def _report(self, row: int, field: Field) -> None:
+        """Put the first bad cell in words, and refuse the table unless it is to be skipped."""
+        cure = "Correct it"
+        if field.role == "overflow":
+            self.first_fault = f"Data row {row} has more cells than the header."
+        else:
+            place, text = self.table.cell(row, field.position)
+            self.first_fault = f"{place}: {_fault(field, text.strip())}."
+            if field.role in ("context", *GROUPS):
+                if spelt(text).lower() in {"", *DOUBTFUL_MARKS}:
+                    cure += ", fill such cells with --missing fill"
+                elif field.role in GROUPS:
+                    cure += f", read the column as labels with --{field.role} '{field.name}:label'"
+        if not self.options.skip_bad_rows:
+            raise ValueError(
+                f"{self.first_fault} {cure}, or leave such rows out with --skip-bad-rows."
+            )
+
+
+def _parsed(field: Field, column: Coded) -> Column:
+    if field.role not in PARSERS:
+        return column
+    return np.array([PARSERS[field.role](spelt(level)) for level in column.levels])[column.codes]
+
+
+def _bad_numbers(values: np.ndarray, may_be_empty: bool) -> Bool[np.ndarray, "..."]:
+    return np.abs(values) >= LARGEST if may_be_empty else ~(np.abs(values) < LARGEST)
+
+
+def _fault(field: Field, text: str) -> str:
+    shown = repr(text[:40])
+    if not text:
+        return "the cell is empty"
+    if field.role == "available":
+        return f"{shown} is neither true nor false"
+    if field.role == "time" and field.text:
+        return f"{shown} is not a date such as 2024-01-31 or 2024-01-31 13:05"
+    if field.text:
+        kind = "an arm" if field.role == "action" else "a label"
+        return f"{shown} is not {kind}, but marks a missing value (if it is a name, rename it)"
+    if field.role == "propensity":
+        return f"{shown} is not a probability above 0 and at most 1"
+    if re.fullmatch(EITHER, text):
+        return f"{shown} is ambiguous, since no cell shows whether its mark is a decimal one"
+    if re.fullmatch(r"[+-]?[0-9]*[.,][0-9]+", text) and len(text) < 30:
+        return f"{shown} has another decimal mark than the rest of the column"
+    if re.fullmatch(r"[+-]?[0-9.,]+[eE][+]?[0-9]+|[0-9.]{30,}", text):
+        return f"{shown} is not a number below {LARGEST:g} in size"
+    return f"{shown} is not a number"

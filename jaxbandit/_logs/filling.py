@@ -1,0 +1,136 @@
+"""Fill each empty cell with its regression on the round's other cells.
+
+The regression is a normal model's conditional mean, fitted by EM. It is pooled over the arms and
+sees neither action nor reward. With P the precision, and deviations from the mean split into an
+empty part and an observed one, the filled values are -inv(P[empty, empty]) P[empty, observed] x.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._core.progress import progress_bar
+from .source import batch_length
+from .store import Fields, Store
+
+MAX_BLOCK = 400
+"""A larger context is cut into blocks of consecutive entries, each with a model of its own."""
+
+MAX_SAMPLED_ROUNDS = 6000
+MAX_SAMPLED_NUMBERS = 20_000_000
+MAX_STEPS = 6
+
+MIN_GAIN = 0.02
+"""EM stops once a step changes the cells' residual variances by less than this, on average."""
+
+
+class Normal(NamedTuple):
+    """A model of cells, with the precision of their standardised values."""
+
+    mean: Float[np.ndarray, " p"]
+    scale: Float[np.ndarray, " p"]
+    precision: Float[np.ndarray, "p p"]
+
+
+def fill(store: Store, fields: Sequence[str], names: Sequence[str], progress: bool) -> None:
+    """Replace each NaN in these fields, whose numbers are called `names`, end to end."""
+    rounds = min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // len(names))
+    sampled = store.sample(rounds, fields)
+    sample = side_by_side(sampled)
+    if (unseen := np.isnan(sample).all(axis=0)).any():
+        raise ValueError(
+            f"{names[unseen.argmax()]} is empty in all or nearly all rounds, so nothing shows how "
+            "to fill it. Leave it out."
+        )
+    covariates = sampled["covariates"].shape[1] if "covariates" in sampled else 0
+    entries, shared = np.split(np.arange(len(names)), [len(names) - covariates])
+    blocks = np.array_split(entries, max(math.ceil(len(entries) / MAX_BLOCK), 1))
+    blocks = [np.concatenate([block, shared]) for block in blocks]
+    model = cache(lambda number: fit_normal(sample[:, blocks[number]].astype(np.float64)))
+
+    with progress_bar("Filling empty cells", store.rounds, progress) as advance:
+        for chunk, parts in enumerate(store.read(*fields)):
+            cells = side_by_side(parts).astype(np.float64)
+            filled = cells.copy()
+            for number, block in enumerate(blocks):
+                if np.isnan(values := cells[:, block]).any():
+                    filled[:, block] = conditional_means(values, model(number))
+            edges = np.cumsum([part[0].size for part in parts.values()])
+            for (field, part), values in zip(parts.items(), np.hsplit(filled, edges), strict=False):
+                if np.isnan(part).any():
+                    store.update(chunk, **{field: values.reshape(part.shape).astype(part.dtype)})
+            advance(len(cells))
+
+
+def side_by_side(fields: Fields) -> Float[np.ndarray, "n numbers"]:
+    return np.hstack([values.reshape(len(values), -1) for values in fields.values()])
+
+
+def conditional_means(cells: Float[np.ndarray, "n p"], model: Normal) -> Float[np.ndarray, "n p"]:
+    """The cells, with the model's expectation in place of each NaN."""
+    deviations, _ = _expect((cells - model.mean) / model.scale, model.precision, False)
+    return np.where(np.isnan(cells), model.mean + model.scale * deviations, cells)
+
+
+def fit_normal(cells: Float[np.ndarray, "n p"]) -> Normal:
+    """EM from independent cells, with the covariance shrunk at each step."""
+    mean, scale = np.nanmean(cells, axis=0), np.nanstd(cells, axis=0)
+    scale = np.where(scale > 1e-11 * np.abs(mean), scale, 1.0)
+    standard, empty = (cells - mean) / scale, np.isnan(cells)
+    centre = np.zeros(len(mean))
+    deviations, uncertainty = np.where(empty, 0, standard), np.diag(empty.sum(axis=0))
+    precision = np.eye(len(mean))
+    for step in range(MAX_STEPS + 1):
+        if step:
+            deviations, uncertainty = _expect(standard - centre, precision, True)
+        centre += deviations.mean(axis=0)
+        deviations -= deviations.mean(axis=0)
+        covariance = (deviations.T @ deviations + uncertainty) / len(cells)
+        before, precision = precision, np.linalg.inv(_shrunk(covariance, len(cells)))
+        if np.mean(np.abs(np.log(np.diag(precision) / np.diag(before)))) < MIN_GAIN:
+            break
+    return Normal(mean + scale * centre, scale, precision)
+
+
+def _shrunk(covariance: Float[np.ndarray, "p p"], rounds: int) -> Float[np.ndarray, "p p"]:
+    """Towards the identity, by the share of the correlations' squares that is sampling noise."""
+    size = len(covariance)
+    noise = size * (size - 1) / rounds
+    total = np.sum(covariance**2) - np.sum(np.diag(covariance) ** 2)
+    share = noise / total if total > noise else 1.0
+    return (1 - share) * covariance + share * np.eye(size)
+
+
+def _expect(
+    deviations: Float[np.ndarray, "n p"], precision: Float[np.ndarray, "p p"], covariances: bool
+) -> tuple[Float[np.ndarray, "n p"], Float[np.ndarray, "p p"]]:
+    """The filled deviations and, if asked for, the sum of the rounds' conditional covariances."""
+    size, empty = len(precision), np.isnan(deviations)
+    filled = np.where(empty, 0, deviations)
+    pulls, uncertainty = filled @ precision, np.zeros(size * size)
+    for rounds, columns in _equally_empty(empty):
+        pairs = columns[:, :, None] * size + columns[:, None, :]
+        blocks, pull = precision.ravel()[pairs], pulls[rounds, columns][..., None]
+        if covariances:
+            inverses = np.linalg.inv(blocks)
+            uncertainty += np.bincount(pairs.ravel(), inverses.ravel(), size * size)
+            filled[rounds, columns] = -(inverses @ pull)[..., 0]
+        else:
+            filled[rounds, columns] = -np.linalg.solve(blocks, pull)[..., 0]
+    return filled, uncertainty.reshape(size, size)
+
+
+def _equally_empty(
+    empty: np.ndarray,
+) -> Iterator[tuple[Int[np.ndarray, "m 1"], Int[np.ndarray, "m k"]]]:
+    """Groups of rounds with the same number of empty cells, and the columns of those cells."""
+    counts = empty.sum(axis=1)
+    for count in np.unique(counts[counts > 0]).tolist():
+        group, length = np.flatnonzero(counts == count), batch_length(count**2)
+        for start in range(0, len(group), length):
+            rounds = group[start : start + length]
+            yield rounds[:, None], np.nonzero(empty[rounds])[1].reshape(-1, count)

@@ -1,0 +1,137 @@
+"""Propensities for a log that has none, by cross-fitted logistic regression."""
+
+import math
+import warnings
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._core.progress import progress_bar
+from .labels import listed
+from .log import Batch, Log, Overlap, batches
+
+FOLDS = 5
+
+PRIOR_VARIANCES = (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
+"""Of a standardised feature's coefficient. They are tried in turn while the held-out fit gains."""
+
+MAX_SAMPLED_NUMBERS = 30_000_000
+MAX_SAMPLED_ROUNDS = 100_000
+
+MIN_CHANCE = 0.02
+"""The smallest propensity, as a share of an equal chance: 0.01 for two arms."""
+
+LEVELS = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
+
+
+def estimate_propensities(log: Log, progress: bool) -> None:
+    """Give each round its arm's chance under a model that saw neither the round nor its unit."""
+    arms, actions = len(log.arms), log.actions
+    folds = _folds(actions, log.units if log.unit_count else np.arange(log.rounds))
+    size = math.prod(log.shape) + len(log.covariate_labels) + 1
+    sampled = np.zeros(log.rounds, bool)
+    sampled[log._store.sampled(min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // size))] = True
+    _check_spread(log, actions[sampled], folds[sampled])
+
+    features = np.concatenate([_features(batch)[sampled[batch.places]] for batch in batches(log)])
+    mean, scale = features.mean(axis=0), features.std(axis=0)
+    scale = np.where(scale > 1e-11 * np.abs(mean), scale, np.inf)
+    features -= mean
+    features /= scale
+    models = _cross_fit(features, actions[sampled], folds[sampled], arms, progress)
+    chances = np.concatenate(
+        [_held_out(models, (_features(b) - mean) / scale, folds[b.places]) for b in batches(log)]
+    )
+    played = chances[np.arange(log.rounds), actions]
+    log._store.put("propensities", np.clip(played, MIN_CHANCE / arms, 1 - MIN_CHANCE / arms))
+    quantiles = np.quantile(chances, LEVELS, axis=0).T
+    log.overlap = Overlap(LEVELS, quantiles.tolist(), np.mean(chances < 0.05, axis=0).tolist())
+    log.notes.append(
+        "The propensities are estimated, by logistic regression on the contexts and covariates of "
+        f"other {'units' if log.unit_count else 'rounds'}. Every effect and policy value assumes "
+        "no unmeasured confounding: nothing else influenced both the arm and the reward. The log "
+        "cannot show whether that holds."
+    )
+    log.warnings += _about_overlap(log, chances)
+
+
+def _features(batch: Batch) -> Float[np.ndarray, "n features"]:
+    """The column of zeros lets a log with neither contexts nor covariates be fitted alike."""
+    count = len(batch.rows)
+    return np.hstack([batch.contexts.reshape(count, -1), batch.covariates, np.zeros((count, 1))])
+
+
+def _folds(actions: Int[np.ndarray, " n"], units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """Units are dealt out in the order of their mean arm, so that the folds get like shares."""
+    means = np.bincount(units, actions) / np.bincount(units)
+    order = np.lexsort([np.random.default_rng(0).permutation(len(means)), means])
+    return (np.argsort(order) % FOLDS)[units]
+
+
+def _check_spread(log: Log, actions: Int[np.ndarray, " n"], folds: Int[np.ndarray, " n"]) -> None:
+    if len(log.arms) < 2:
+        raise ValueError(f"Propensities cannot be estimated: only arm {log.arms[0]!r} was played.")
+    present = np.zeros((len(log.arms), FOLDS), bool)
+    present[actions, folds] = True
+    if scarce := [log.arms[arm] for arm in np.flatnonzero(present.sum(axis=1) < 2)]:
+        raise ValueError(
+            f"Propensities cannot be estimated out of sample: too few "
+            f"{'units' if log.unit_count else 'rounds'} played {listed(scarce)}. Pool or drop "
+            "such arms."
+        )
+
+
+def _cross_fit(
+    features: Float[np.ndarray, "n features"],
+    actions: Int[np.ndarray, " n"],
+    folds: Int[np.ndarray, " n"],
+    arms: int,
+    progress: bool,
+) -> list[Any]:
+    """For each fold, a model of the other folds, at the penalty that predicts best."""
+    # Imported here, since that takes most of a second.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    solver = "newton-cholesky" if features.shape[1] * (arms - 1) <= 300 else "lbfgs"
+    models = [LogisticRegression(solver=solver, warm_start=True) for _ in range(FOLDS)]
+    best, least = models, np.inf
+    with (
+        progress_bar("Estimating propensities", None, progress) as advance,
+        # The held-out loss judges each fit, whether or not its solver came to rest.
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        for variance in PRIOR_VARIANCES:
+            for fold, model in enumerate(models):
+                model.set_params(C=variance).fit(features[folds != fold], actions[folds != fold])
+                advance(1)
+            played = _held_out(models, features, folds)[np.arange(len(actions)), actions]
+            loss = -np.sum(np.log(np.maximum(played, MIN_CHANCE / arms)))
+            if loss < least:
+                best, least = deepcopy(models), loss
+            elif loss > least + 2:
+                break
+    return best
+
+
+def _held_out(
+    models: list[Any], features: Float[np.ndarray, "n features"], folds: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, "n arms"]:
+    chances = np.empty((len(folds), len(models[0].classes_)))
+    for fold in np.unique(folds):
+        chances[folds == fold] = models[fold].predict_proba(features[folds == fold])
+    return chances
+
+
+def _about_overlap(log: Log, chances: Float[np.ndarray, "rounds arms"]) -> list[str]:
+    small = 0.1 / len(log.arms)
+    shares = np.mean(chances < small, axis=0)
+    if shares.max() <= 0.1:
+        return []
+    return [
+        f"Poor overlap: arm {log.arms[shares.argmax()]!r} has an estimated chance under "
+        f"{small:.2g} in {shares.max():.0%} of the rounds. What it would have given there rests on "
+        "the model, not on the log. Keep to the kinds of round in which every arm was played."
+    ]
