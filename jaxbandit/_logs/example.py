@@ -12,8 +12,7 @@ ARMS = ("control", "discount", "reminder")
 CHANNELS = ("app", "email", "phone", "search", "shop", "social", "video", "web")
 WEEKS = 6
 
-MOST_ROUNDS = 200_000
-ROUNDS_BETWEEN_FITS = 100
+MAX_ROUNDS = 200_000
 
 
 def play(
@@ -21,6 +20,7 @@ def play(
     rewards: Float[np.ndarray, "n arms"],
     epsilon: Callable[[np.ndarray], Any],
     generator: np.random.Generator,
+    between_fits: int = 100,
 ) -> dict[str, np.ndarray]:
     """The log of an epsilon-greedy ridge regression: a logger that is none of this package's."""
     rounds, arms = rewards.shape
@@ -28,7 +28,7 @@ def play(
     grams = np.tile(np.eye(design.shape[1]), (arms, 1, 1))
     moments = np.zeros((arms, design.shape[1], 1))
     actions, propensities = np.zeros(rounds, int), np.zeros(rounds)
-    for block in np.array_split(np.arange(rounds), -(-rounds // ROUNDS_BETWEEN_FITS)):
+    for block in np.array_split(np.arange(rounds), -(-rounds // between_fits)):
         best = np.argmax(np.linalg.solve(grams, moments)[..., 0] @ design[block].T, axis=0)
         rate = epsilon(block + 1) if block[0] else 1.0
         exploring = generator.random(len(block)) < rate
@@ -57,8 +57,8 @@ def example_matrices() -> Float[np.ndarray, "arms rows columns"]:
 
 def example_rows(rounds: int, seed: int) -> list[list[Any]]:
     """A header and its rows: correlated contexts, unequal noise and a logger that learns."""
-    if check_count("rounds", rounds) > MOST_ROUNDS:
-        raise ValueError(f"rounds must be at most {MOST_ROUNDS}, but is {rounds}.")
+    if check_count("rounds", rounds) > MAX_ROUNDS:
+        raise ValueError(f"rounds must be at most {MAX_ROUNDS}, but is {rounds}.")
     generator = np.random.default_rng(check_count("seed", seed, least=0))
     shape = (rounds, len(CHANNELS), WEEKS)
     habits, this_week = generator.normal(size=(*shape[:2], 1)), generator.normal(size=shape)

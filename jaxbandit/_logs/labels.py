@@ -106,4 +106,5 @@ def _meaning(text: str) -> object:
         return Decimal(text.replace(",", "."))
     with contextlib.suppress(ValueError):
         return datetime.fromisoformat(text)
-    return text
+    # pandas leaves this out when it writes durations of whole days.
+    return text.removesuffix(" 00:00:00")
