@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .._core.arrays import namespace
 from .._core.pytree import precisely
 
 MOST_UNROLLED = 8
@@ -19,14 +20,15 @@ MOST_BALANCING_STEPS = 30
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """The ratio, or 0 where the denominator is 0, with a finite derivative there."""
-    empty = denominator == 0
-    return jnp.where(empty, 0, numerator / jnp.where(empty, 1, denominator))
+    xp, empty = namespace(numerator, denominator), denominator == 0
+    return xp.where(empty, 0, numerator / xp.where(empty, 1, denominator))
 
 
 def root(square: ArrayLike) -> Array:
     """The square root, or 0 at and below 0, with a finite derivative there."""
-    empty = jnp.asarray(square) <= 0
-    return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, square)))
+    xp = namespace(square)
+    empty = xp.asarray(square) <= 0
+    return xp.where(empty, 0, xp.sqrt(xp.where(empty, 1, square)))
 
 
 @jax.custom_jvp

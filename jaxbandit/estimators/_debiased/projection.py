@@ -56,9 +56,12 @@ class Projection:
     whitening: Whitening
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        mean = self.whitening.mean
-        value = self.debiased.intercept - jnp.sum(self.matrix * mean)
-        return value, self._variance(-mean, 1, "tangent")
+        value = self.debiased.intercept - jnp.sum(self.matrix * self.whitening.mean)
+        return value, self.score_variance(jnp.zeros_like(self.matrix))
+
+    def score_variance(self, context: Float[Array, "rows columns"]) -> Float[Array, ""]:
+        """The variance of <matrix, context> plus the intercept."""
+        return self._variance(context - self.whitening.mean, 1, "tangent")
 
     def variance(self, target: Float[Array, "rows columns"], form: str) -> Float[Array, ""]:
         return self._variance(target, 0, form)
