@@ -1,133 +1,146 @@
-"""Time and memory of `analyze`, next to a plain read of the same Parquet file."""
+"""Time and memory of `analyze`, each from a new process with an empty cache."""
 
 import json
 import os
 import platform
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow
 import pyarrow.parquet
 
 from ..tables import markdown, page_of
+from .released import COMMIT, ROOT, released_package
 
-CASES = ((8, 2, 100_000), (8, 2, 1_000_000), (28, 10, 50_000))
-"""A context's side, the arms and the rounds."""
+ANALYZE = """
+import sys, time, jaxbandit as jb
+began = time.perf_counter()
+analysis = jb.analyze(sys.argv[1])
+print([time.perf_counter() - began, sorted(set(analysis.rank))])
+"""
 
-ROW_GROUP = 50_000
+
+class Run(NamedTuple):
+    seconds: float
+    peak_gigabytes: float
+    output: str
 
 
-def write_log(path: Path, side: int, arms: int, rounds: int) -> None:
-    """Correlated contexts, matrices of rank 2, and an epsilon-greedy logger that knows them."""
+def rounds(side: int, arms: int, count: int) -> Iterator[list[np.ndarray]]:
+    """Batches of correlated contexts, under matrices of rank 2 and a logger that knows them."""
     generator = np.random.default_rng(0)
     left, right = np.linalg.qr(generator.normal(size=(2, arms, side, 2))).Q
-    matrices = (left @ right.mT).reshape(arms, -1)
-    names = ["action", "reward", "propensity", *(f"x.{i}.{j}" for i, j in np.ndindex(side, side))]
-
-    def table(length: int) -> pyarrow.Table:
+    matrices = (left @ right.mT).reshape(arms, -1).astype(np.float32)
+    length = 50_000 if side < 100 else 1000
+    for _ in range(count // length):
         contexts = generator.standard_normal((side * side + 1, length), np.float32)
         contexts = contexts[1:] + contexts[0] / 2
         means = matrices @ contexts
         best, exploring = means.argmax(axis=0), generator.random(length) < 0.3
         actions = np.where(exploring, generator.integers(arms, size=length), best)
         rewards = means[actions, np.arange(length)] + generator.normal(size=length)
-        return pyarrow.table(
-            [actions, rewards, 0.3 / arms + 0.7 * (actions == best), *contexts], names
+        yield [actions, rewards, 0.3 / arms + 0.7 * (actions == best), contexts]
+
+
+def write_log(path: Path, side: int, arms: int, count: int) -> Path:
+    """As Parquet or as .npz, by the path's suffix."""
+    names = ["action", "reward", "propensity"]
+    if path.suffix == ".npz":
+        *columns, contexts = (np.hstack(x) for x in zip(*rounds(side, arms, count), strict=True))
+        contexts = np.ascontiguousarray(contexts.T).reshape(count, side, side)
+        np.savez(path, context=contexts, **dict(zip(names, columns, strict=True)))
+        return path
+    names += [f"x.{i}.{j}" for i, j in np.ndindex(side, side)]
+    tables = [pyarrow.table([*batch[:3], *batch[3]], names) for batch in rounds(side, arms, count)]
+    pyarrow.parquet.write_table(pyarrow.concat_tables(tables), path, row_group_size=50_000)
+    return path
+
+
+def run(package: Path, *arguments: object) -> Run:
+    """Python, with the package in that folder. GNU time measures that process's peak alone."""
+    with tempfile.TemporaryDirectory() as cache:
+        variables = os.environ | {"PYTHONPATH": str(package), "JAX_COMPILATION_CACHE_DIR": cache}
+        peak = Path(cache) / "peak"
+        command = ["time", "-f", "%M", "-o", peak, sys.executable, *map(str, arguments)]
+        began = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=package, env=variables, stdout=subprocess.PIPE, check=True
+        )
+        return Run(
+            time.perf_counter() - began, int(peak.read_text()) * 1024 / 1e9, done.stdout.decode()
         )
 
-    first = table(ROW_GROUP)
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for _ in range(rounds // ROW_GROUP - 1):
-            writer.write_table(table(ROW_GROUP))
+
+def against_the_release(folder: Path) -> list[list[object]]:
+    example, images = folder / "example.csv", write_log(folder / "images.parquet", 28, 10, 50_000)
+    run(ROOT, "-m", "jaxbandit", "example", example)
+    tasks = {
+        "The example log to its report": ("-m", "jaxbandit", "analyze", example, "--out", folder),
+        "28 x 28, 10 arms, 50,000 rounds": ("-c", ANALYZE, images),
+    }
+    rows = []
+    with released_package() as released:
+        run(released, "-c", "import jaxbandit._cli")  # Both then have their bytecode.
+        for name, arguments in tasks.items():
+            now, then = (run(package, *arguments).seconds for package in (ROOT, released))
+            rows.append([name, f"{now:.1f}", f"{then:.1f}", f"{now / then:.2f}"])
+    return rows
 
 
-def timed(work: Callable[[], object]) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU."""
-    clock, cpu = time.perf_counter(), time.process_time()
-    work()
-    return time.perf_counter() - clock, time.process_time() - cpu
-
-
-def measure(task: str, path: str) -> dict[str, object]:
-    """Runs in a process of its own, so that the peak of memory is this task's."""
-    if task == "read":
-        return {"seconds": min(timed(lambda: pyarrow.parquet.read_table(path)) for _ in range(3))}
-    import jaxbandit as jb
-
-    results = []
-    runs = [
-        timed(lambda: results.append(jb.analyze(path, progress=True))) for _ in range(int(task))
-    ]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak /= 1e9 if sys.platform == "darwin" else 1e9 / 1024
-    return {"seconds": runs, "peak": peak, "rank": results[0].rank}
-
-
-def in_a_process(task: object, path: Path) -> dict:
-    command = [sys.executable, "-m", __spec__.name, str(task), str(path)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def main() -> None:
-    rows, measured = [], []
-    for side, arms, rounds in CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "log.parquet"
-            write_log(path, side, arms, rounds)
-            read, read_cpu = in_a_process("read", path)["seconds"]
-            found = in_a_process(2 if side == 8 else 1, path)
-        (first, _), (last, cpu) = found["seconds"][0], found["seconds"][-1]
-        again = [f"{last:.1f}", f"{last / read:.1f}"] if side == 8 else ["", ""]
-        ranks = ", ".join(map(str, sorted(set(found["rank"]))))
+def sizes(folder: Path) -> tuple[list[list[object]], float]:
+    """The rows of the table, and the cost of ten times the rounds."""
+    rows, times = [], []
+    for side, count, suffix in (
+        (8, 100_000, "parquet"),
+        (8, 1_000_000, "parquet"),
+        (128, 20_000, "npz"),
+    ):
+        path = write_log(folder / f"log.{suffix}", side, 2, count)
+        done = run(ROOT, "-c", ANALYZE, path)
+        seconds, ranks = json.loads(done.output)
         rows.append(
             [
                 f"{side} x {side}",
-                arms,
-                f"{rounds:,}",
-                f"{read:.2f}",
-                f"{first:.1f}",
-                *again,
-                f"{found['peak']:.2f}",
-                ranks,
+                f"{count:,}",
+                f"{seconds:.1f}",
+                f"{done.peak_gigabytes:.2f}",
+                *ranks[-1:],
             ]
         )
-        measured.append((last, found["peak"]))
-        print(rows[-1], f"CPU seconds: read {read_cpu:.2f}, last analyze {cpu:.1f}")
-    header = [
-        "contexts",
-        "arms",
-        "rounds",
-        "read (s)",
-        "first call (s)",
-        "second call (s)",
-        "second / read",
-        "peak (GB)",
-        "ranks found",
-    ]
-    slower, larger = np.divide(measured[1], measured[0])
+        times.append(seconds)
+    return rows, times[1] / times[0]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        first, (scaling, tenfold) = against_the_release(Path(folder)), sizes(Path(folder))
     page_of(__file__).write_text(
         f"""# Speed of `analyze`
 
-`python -m experiments.benchmarks.analyze`, on {os.cpu_count()} {platform.machine()} cores.
-The logs are Parquet files of float32 contexts, with matrices of rank 2.
-"Read" is `pyarrow.parquet.read_table`, the best of three.
-A first call includes compilation; the peak is of the whole process.
+`python -m experiments.benchmarks.analyze`, on {os.cpu_count()} {platform.machine()} cores. Each
+figure is from a new process with an empty compilation cache. But for the example, the logs hold
+float32 contexts and matrices of rank 2.
 
-{markdown(header, rows)}
-Ten times the rounds took {slower:.1f} times the time and {larger:.2f} times the memory.
+## The first answer
+
+Seconds for the whole process, beside the first release, commit {COMMIT}.
+
+{markdown(["", "now", "first release", "ratio"], first)}
+## Size
+
+Two arms. Seconds for the call, which reads the file, and the peak of the whole process.
+
+{markdown(["contexts", "rounds", "seconds", "peak (GB)", "highest rank found"], scaling)}
+Ten times the rounds took {tenfold:.1f} times the time.
 """
     )
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(measure(*sys.argv[1:])))
-    else:
-        main()
+    main()

@@ -9,8 +9,11 @@ from .covariances import covariance_for
 from .fitted import Request
 from .glm.model import Model
 from .glm.newton import Problem
-from .glm.rank import MAX_CHOSEN_RANK, climb
+from .glm.rank import MAX_CHOSEN_RANK, climb, pilot_start
 from .rounds import ArmRounds, with_constant
+
+DRAWS = 24
+"""Of the bootstrap that chooses the rank. A wrong choice costs a little length, and no bias."""
 
 
 class RewardModel:
@@ -52,13 +55,9 @@ class RewardModel:
 
     def _refit(self, rounds: ArmRounds, last: Model | None) -> Model:
         problem = Problem(rounds, rounds.propensities**-0.5, self._request.link)
-        start = problem.null_model()
-        if last is not None:
-            coefficients = last.coefficients.copy()
-            coefficients[0] += np.sum(last.matrix * (start.centre - last.centre))
-            start = start.with_matrix(last.matrix, last.rank)._replace(coefficients=coefficients)
         covariance = covariance_for(self._request.log)
-        return climb(problem.expand(start), covariance, 0, MAX_CHOSEN_RANK).expansion.model
+        start = problem.start(last) if last else pilot_start(problem, covariance, MAX_CHOSEN_RANK)
+        return climb(start, covariance, 0, MAX_CHOSEN_RANK, draws=DRAWS).expansion.model
 
     def _running_means(self, rewards: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         pulls, total = self._so_far

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from .._logs.log import Log, batches
 from .._logs.store import Store
 
-MAX_NUMBERS_IN_MEMORY = 2**26
+MAX_NUMBERS_IN_MEMORY = 2**25
 NUMBERS_IN_A_BLOCK = 2**17
 """Few enough to stay in a core's cache while several products are taken."""
 
@@ -63,7 +63,9 @@ class ArmRounds(NamedTuple):
 
     def before(self, turn: int) -> "ArmRounds":
         """The rounds that came before a position in the whole log."""
-        count = int(np.searchsorted(self.turns, turn))
+        return self.first(int(np.searchsorted(self.turns, turn)))
+
+    def first(self, count: int) -> "ArmRounds":
         turns, rewards, propensities, covariates, units = (x[:count] for x in self[:-1])
         contexts = self.contexts.first(count)
         return ArmRounds(turns, rewards, propensities, covariates, units, contexts)

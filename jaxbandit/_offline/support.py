@@ -26,7 +26,7 @@ class Weights:
         if self.policy.probabilities is None:
             chance, expected = batch.propensities, scores[played]
         else:
-            table = self.policy.probabilities(batch, slice(None), sign * scores)
+            table = self.policy.probabilities(batch, sign * scores)
             if table.ndim == 1:
                 chance, expected = table[batch.actions], scores @ table
             else:

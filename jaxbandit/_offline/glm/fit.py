@@ -19,7 +19,7 @@ from ..covariances import (
 from ..fitted import ArmChecks, Fitted, Request, fit_with_weights
 from ..linearity import linearity_p_value
 from .newton import Expansion, Problem, minimise
-from .rank import MAX_CHOSEN_RANK, climb
+from .rank import MAX_CHOSEN_RANK, climb, pilot_start
 from .sandwich import ArmEstimate, Sandwich, arm_estimate
 
 PRECISE = 1e-5
@@ -57,7 +57,7 @@ def _fit_arm(
     groups = covariance.groups(rounds.units).max() + 1
     informed = len(weights) >= LEAST_PULLS and groups > 1 and np.ptp(rounds.rewards) > 0
     highest = (request.rank or MAX_CHOSEN_RANK) if informed else 0
-    here, p_value = climb(problem.expand(problem.null_model()), covariance, least, highest)
+    here, p_value = climb(pilot_start(problem, covariance, highest), covariance, least, highest)
     here, converged = minimise(here, PRECISE)
     left_out = covariance.left_out(here.design, rounds.units, here.residuals)
     estimate = arm_estimate(here, covariance, left_out)

@@ -54,6 +54,12 @@ class Model(NamedTuple):
         position[-len(self.coefficients) :] = self.coefficients
         return position
 
+    def centred(self, contexts: Float[np.ndarray, "n rows columns"]) -> np.ndarray:
+        """X - centre, in double precision."""
+        centred = contexts.astype(float)
+        centred -= self.centre
+        return centred
+
     def features(
         self, centred: Float[np.ndarray, "n rows columns"], covariates: Float[np.ndarray, "n terms"]
     ) -> Float[np.ndarray, "n size"]:
@@ -116,7 +122,7 @@ def null_model(
     not be the product of one for the rows and one for the columns.
     """
     # A constant entry must be centred to exactly 0, which subtracting its mean may not do.
-    centre = sample[0] + np.mean(sample - sample[0], axis=0, dtype=float)
+    centre = sample[0] + np.mean(sample - sample[0], axis=0)
     centred, (_, rows, columns) = sample - centre, sample.shape
     left, right = np.eye(rows), np.eye(columns)
     for _ in range(2 * (centred.size > 0)):

@@ -14,7 +14,7 @@ from .model import Model, null_model
 
 MAX_STEPS = 50
 MAX_HALVINGS = 20
-NUMBERS_TO_WHITEN = 2**21
+NUMBERS_TO_WHITEN, MIN_ROUNDS_TO_WHITEN = 2**18, 200
 
 ROUNDING = 1e-8
 """No fit is asked to bring residuals under this share of the rewards' size."""
@@ -27,12 +27,22 @@ class Problem(NamedTuple):
     weights: Float[np.ndarray, " n"]
     link: Link
 
-    def null_model(self) -> Model:
-        """The start: no matrix, and an intercept near the mean reward."""
+    def start(self, earlier: Model | None = None) -> "Expansion":
+        """At a fit to earlier rounds, or else at no matrix and about the mean reward."""
+        model = self._null_model()
+        if earlier is not None:
+            coefficients = earlier.coefficients.copy()
+            coefficients[0] += np.sum(earlier.matrix * (model.centre - earlier.centre))
+            model = model.with_matrix(earlier.matrix, earlier.rank)
+            model = model._replace(coefficients=coefficients)
+        return self.expand(model)
+
+    def _null_model(self) -> Model:
         sample, rewards = [], self.rounds.rewards
-        for _, block in self.rounds.contexts:
-            stride = 1 + len(rewards) * block[0].size // NUMBERS_TO_WHITEN
-            sample.append(block[::stride].copy())
+        for rows, block in self.rounds.contexts:
+            wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
+            stride = 1 + len(rewards) // wanted
+            sample.append(block[-rows.start % stride :: stride].astype(float))
         # Half a success and half a failure keep the mean inside the link's range.
         mean = (
             rewards.mean() if self.link is IDENTITY else (rewards.sum() + 0.5) / (len(rewards) + 1)
@@ -48,12 +58,14 @@ class Problem(NamedTuple):
         scores, residuals = np.empty((2, len(self.weights)))
         context_score = np.zeros_like(model.centre)
         for rows, block in rounds.contexts:
-            centred = block - model.centre
+            centred = model.centred(block)
             features.append(found := model.features(centred, rounds.covariates[rows]))
             scores[rows] = found @ position
             errors = rounds.rewards[rows] - self.link.mean(scores[rows])
             residuals[rows] = self.weights[rows] * errors
-            context_score += np.tensordot(residuals[rows], centred, 1)
+            context_score += (residuals[rows] @ centred.reshape(len(block), -1)).reshape(
+                block.shape[1:]
+            )
         design = Design(features, self.weights * np.asarray(self.link.slope(scores)))
         return Expansion(self, model, design, scores, residuals, context_score)
 
@@ -96,7 +108,7 @@ class Expansion:
         return float(weights @ link.loss(scores, rounds.rewards) + penalty)
 
     def newton_step(self) -> tuple[Float[np.ndarray, " size"], float]:
-        """The step in the coordinates, and about its squared length in standard errors."""
+        """The step in the coordinates, and about its length in standard errors."""
         basis, (_, slopes) = (
             self.design.directions.identified,
             self.problem.link.penalty(self.scores),
@@ -109,8 +121,21 @@ class Expansion:
         except np.linalg.LinAlgError:
             # Far from a minimum the Hessian may point uphill, but the information never does.
             step = gradient
+        return basis @ step, self._in_standard_errors(step @ gradient)
+
+    def next_direction(self) -> tuple[Float[np.ndarray, "rows columns"], float]:
+        """The step in C along the strongest direction that the rank leaves out, and its length."""
+        rank, core = self.model.rank, np.zeros_like(self.model.centre)
+        if rank == min(core.shape):
+            return core, 0.0
+        left, values, right = np.linalg.svd(self.model.normal(self.context_score), False)
+        size = values[0] / self.design.weights.sum()
+        core[rank:, rank:] = size * np.outer(left[:, 0], right[0])
+        return core, self._in_standard_errors(size * values[0])
+
+    def _in_standard_errors(self, gain: float) -> float:
         dispersion = (self.residuals @ self.residuals + self.rounding) / self.design.weights.sum()
-        return basis @ step, float(step @ gradient / (dispersion or np.inf))
+        return float(np.sqrt(max(gain, 0) / (dispersion or np.inf)))
 
     def descend(self, core: np.ndarray, coefficients: np.ndarray, rank: int) -> "Expansion | None":
         """After a step in C and b, halved until the loss falls; None if it never does."""
@@ -124,11 +149,14 @@ class Expansion:
         return None
 
 
-def minimise(here: Expansion, tolerance: float) -> tuple[Expansion, bool]:
-    """The minimum at the present rank, to `tolerance` standard errors, and whether it was met."""
+def minimise(here: Expansion, tolerance: float, share: float = 0.0) -> tuple[Expansion, bool]:
+    """The minimum at the present rank, to `tolerance` standard errors, and whether it was met.
+
+    Steps shorter than `share` of the one that a higher rank would allow are not worth taking.
+    """
     for _ in range(MAX_STEPS):
-        step, squared_length = here.newton_step()
-        if squared_length <= tolerance**2:
+        step, length = here.newton_step()
+        if length <= tolerance or (share and length <= share * here.next_direction()[1]):
             return here, True
         model = here.model
         moved = here.descend(model.core(step), step[-len(model.coefficients) :], model.rank)
@@ -140,9 +168,6 @@ def minimise(here: Expansion, tolerance: float) -> tuple[Expansion, bool]:
 
 def raise_rank(here: Expansion) -> Expansion:
     """A step of rank one along the strongest direction that the fit leaves out."""
-    model, rank = here.model, here.model.rank
-    left, values, right = np.linalg.svd(model.normal(here.context_score), full_matrices=False)
-    core = np.zeros_like(model.centre)
-    core[rank:, rank:] = values[0] / here.design.weights.sum() * np.outer(left[:, 0], right[0])
-    moved = here.descend(core, 0 * model.coefficients, rank + 1)
+    model = here.model
+    moved = here.descend(here.next_direction()[0], 0 * model.coefficients, model.rank + 1)
     return moved or here.problem.expand(model._replace(values=np.append(model.values, 0)))

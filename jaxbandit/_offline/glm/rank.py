@@ -9,16 +9,23 @@ from ..._numerics.spectral import tangent_dimension
 from ...estimators._base import LEAST_PULLS
 from ...estimators._least_squares.doubts import TEST_LEVEL
 from ..covariances import Covariance
-from .newton import Expansion, minimise, raise_rank
+from .newton import Expansion, Problem, minimise, raise_rank
 
 MAX_CHOSEN_RANK = 6
 MAX_PARAMETERS = 4096
 
-ROUGH = 0.5
-"""Standard errors within which a fit is near enough to its minimum to test its rank."""
+ROUGH, ROUGH_SHARE = 1.5, 0.15
+"""A fit is near enough to its minimum to test its rank within so many standard errors, or within
+this share of the step that a higher rank would take."""
 
-DRAWS = (8, 128)
-"""Of the bootstrap. A few draws settle the matter if the evidence is overwhelming."""
+PILOT_FROM, PILOT_LEVEL = 20_000, 1e-6
+"""An arm with more rounds starts from a fit to an eighth of them, at a rank beyond doubt."""
+
+FEW_DRAWS, DRAWS = 16, 128
+"""Of the bootstrap. A few draws settle the matter unless the p-value is near the level."""
+
+MAX_SIGNS = 4096
+"""Further groups share these signs, which only makes larger independent groups of them."""
 
 
 class Climb(NamedTuple):
@@ -37,18 +44,35 @@ def can_afford(here: Expansion, rank: int) -> bool:
     )
 
 
-def climb(here: Expansion, covariance: Covariance, lowest: int, highest: int) -> Climb:
+def pilot_start(problem: Problem, covariance: Covariance, highest: int) -> Expansion:
+    """A start that saves most of the passes over a long log."""
+    count = len(problem.weights)
+    if count < PILOT_FROM:
+        return problem.start()
+    pilot = Problem(problem.rounds.first(count // 8), problem.weights[: count // 8], problem.link)
+    here = pilot_start(pilot, covariance, highest)
+    return problem.start(climb(here, covariance, 0, highest, PILOT_LEVEL).expansion.model)
+
+
+def climb(
+    here: Expansion,
+    covariance: Covariance,
+    lowest: int,
+    highest: int,
+    level: float = TEST_LEVEL,
+    draws: int = DRAWS,
+) -> Climb:
     """A rough fit at the first rank in a range that the test accepts, or else at the last."""
     while True:
-        here, _ = minimise(here, ROUGH)
+        here, _ = minimise(here, ROUGH, ROUGH_SHARE)
         rank = here.model.rank
-        p_value = rank_p_value(here, covariance) if rank >= lowest else 0.0
-        if p_value >= TEST_LEVEL or rank >= highest or not can_afford(here, rank + 1):
+        p_value = rank_p_value(here, covariance, draws) if rank >= lowest else 0.0
+        if p_value >= level or rank >= highest or not can_afford(here, rank + 1):
             return Climb(here, p_value)
         here = raise_rank(here)
 
 
-def rank_p_value(here: Expansion, covariance: Covariance) -> float:
+def rank_p_value(here: Expansion, covariance: Covariance, draws: int) -> float:
     """The p-value of a fit's rank against a higher one, by a multiplier bootstrap.
 
     The statistic is the largest singular value of the score's normal part. If the rank is right,
@@ -58,16 +82,16 @@ def rank_p_value(here: Expansion, covariance: Covariance) -> float:
     if model.rank == min(model.centre.shape) or here.residuals @ here.residuals <= here.rounding:
         return 1.0
     residuals = covariance.left_out(here.design, units, here.residuals, power=0.5)
-    groups, p_value = covariance.groups(units), 1.0
-    for draws in DRAWS:
-        signs = np.random.default_rng(0).integers(2, size=(groups.max() + 1, draws), dtype=np.int8)
-        observed, *drawn = _largest_squares(here, residuals, 2 * signs - 1, groups)
+    groups, p_value = covariance.groups(units) % MAX_SIGNS, 1.0
+    for count in (FEW_DRAWS, draws):
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (groups.max() + 1, count))
+        observed, *drawn = _largest_squares(here, residuals, signs, groups)
         # A gamma law with the draws' mean and variance reaches further into the tail than they do.
         mean, variance = np.mean(drawn), np.var(drawn, ddof=1)
         if not variance > 0:
             return 1.0
         p_value = float(special().gammaincc(mean**2 / variance, observed * mean / variance))
-        if p_value < 1e-20:
+        if not 1e-20 < p_value < 0.25:
             break
     return p_value
 
@@ -88,6 +112,6 @@ def _largest_squares(
         design.features, here.problem.rounds.contexts, strict=True
     ):
         left = signed(rows) - design.weights[rows, None] * (features @ absorbed)
-        scores += np.tensordot(left.T, block - model.centre, 1)
+        scores += np.tensordot(left.T, model.centred(block), 1)
     squares = np.linalg.svd(model.normal(scores), compute_uv=False)[:, 0]
     return (squares / (squares.max() or 1)) ** 2

@@ -1,0 +1,100 @@
+"""`analyze` against two packages that fit a matrix of low rank, but give no intervals."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+import jaxbandit as jb
+
+from ..tables import markdown, page_of
+
+RANK, LOGS = 2, 3
+CASES = (("identity", 8, 6000), ("identity", 28, 10_000), ("logit", 8, 6000), ("logit", 20, 20_000))
+"""The link, a context's side and the rounds."""
+
+Log = dict[str, np.ndarray]
+
+
+def simulate(link: str, side: int, rounds: int, seed: int) -> tuple[Log, np.ndarray]:
+    """Two arms by a coin, with no intercepts, which the other packages do not fit."""
+    generator = np.random.default_rng(seed)
+    left, right = np.linalg.qr(generator.normal(size=(2, 2, side, RANK))).Q
+    matrices = left * [1.5, 1.0] @ right.mT
+    root = np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(range(side), range(side))))
+    contexts = root @ generator.normal(size=(rounds, side, side)) @ root.T
+    actions = generator.integers(2, size=rounds)
+    scores = np.sum(contexts * matrices[actions], axis=(1, 2))
+    clicks = 1.0 * (generator.random(rounds) < expit(scores))
+    rewards = clicks if link == "logit" else scores + generator.normal(size=rounds)
+    return {"context": contexts, "action": actions, "reward": rewards}, matrices
+
+
+def by_analyze(log: Log, link: str) -> np.ndarray:
+    return np.asarray(jb.analyze(log, propensity=0.5, link=link, rank=RANK).entries.value)
+
+
+def each_arm(log: Log, fit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    played = [log["action"] == arm for arm in (0, 1)]
+    return np.stack([fit(log["context"][rows], log["reward"][rows]) for rows in played])
+
+
+def by_tensorly(log: Log, link: str) -> np.ndarray:
+    from tensorly.regression import CPRegressor
+
+    return each_arm(
+        log, lambda X, y: CPRegressor(RANK, random_state=0, verbose=0).fit(X, y).weight_tensor_
+    )
+
+
+def by_gtotr(log: Log, link: str) -> np.ndarray:
+    import gtotr
+    import pyttb
+
+    def fit(contexts: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        model = gtotr.gtotr_cp(
+            responses=pyttb.tensor(rewards[None]),
+            covariates=pyttb.tensor(np.moveaxis(contexts, 0, -1)),
+            family="binomial" if link == "logit" else "gaussian",
+            link=link,
+        )
+        return model.fit(rank=RANK).params["coef"].full().data.reshape(contexts.shape[1:])
+
+    return each_arm(log, fit)
+
+
+def main() -> None:
+    contenders = {"jaxbandit": by_analyze, "tensorly": by_tensorly, "gtotr": by_gtotr}
+    for fit in contenders.values():  # Imports are not timed.
+        fit(simulate("identity", 4, 400, 0)[0], "identity")
+    rows = []
+    for link, side, rounds in CASES:
+        logs = [simulate(link, side, rounds, seed) for seed in range(LOGS)]
+        times = {}
+        for name, fit in contenders.items():
+            if (name, link) == ("tensorly", "logit"):
+                continue
+            began = time.perf_counter()
+            errors = [np.linalg.norm(fit(log, link) - matrices) for log, matrices in logs]
+            times[name] = (time.perf_counter() - began) / LOGS
+            ratio = times[name] / times["jaxbandit"]
+            case = [link, f"{side} x {side}", f"{rounds:,}", name]
+            rows.append([*case, f"{np.mean(errors):.4f}", f"{times[name]:.2f}", f"{ratio:.1f}"])
+            print(rows[-1], flush=True)
+    header = ["link", "contexts", "rounds", "package", "error", "seconds", "against jaxbandit"]
+    page_of(__file__).write_text(
+        f"""# `analyze` against other low-rank regressions
+
+`python -m experiments.benchmarks.regressors`: means over {LOGS} logs of two arms, with correlated
+contexts. All are told the rank, {RANK}, and otherwise run with their defaults. The error is the
+Frobenius norm over both arms. tensorly's `CPRegressor` and gtotr fit the two matrices and nothing
+else, and tensorly has no logit link. jaxbandit's time is that of all of `analyze`: reading,
+intercepts, intervals, checks and policy values.
+
+{markdown(header, rows)}"""
+    )
+
+
+if __name__ == "__main__":
+    main()
