@@ -4,12 +4,21 @@ The public interface is what `__all__` lists, here and in the modules without a 
 """
 
 from . import environments, estimators, policies, schedules
+from ._core.compilation import cache_compilations
 from ._core.status import Status
-from ._inference.diagnosis import Diagnosis, diagnose
+from ._inference.diagnosis import Diagnosis
 from ._inference.discoveries import discoveries
 from ._inference.equality import Comparison, equal_arms
 from ._inference.estimate import Estimate
-from ._inference.questions import contrast, entries, infer, intercept, optimal_value, select_rank
+from ._inference.questions import (
+    contrast,
+    diagnose,
+    entries,
+    infer,
+    intercept,
+    optimal_value,
+    select_rank,
+)
 from ._inference.sequence import confidence_sequence
 from ._logs.log import Log
 from ._logs.read import read_log
@@ -50,6 +59,7 @@ __all__ = [
     "Study",
     "act",
     "analyze",
+    "cache_compilations",
     "confidence_sequence",
     "contrast",
     "diagnose",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,12 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from ._core.arrays import float64_on_cpu
 from ._core.checks import check_count, check_finite, check_rank, check_shape, check_value
-from ._core.pytree import as_pytree, compiled, pytree
+from ._core.compilation import MAX_UNOPTIMISED_BYTES, always, compiled
+from ._core.pytree import as_array, as_pytree, pytree
 from ._numerics.linalg import rows_times
-from ._numerics.normal import normal
+from ._numerics.normal import expected_positive_part, normal
 from .estimators._least_squares.gram import best_fits, check_memory
 
 __all__ = ["Draw", "Environment", "from_contexts", "from_labels", "low_rank", "reference_targets"]
@@ -82,21 +85,17 @@ class Environment:
         if self.value is not None:
             return jnp.asarray(self.value)
         if self.contexts is None and len(self.matrices) == 2:
-            first, second = jnp.broadcast_to(jnp.asarray(self.intercepts), (2,))
-            spread = jnp.linalg.norm(self.matrices[1] - self.matrices[0])
-            lead = (second - first) / jnp.maximum(spread, 1e-30)
-            gain = spread * jax.scipy.stats.norm.pdf(lead)
-            return first + gain + (second - first) * jax.scipy.stats.norm.cdf(lead)
+            return _value_of_two_arms(self.matrices, self.intercepts)
         return _simulated_value(self)
 
 
 def check_environment(environment: Environment) -> None:
     """Refuse an environment whose concrete numbers cannot be right."""
-    check_shape("matrices", jnp.asarray(environment.matrices), (None, None, None))
+    check_shape("matrices", as_array(environment.matrices), (None, None, None))
     check_finite("matrices", environment.matrices)
     check_value("sigma", environment.sigma, lambda x: (x >= 0) & (x < np.inf), "finite and >= 0")
     for name in ("sigma", "intercepts"):
-        if (values := jnp.asarray(getattr(environment, name))).ndim:
+        if (values := as_array(getattr(environment, name))).ndim:
             check_shape(name, values, (len(environment.matrices),))
 
 
@@ -104,10 +103,23 @@ def _draws(environment: Environment, key: PRNGKeyArray, rounds: int) -> Draw:
     return jax.vmap(environment.draw)(jax.random.split(key, rounds))
 
 
-_sample = compiled(_draws, static_argnums=2)
+def _is_long(environment: Environment, key: PRNGKeyArray, rounds: int) -> bool:
+    return rounds * np.size(environment.matrices) > MAX_UNOPTIMISED_BYTES
+
+
+_sample = compiled(_draws, _is_long, static_argnums=2)
 
 
 @compiled
+def _value_of_two_arms(matrices: Array, intercepts: ArrayLike) -> Float[Array, ""]:
+    """E max of two normal scores, whose difference has the deviation |M_1 - M_0|."""
+    first, second = jnp.broadcast_to(jnp.asarray(intercepts), (2,))
+    return first + expected_positive_part(
+        second - first, jnp.linalg.norm(matrices[1] - matrices[0])
+    )
+
+
+@partial(compiled, optimise=always)
 def _simulated_value(environment: Environment) -> Float[Array, ""]:
     def batch(key: PRNGKeyArray) -> Array:
         return jnp.mean(jnp.max(_draws(environment, key, VALUE_BATCH).means, axis=1))
@@ -141,7 +153,7 @@ def low_rank(
         return left * values @ right.T
 
     matrices = np.stack([matrix() for _ in range(check_count("arms", arms, least=2))])
-    environment = Environment(jnp.asarray(matrices), **settings)
+    environment = Environment(jax.device_put(matrices), **settings)
     check_environment(environment)
     return environment
 
@@ -216,7 +228,7 @@ def from_labels(
     _, rows, columns = samples.shape
     check_rank(rank, (rows, columns))
     check_memory((rows, columns), arms, samples.dtype)
-    with jax.enable_x64(True):
+    with float64_on_cpu():
         fits = best_fits(samples.astype(float), np.eye(arms)[:, classes], rank)
     matrices, intercepts = (jnp.asarray(np.asarray(part), samples.dtype) for part in fits)
     return _Labelled(matrices, 0.0, intercepts, samples=samples, classes=jnp.int32(classes))

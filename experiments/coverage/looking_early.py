@@ -15,7 +15,6 @@ import numpy as np
 import jaxbandit as jb
 from experiments.coverage._questions import RANK, SHAPE, share, states, table, write
 from jaxbandit._core.pytree import take
-from jaxbandit._inference.estimate import difference
 from jaxbandit._inference.fits import fit_arms, value_from
 from jaxbandit._inference.information import growth
 from jaxbandit._inference.sequence import bounds
@@ -48,9 +47,9 @@ TRUTHS = np.append(
 def measure(state: jb.State) -> dict[str, Any]:
     """What the public functions would give, from one fit of each arm in place of dozens."""
     fits = fit_arms(state, jnp.full(2, RANK))
-    entries = [take(fits, arm).entries() for arm in (0, 1)]
-    gaps = difference(entries[1], entries[0])
-    parts = (take(fits, 1).target(TARGETS, "tangent"), take(gaps, (0, 0)))
+    second, both = np.array([1]), np.array([1, 0])
+    entries, gaps = fits.entries(second), fits.entries(both)
+    parts = (fits.target(second, TARGETS), take(gaps, (0, 0)))
     estimate = jax.tree.map(lambda *x: jnp.hstack(x), *parts, value_from(state, fits))
     about = [(1, None)] * len(TARGETS) + [(1, 0), (None, None)]
     truths = (WORLD.matrices[1], WORLD.matrices[1] - WORLD.matrices[0])
@@ -58,8 +57,8 @@ def measure(state: jb.State) -> dict[str, Any]:
         "estimate": estimate,
         "trends": jax.tree.map(lambda *x: jnp.stack(x), *(growth(state, *arms) for arms in about)),
         "mature": is_mature(state),
-        "worst": jnp.stack(list(map(worst_error, (entries[1], gaps), truths))),
-        "entries": jnp.median(entries[1].stderr),
+        "worst": jnp.stack(list(map(worst_error, (entries, gaps), truths))),
+        "entries": jnp.median(entries.stderr),
     }
 
 

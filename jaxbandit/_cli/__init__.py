@@ -3,7 +3,7 @@
 import typer
 
 from .analyze import analyze_command, example_command
-from .common import cache_compilations
+from .common import prepare_process
 from .study import study_command
 
 app = typer.Typer(
@@ -12,7 +12,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(cache_compilations)
+app.callback()(prepare_process)
 app.command("study")(study_command)
 app.command("analyze")(analyze_command)
 app.command("example")(example_command)

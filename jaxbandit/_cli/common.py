@@ -1,9 +1,10 @@
 """What every command shares: errors, warnings, tables and the compilation cache."""
 
-import os
+import io
+import logging
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import jax
 import typer
@@ -12,17 +13,25 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .._core.compilation import cache_compilations
+
 BAD_INPUT = 2
 
 
-def cache_compilations() -> None:
-    if jax.config.jax_compilation_cache_dir is None:  # pyright: ignore[reportAttributeAccessIssue]
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxbandit"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+def prepare_process() -> None:
+    # A label that the terminal cannot show is escaped, so that it does not end the command.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    cache_compilations()
     if jax.config.jax_logging_level in (None, "NOTSET"):  # pyright: ignore[reportAttributeAccessIssue]
-        # On some CPUs, XLA logs pages of false alarms about each program found in the cache.
+        # On some CPUs, XLA's C++ logs pages of false alarms about each program found in the cache.
+        # JAX's own warnings, such as that it has fallen back to the CPU, must still be seen.
         jax.config.update("jax_logging_level", "CRITICAL")
+        for name in ("jax", "jaxlib"):
+            logger = logging.getLogger(name)
+            for part in (logger, *logger.handlers):
+                part.setLevel(logging.WARNING)
 
 
 @contextmanager

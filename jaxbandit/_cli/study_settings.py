@@ -21,7 +21,7 @@ DEFAULTS: dict[str, Any] = {
     "seed": "0",
 }
 FILE_ONLY = ("weight_power", "step_size")
-MOST_ENTRIES = 10**6
+MAX_ENTRIES = 10**6
 
 
 def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -44,7 +44,7 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
         return check_count(name, values[0] if len(values) == 1 else given[name], least)
 
     shape = tuple(check_count("each side of shape", side) for side in several("shape", int, "x"))
-    if len(shape) != 2 or shape[0] * shape[1] > MOST_ENTRIES:
+    if len(shape) != 2 or shape[0] * shape[1] > MAX_ENTRIES:
         raise ValueError(
             f"shape must be like 50x50, with at most a million entries, but is {given['shape']!r}."
         )

@@ -1,16 +1,17 @@
 """Pytree dataclasses, and the few tree operations that everything else shares."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from .arrays import namespace
+from .compilation import compiled as compiled
+
 Tree = TypeVar("Tree")
-Parameters = ParamSpec("Parameters")
 
 STATIC = {"static": True}
 """Field metadata for what is part of a pytree's structure and not one of its leaves."""
@@ -18,7 +19,15 @@ STATIC = {"static": True}
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def pytree(cls: type[Tree]) -> type[Tree]:
-    """Make a class a frozen dataclass whose fields are the children of a pytree."""
+    """Make a class a frozen dataclass whose fields are the children of a pytree.
+
+    Examples:
+        >>> @jb.estimators.pytree
+        ... class Decay:
+        ...     rate: float
+        >>> jax.tree.leaves(Decay(0.5))
+        [0.5]
+    """
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
@@ -28,12 +37,17 @@ def as_pytree(setting: Any) -> Any:
     return jax.tree_util.Partial(setting) if bare else setting
 
 
+def as_array(values: Any, dtype: DTypeLike | None = None) -> Any:
+    """JAX's arrays stay JAX's. All else becomes NumPy's, which takes no compilation."""
+    return namespace(values).asarray(values, dtype)
+
+
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     """Every leaf as an array of `dtype`. Integer arrays stay so: they may be indices."""
 
     def convert(leaf: Any) -> jax.Array:
-        indices = jnp.ndim(leaf) > 0 and jnp.issubdtype(jnp.result_type(leaf), jnp.integer)
-        return jnp.asarray(leaf, None if indices else dtype)
+        indices = np.ndim(leaf) > 0 and np.issubdtype(jnp.result_type(leaf), np.integer)
+        return as_array(leaf, None if indices else dtype)
 
     return jax.tree.map(convert, tree)
 
@@ -66,19 +80,3 @@ def put_arm(tree: Tree, arm: ArrayLike, replacement: Tree) -> Tree:
         return jnp.where(played, jnp.asarray(new)[None], leaf)
 
     return jax.tree.map(put, tree, replacement)
-
-
-def precisely(function: Callable[Parameters, Tree]) -> Callable[Parameters, Tree]:
-    """A function with full-precision products: a GPU's default, TF32, keeps three digits."""
-
-    @functools.wraps(function)
-    def precise(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Tree:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return precise
-
-
-def compiled(function: Callable[Parameters, Tree], **options: Any) -> Callable[Parameters, Tree]:
-    """`jax.jit` with full-precision products."""
-    return jax.jit(precisely(function), **options)  # pyright: ignore[reportReturnType]

@@ -5,17 +5,25 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.checks import is_traced
-from .._core.pytree import compiled, pytree
+from .._core.pytree import pytree
 from .._core.status import MESSAGES, Status
 from .._numerics.summation import totals
 from .._online.monitor import anisotropy
 from .._online.state import State
-from .fits import Rank, checked_ranks, fit_arms, foreign_share, value_from
+from .fits import foreign_share, value_from
+from .joint import IndependentArms
+
+MAX_NAMED_ARMS = 10
 
 
 @pytree
 class Diagnosis:
-    """Every check's verdict, with the measurements behind it. It prints as a report."""
+    """Every check's verdict, with the measurements behind it. It prints as a report.
+
+    Examples:
+        >>> jb.diagnose(jb.init((8, 6), 2)).findings
+        ['No information yet: ...']
+    """
 
     status: Int32[Array, ""]
     """Every finding, to be decoded by `Status`."""
@@ -45,12 +53,13 @@ class Diagnosis:
 
     def summary(self) -> str:
         """The measurements, then the findings."""
-        lines = [f"{self.rounds} rounds" + (f", {self.skipped} skipped" if self.skipped else "")]
+        host = jax.device_get(self)  # With NumPy's arrays, printing compiles nothing.
+        lines = [f"{host.rounds} rounds" + (f", {host.skipped} skipped" if host.skipped else "")]
         lines += [
-            f"arm {arm}: rank {rank}, {self.effective_observations[arm]:.0f} effective "
-            f"observations, noise to signal {self.noise_to_signal[arm]:.2g}"
-            + ("" if self.fit_p_value is None else f", fit test p = {self.fit_p_value[arm]:.2g}")
-            for arm, rank in enumerate(np.asarray(self.rank))
+            f"arm {arm}: rank {rank}, {host.effective_observations[arm]:.0f} effective "
+            f"observations, noise to signal {host.noise_to_signal[arm]:.2g}"
+            + ("" if host.fit_p_value is None else f", fit test p = {host.fit_p_value[arm]:.2g}")
+            for arm, rank in enumerate(host.rank)
         ]
         warnings = [f"Warning: {finding}" for finding in self.findings]
         return "\n".join(lines + (warnings or ["No check found a reason to doubt the intervals."]))
@@ -64,22 +73,17 @@ class Diagnosis:
         arms = np.flatnonzero(np.asarray(self.arm_status) & int(finding))
         if len(arms) in (0, len(self.arm_status)):
             return MESSAGES[finding]
-        return f"Arm {', '.join(map(str, arms))}. {MESSAGES[finding]}"
+        named = ", ".join(map(str, arms[:MAX_NAMED_ARMS]))
+        others = f" and {len(arms) - MAX_NAMED_ARMS} more" if len(arms) > MAX_NAMED_ARMS else ""
+        return f"Arm {named}{others}. {MESSAGES[finding]}"
 
 
-def diagnose(state: State, *, rank: Rank = None) -> Diagnosis:
-    """Check what the intervals assume, at the `rank` that they are asked for."""
-    return _diagnose(state, checked_ranks(rank, state))
-
-
-@compiled
-def _diagnose(state: State, ranks: Int32[Array, " arms"] | None) -> Diagnosis:
-    state = jax.lax.stop_gradient(state)
-    fits = fit_arms(state, ranks)
-    evidence = fits.fit.evidence
-    return Diagnosis(
-        status=value_from(state, fits).status,
-        arm_status=fits.status,
+def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
+    """The checks on a state and on the fit of all its arms."""
+    evidence = fitted.fits.evidence
+    diagnosis = Diagnosis(
+        status=value_from(state, fitted).status,
+        arm_status=fitted.status,
         rounds=state.round,
         skipped=state.skipped,
         anisotropy=anisotropy(totals(state.sums.contexts))[0],
@@ -89,3 +93,4 @@ def _diagnose(state: State, ranks: Int32[Array, " arms"] | None) -> Diagnosis:
         noise_to_signal=evidence.noise_to_signal,
         fit_p_value=evidence.fit_p_value,
     )
+    return jax.lax.stop_gradient(diagnosis)

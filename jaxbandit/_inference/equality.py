@@ -6,11 +6,13 @@ from jax.scipy.special import betainc
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
-from .._core.checks import check_value, is_traced
-from .._core.pytree import compiled, pytree, take
+from .._core.checks import is_traced
+from .._core.compilation import compiled
+from .._core.pytree import pytree, take
 from .._core.status import NO_INTERVAL, Status, flag, has
 from .._online.state import State
-from .fits import Rank, checked_arm, checked_ranks, combined, fit_arm
+from .fits import Rank, checked_arms, checked_ranks, combined, fit_arms
+from .joint import IndependentArms
 
 
 @pytree
@@ -45,20 +47,23 @@ def equal_arms(
 
     The test has r (d1 + d2 - r) degrees of freedom, not d1 d2, which is where its power comes
     from. It is for one look at the data. `rank` is as in `infer`.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(jb.equal_arms(state).p_value < 0.001)
+        True
     """
-    arms = [checked_arm("arm", arm, state), checked_arm("baseline", baseline, state)]
-    check_value("arm and baseline", arms, lambda x: x[0] != x[1], "two different arms")
-    return _equal_arms(state, jnp.asarray(arms), checked_ranks(rank, state))
+    fitted = fit_arms(state, checked_ranks(rank, state), checked_arms(arm, baseline, state))
+    return _equal_arms(fitted)
 
 
 @compiled
-def _equal_arms(
-    state: State, arms: Int32[Array, "2"], ranks: Int32[Array, " arms"] | None
-) -> Comparison:
-    state = jax.lax.stop_gradient(state)
-    fits, statuses = jax.lax.map(lambda arm: fit_arm(state, arm, ranks), arms)
+def _equal_arms(fitted: IndependentArms) -> Comparison:
+    fitted = jax.lax.stop_gradient(take(fitted, slice(2)))
+    fits = fitted.fits
     statistic, degrees = take(fits, 0).discrepancy(take(fits, 1))
-    status = combined(statuses) | flag(Status.INVALID_SETTING, arms[0] == arms[1])
+    status = combined(fitted.status)
     unusable = ~(jnp.isfinite(statistic) & (degrees > 0))
     status |= flag(Status.NOT_IDENTIFIED, unusable & ~has(status, NO_INTERVAL))
     unknown = has(status, NO_INTERVAL)

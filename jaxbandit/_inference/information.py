@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.pytree import compiled
+from .._core.compilation import compiled
 from .._numerics.linalg import divide
 from .._numerics.summation import totals
 from .._online.state import State

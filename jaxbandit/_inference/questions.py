@@ -1,28 +1,33 @@
 """Questions about a state. None of them changes it, and all work under `jit`, `vmap` and `grad`."""
 
-from collections.abc import Callable
+import itertools
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
-from .._core.checks import check_choice, check_finite, check_shape, check_value
-from .._core.pytree import compiled
-from .._core.status import Status, flag
+from .._core.checks import check_choice, check_finite, check_shape, check_value, is_traced
+from .._core.compilation import compiled, eager_on_cpu
+from .._core.pytree import as_array
+from .._online.init import BUILT_IN
 from .._online.state import State
 from ..estimators._debiased.projection import FORMS
+from .diagnosis import Diagnosis, diagnosis_from
 from .estimate import Estimate
-from .fits import Rank, checked_arm, checked_ranks, fit_arm, fit_arms, value_from
-from .joint import Arms, IndependentArms, JointFit
+from .fits import Rank, checked_arm, checked_arms, checked_ranks, fit_arms, value_from
+from .joint import Arms, IndependentArms
 
 
 def infer(
     state: State, T: ArrayLike, *, arm: ArrayLike, variance: str = "tangent", rank: Rank = None
 ) -> Estimate:
-    """<M_arm, T>.
+    """<M_arm, T> = sum(M_arm * T), with a standard error that allows for adaptive sampling.
+
+    The estimate is the debiased matrix, cut to its rank. Its error lies in the tangent space, so
+    the variance is that of <error, P_U T + T P_V - P_U T P_V> (Han, Sun and Zhang, 2022).
 
     Args:
         state: The experiment so far.
@@ -31,8 +36,14 @@ def infer(
         variance: `"published"` drops P_U T P_V from the variance, as the article does. That is
             harmless for single entries, and wrong for a target aligned with the matrix.
         rank: A rank below the state's, one for each arm, or `"auto"` for `select_rank`'s.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(f"{jb.infer(state, np.eye(8, 6), arm=1).stderr:.2f}")
+        0.01
     """
-    return _ask(state, _target, _checked_target(T, state), arm, None, rank, variance)
+    return _ask(state, "target", rank, checked_arms(arm, None, state), T, variance)
 
 
 def contrast(
@@ -44,40 +55,90 @@ def contrast(
     variance: str = "tangent",
     rank: Rank = None,
 ) -> Estimate:
-    """<M_arm - M_baseline, T>. The arguments are those of `infer`."""
+    """<M_arm - M_baseline, T>. The arguments are those of `infer`.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(f"{jb.contrast(state, np.eye(8, 6), arm=1, baseline=0).stderr:.2f}")
+        0.01
+    """
     checked_arm("baseline", baseline, state)
-    return _ask(state, _target, _checked_target(T, state), arm, baseline, rank, variance)
+    return _ask(state, "target", rank, checked_arms(arm, baseline, state), T, variance)
 
 
 def entries(
     state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
 ) -> Estimate:
-    """Every entry of M_arm, or of M_arm - M_baseline, shaped like a context."""
-    return _ask(state, _entries, None, arm, baseline, rank)
+    """Every entry of M_arm, or of M_arm - M_baseline, shaped like a context.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> jb.entries(state, arm=1, baseline=0).stderr.shape
+        (8, 6)
+    """
+    return _ask(state, "entries", rank, checked_arms(arm, baseline, state))
 
 
 def intercept(
     state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
 ) -> Estimate:
-    """An arm's intercept, or its difference from the baseline's."""
+    """An arm's intercept, or its difference from the baseline's.
+
+    Examples:
+        >>> print(jb.intercept(jb.init((8, 6), 2, intercept=True), arm=0).stderr)  # no rounds yet
+        inf
+    """
     if not state.estimator.intercept:
         raise ValueError("This state has no intercepts: build it with intercept=True.")
-    return _ask(state, _intercept, None, arm, baseline, rank)
+    return _ask(state, "intercept", rank, checked_arms(arm, baseline, state))
 
 
 def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
-    """V* = E max_a <M_a, X>, intercepts included. `rank` bears only on the status."""
-    return _optimal_value(state, checked_ranks(rank, state))
+    """V* = E max_a <M_a, X>, intercepts included. `rank` bears only on the status.
+
+    The estimate is a weighted mean of the greedy arm's doubly robust score,
+    max(scores) + 1{the greedy arm was played} residual / propensity (Dudik, Langford and Li, 2011).
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(f"{jb.optimal_value(state).value:.1f}")
+        0.8
+    """
+    return _ask(state, "value", rank)
 
 
 def select_rank(state: State) -> Int32[Array, " arms"]:
-    """The rank that the data support for each arm, from 1 to the state's."""
-    return _select_rank(state)
+    """The rank that the data support for each arm, from 1 to the state's.
+
+    It counts the singular values that stand above the noise, or for `gram` tests each rank in turn.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(jb.select_rank(state))
+        [2 2]
+    """
+    return fit_arms(state, None).fits.evidence.rank
+
+
+def diagnose(state: State, *, rank: Rank = None) -> Diagnosis:
+    """Check what the intervals assume, at the `rank` that they are asked for.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(jb.diagnose(state).ok)
+        True
+    """
+    return _ask(state, "diagnosis", rank)
 
 
 def _checked_target(T: Any, state: State) -> Array:
-    target, declared = jnp.asarray(T), state.estimator.targets
-    if target.ndim >= 2 or not jnp.issubdtype(target.dtype, jnp.integer):
+    target, declared = as_array(T), state.estimator.targets
+    if target.ndim >= 2 or not np.issubdtype(target.dtype, np.integer):
         check_shape("T", target, (..., *state.shape))
         check_finite("T", target)
         return target.astype(state.dtype)
@@ -88,58 +149,44 @@ def _checked_target(T: Any, state: State) -> Array:
     return target
 
 
-def _target(
-    state: State, fitted: IndependentArms, arms: Arms, target: Array, form: str
-) -> Estimate:
-    if target.ndim < 2 and state.estimator.targets is not None:
-        return fitted.declared(arms, state.estimator.targets, target, form)
-    return fitted.target(arms, target, form)
-
-
-def _entries(state: State, fitted: JointFit, arms: Arms, target: None, form: str) -> Estimate:
-    return fitted.entries(arms)
-
-
-def _intercept(state: State, fitted: JointFit, arms: Arms, target: None, form: str) -> Estimate:
-    return fitted.coefficient(arms)
-
-
 def _ask(
-    state: State,
-    question: Callable[..., Estimate],
-    target: Array | None,
-    arm: ArrayLike,
-    baseline: ArrayLike | None,
-    rank: Rank,
-    form: str = "tangent",
-) -> Estimate:
+    state: State, kind: str, rank: Rank, arms: Arms = None, T: Any = None, form: str = "tangent"
+) -> Any:
+    """Fit the arms that a question is about, which by default are all, and answer it."""
     check_choice("variance", form, FORMS)
-    arms = [checked_arm("arm", arm, state)]
-    if baseline is not None:
-        arms.append(checked_arm("baseline", baseline, state))
-        check_value("baseline", arms, lambda x: x[0] != x[1], "another arm than arm")
-    return _answer(state, question, target, jnp.asarray(arms), checked_ranks(rank, state), form)
+    target = _checked_target(T, state) if kind == "target" else np.zeros(state.shape, state.dtype)
+    # The fit bears only on the status of the value, which has no derivative.
+    fixed = jax.lax.stop_gradient(state) if arms is None and is_traced(state) else state
+    fitted = fit_arms(fixed, checked_ranks(rank, state), arms)
+    question = (kind, 0 if arms is None else len(arms))
+
+    # Even a tiny program is slow to compile, so one program gives all the usual answers. A user's
+    # own estimator is asked only what its user asks, since its fit may offer no more than that.
+    usual = type(state.estimator) in BUILT_IN and target.shape == state.shape and form == "tangent"
+    kinds = ["target", "entries"] + ["intercept"] * state.estimator.intercept
+    together = (("value", 0), ("diagnosis", 0), *itertools.product(kinds, (1, 2)))
+    questions = together if usual and eager_on_cpu() else (question,)
+    return _answers(state, fitted, target, questions, form)[question]
 
 
-@partial(compiled, static_argnums=(1, 5))
-def _answer(
+@partial(compiled, static_argnums=(3, 4))
+def _answers(
     state: State,
-    question: Callable[..., Estimate],
-    target: Array | None,
-    arms: Int32[Array, " asked"],
-    ranks: Int32[Array, " arms"] | None,
+    fitted: IndependentArms,
+    target: Array,
+    questions: tuple[tuple[str, int], ...],
     form: str,
-) -> Estimate:
-    fits, status = jax.lax.map(lambda arm: fit_arm(state, arm, ranks), arms)
-    status |= flag(Status.INVALID_SETTING, (len(arms) == 2) & (arms[0] == arms[-1]))
-    return question(state, IndependentArms(fits, status), jnp.arange(len(arms)), target, form)
+) -> dict[tuple[str, int], Any]:
+    """The answer to each (kind, count), which is about the first `count` arms of the fit."""
 
+    def answer(kind: str, count: int) -> Any:
+        if not count:
+            return (value_from if kind == "value" else diagnosis_from)(state, fitted)
+        arms = np.arange(count)
+        if kind != "target":
+            return fitted.entries(arms) if kind == "entries" else fitted.coefficient(arms)
+        if target.ndim < 2 and state.estimator.targets is not None:
+            return fitted.declared(arms, state.estimator.targets, target, form)
+        return fitted.target(arms, target, form)
 
-@compiled
-def _optimal_value(state: State, ranks: Int32[Array, " arms"] | None) -> Estimate:
-    return value_from(state, fit_arms(jax.lax.stop_gradient(state), ranks))
-
-
-@compiled
-def _select_rank(state: State) -> Int32[Array, " arms"]:
-    return fit_arms(state, None).fit.evidence.rank
+    return {question: answer(*question) for question in questions}

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from .._core.checks import check_positive
-from .._core.pytree import compiled
+from .._core.compilation import compiled
 from .._online.state import State
 from .estimate import Estimate, miss_rate, within
 from .fits import Rank
@@ -30,6 +30,7 @@ def confidence_sequence(
 ) -> tuple[Array, Array]:
     """Today's lower and upper bound, from a sequence that ever misses with probability 1 - level.
 
+    This is the normal mixture of Howard, Ramdas, McAuliffe and Sekhon (2021).
     The bounds are infinite while the estimate carries any warning other than skipped rounds:
     until the learner has converged the estimate is biased, and a sequence would stop on that.
 
@@ -44,6 +45,13 @@ def confidence_sequence(
             and ten times too many, 27%.
         joint: Whether all the bounds are to hold together.
         rank: As in `infer`.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> low, high = jb.confidence_sequence(state, "entries", arm=1, tuned_for=2000)
+        >>> low.shape
+        (8, 6)
     """
     check_positive("tuned_for", tuned_for)
     estimate = answer(state, T, arm, baseline, rank)

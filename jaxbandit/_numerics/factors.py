@@ -85,6 +85,10 @@ def factorise(matrix: Float[Array, "rows columns"], rank: int, key: PRNGKeyArray
     projector = leading_subspaces(matrix, decompose(matrix), rank).left
     projector = jnp.where(empty, jnp.eye(rows, dtype=matrix.dtype), projector)
     left = jax.random.normal(key, (rank, rows), jnp.float32).astype(matrix.dtype)
-    for _ in range(3):  # each pass removes the rounding that the one before it left
-        left = orthonormalise(Factors(left @ projector, jnp.zeros((rank, columns)))).left
+
+    def improve(_: int, left: Array) -> Array:
+        return orthonormalise(Factors(left @ projector, jnp.zeros((rank, columns)))).left
+
+    # Each pass removes the rounding that the one before it left.
+    left = jax.lax.fori_loop(0, 3, improve, left)
     return Factors(left, left @ matrix)

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core.arrays import namespace
-from .._core.pytree import precisely
+from .._core.compilation import precisely
 
-MOST_UNROLLED = 8
-MOST_PAIRS = 64
-MOST_BALANCING_STEPS = 30
+MAX_UNROLLED = 8
+MAX_PAIRS = 64
+MAX_BALANCING_STEPS = 30
 
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
@@ -34,7 +34,7 @@ def root(square: ArrayLike) -> Array:
 @jax.custom_jvp
 def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Array, "... i j"]:
     """`a @ b` over a short axis, as elementwise terms that fuse with their neighbours."""
-    if a.shape[-1] > MOST_UNROLLED:
+    if a.shape[-1] > MAX_UNROLLED:
         return a @ b
     first, *rest = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
     return sum(rest, first)
@@ -43,7 +43,7 @@ def product(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Arr
 @jax.custom_jvp
 def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array, "... i j"]:
     """`a @ b.mT` for a few long vectors, where calling a matrix product outweighs its work."""
-    if a.shape[-2] * b.shape[-2] > MOST_PAIRS:
+    if a.shape[-2] * b.shape[-2] > MAX_PAIRS:
         return a @ b.mT
     return long_sum(a[..., :, None, :] * b[..., None, :, :])
 
@@ -73,7 +73,7 @@ def inverse_cholesky(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]
         done = jnp.where(index <= k, row, 0) / jnp.sqrt(pivot)
         return jnp.where(index[:, None] > k, below, jnp.where(index[:, None] == k, done, work))
 
-    if size > MOST_UNROLLED:
+    if size > MAX_UNROLLED:
         return jax.lax.fori_loop(0, size, eliminate, matrix)
     for k in range(size):
         matrix = eliminate(k, matrix)
@@ -115,7 +115,7 @@ def balancing_metric(grams: Float[Array, "2 r r"]) -> Float[Array, "r r"]:
 
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         _, error, steps = carry
-        return (error > tolerance) & (steps < MOST_BALANCING_STEPS)
+        return (error > tolerance) & (steps < MAX_BALANCING_STEPS)
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         pair, _, steps = carry

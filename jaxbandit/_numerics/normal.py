@@ -9,10 +9,20 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
 from jaxtyping import Array, Float32, PRNGKeyArray, UInt32
+
+from .linalg import divide
 
 ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 KEY_PARITY = 0x1BD11BDA
+
+
+def expected_positive_part(mean: Array, deviation: Array) -> Array:
+    """E max(Z, 0) for a normal Z, whose standard deviation may be 0."""
+    z = divide(jnp.abs(mean), deviation)
+    density = jnp.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    return jnp.maximum(mean, 0) + deviation * (density - z * ndtr(-z))
 
 
 def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.pytree import precisely
+from .._core.compilation import precisely
 from .lapack import unbatched
 from .linalg import divide, identity_like
 

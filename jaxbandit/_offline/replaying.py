@@ -8,9 +8,8 @@ import numpy as np
 
 from .._core.arrays import float64_on_cpu
 from .._core.progress import progress_bar
-from .._core.pytree import compiled, take
+from .._core.pytree import take
 from .._inference.fits import checked_ranks, fit_arms
-from .._inference.joint import IndependentArms
 from .._logs.log import Batch, stretches
 from .._logs.source import batch_length
 from .._online.driver import replay
@@ -93,9 +92,7 @@ def _replayed(
     for block in blocks:
         rounds = block.contexts, block.actions, block.rewards, block.propensities
         state, _ = jax.block_until_ready(replay(state, *rounds))
-    arms = IndependentArms(
-        *jax.device_get(compiled(fit_arms)(state, checked_ranks(rank or "auto", state)))
-    )
+    arms = jax.device_get(fit_arms(state, checked_ranks(rank or "auto", state)))
     evidence = arms.fits.evidence._replace(status=arms.status)
     checks = [ArmChecks(take(evidence, arm)) for arm in range(state.arms)]
     chosen = ["Each arm's rank counts its singular values that stand above the noise."] * (not rank)

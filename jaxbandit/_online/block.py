@@ -12,8 +12,8 @@ from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
 from .._numerics.summation import add, totals
 from ..estimators._base import Round
-from .monitor import context_terms, is_foreign
-from .state import Memory, State, Sums
+from .monitor import context_terms, propensity_differs
+from .state import History, State, Sums
 from .value import value_terms
 
 
@@ -149,10 +149,13 @@ def advance(
         jnp.sum(kept(values), axis=0),
         context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
     )
-    skipped, foreign = present & ~accepted, accepted & is_foreign(observed.propensity, own)
+    skipped, foreign = present & ~accepted, accepted & propensity_differs(observed.propensity, own)
     counts = memory.counts + jnp.sum(jnp.stack([accepted, skipped, foreign]), 1, dtype=jnp.int32)
     state = replace(
-        state, learner=learner, sums=add(state.sums, terms), memory=Memory(counts, previous, origin)
+        state,
+        learner=learner,
+        sums=add(state.sums, terms),
+        memory=History(counts, previous, origin),
     )
 
     chance = jnp.where((logged.propensity > 0) & (logged.propensity <= 1), logged.propensity, 1)

@@ -1,16 +1,17 @@
 """Running an experiment: one round at a time, or many."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.checks import check_shape
-from .._core.pytree import compiled, take
-from .._numerics.scan import checkpointed_scan, grouping
-from ..estimators._base import BLOCK
+from .._core.compilation import always, compiled, eager_on_cpu
+from .._core.pytree import as_array, take
 from .block import (
     Decision,
     Info,
@@ -23,26 +24,48 @@ from .block import (
     rounds_seen,
     uniforms,
 )
+from .kernel import is_tiny, suits_one_kernel
+from .rounds import play_chunk, play_rounds
 from .state import State
+
+ARRAYS = (np.ndarray, np.generic, int, float, jax.Array)
+
+_live = partial(compiled, optimise=always, one_kernel=suits_one_kernel)
 
 
 def predict(
     state: State, X: Float[ArrayLike, "*batch rows columns"]
 ) -> Float[Array, "*batch arms"]:
-    """Each arm's predicted reward, for one context or a stack of them."""
+    """Each arm's predicted reward, for one context or a stack of them: <Mhat, X> + intercept.
+
+    Examples:
+        >>> jb.predict(jb.init((8, 6), 2), np.ones((5, 8, 6))).shape
+        (5, 2)
+    """
     return _predict(state, _array(X))
 
 
 def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
-    """The learner's own matrices, before debiasing."""
+    """The learner's own matrices, before debiasing.
+
+    Examples:
+        >>> jb.learner_estimate(jb.init((8, 6), 2)).shape
+        (2, 8, 6)
+    """
     return _learner_estimate(state)
 
 
-def act(state: State, X: Float[ArrayLike, "rows columns"], key: PRNGKeyArray) -> Decision:
-    """Choose an arm for a context. The state is unchanged.
+def act(state: State, X: Float[ArrayLike, "*batch rows columns"], key: PRNGKeyArray) -> Decision:
+    """Choose an arm for a context, or for each of a stack. The state is unchanged.
 
-    The draw depends on the key and on how many rounds the state has seen. Decisions made with no
-    `observe` between them therefore need different keys.
+    The draw depends on the key and on how many rounds the state has seen, and the i-th context of
+    a stack gets the draw of i rounds later. Calls with no rounds learnt between them therefore
+    need different keys. Give a stack's outcomes to `replay`.
+
+    Examples:
+        >>> decision = jb.act(jb.init((8, 6), 2), np.ones((8, 6)), jax.random.key(0))
+        >>> print(decision.probabilities)
+        [0.95 0.05]
     """
     return _act(state, _array(X), key)
 
@@ -58,8 +81,16 @@ def observe(
 
     The reward may come late, if the delay depends on neither the context nor the reward.
     A round with a bad value is skipped, counted in `state.skipped` and flagged in `info.skipped`.
+
+    Examples:
+        >>> state, info = jb.observe(jb.init((8, 6), 2), np.ones((8, 6)), 1, 0.7, 0.05)
+        >>> print(state.round, info.residual)
+        1 0.7
     """
-    return _observe(state, _array(X), _array(action), _array(reward), _array(propensity))
+    outcome = _array(action), _array(reward), _array(propensity)
+    if is_tiny(state) and eager_on_cpu():
+        return _as_a_chunk(state, X, _logged("action reward propensity", outcome, (), state), None)
+    return _observe(state, _array(X), *outcome)
 
 
 def update(
@@ -68,7 +99,15 @@ def update(
     y: Float[ArrayLike, " arms"],
     key: PRNGKeyArray,
 ) -> tuple[State, Info]:
-    """One simulated round: `act`, then `observe`. Only the played arm's entry of `y` is read."""
+    """One simulated round: `act`, then `observe`. Only the played arm's entry of `y` is read.
+
+    Examples:
+        >>> state, info = jb.update(jb.init((8, 6), 2), np.ones((8, 6)), [0, 1], jax.random.key(0))
+        >>> print(state.round, info.skipped)
+        1 False
+    """
+    if is_tiny(state) and eager_on_cpu():
+        return _as_a_chunk(state, X, _floats("y", y, (state.arms,), state), key)
     return _update(state, _array(X), _array(y), key)
 
 
@@ -78,8 +117,16 @@ def rollout(
     ys: Float[ArrayLike, "n arms"],
     key: PRNGKeyArray,
 ) -> tuple[State, Info]:
-    """`update` over a leading time axis, with the same key in every round, but faster."""
-    return _rollout(state, _array(Xs), _array(ys), key)
+    """`update` over a leading time axis, with the same key in every round, but faster.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(state.round)
+        2000
+    """
+    Xs = _floats("Xs", Xs, (None, *state.shape), state)
+    return play_rounds(state, Xs, _floats("ys", ys, (len(Xs), state.arms), state), key)
 
 
 def replay(
@@ -89,27 +136,37 @@ def replay(
     rewards: ArrayLike,
     propensities: ArrayLike,
 ) -> tuple[State, Info]:
-    """`observe` over a leading time axis, but faster."""
-    return _replay(state, _array(Xs), _array(actions), _array(rewards), _array(propensities))
+    """`observe` over a leading time axis, but faster.
+
+    Examples:
+        >>> state, _ = jb.replay(jb.init((8, 6), 2), np.ones((2, 8, 6)), [0, 5], [1, 1], [0.5, 0.5])
+        >>> print(state.round, state.skipped)  # there is no arm 5
+        1 1
+    """
+    Xs = _floats("Xs", Xs, (None, *state.shape), state)
+    logged = _logged(
+        "actions rewards propensities", (actions, rewards, propensities), (len(Xs),), state
+    )
+    return play_rounds(state, Xs, logged, None)
 
 
 def _array(values: Any) -> Any:
     """Lists and table columns as arrays. The rest goes to `jit` as it is, which is quickest."""
-    return values if isinstance(values, ArrayLike) else jnp.asarray(values)
+    return values if isinstance(values, ARRAYS) else as_array(values)
 
 
-def _floats(name: str, values: Array, shape: tuple[Any, ...], state: State) -> Array:
-    values = jnp.asarray(values, state.dtype)
+def _floats(name: str, values: Any, shape: tuple[Any, ...], state: State) -> Array:
+    values = as_array(values, state.dtype)
     check_shape(name, values, shape)
     return values
 
 
-def _logged(names: str, values: tuple[Array, ...], shape: tuple[int, ...], state: State) -> Logged:
+def _logged(names: str, values: tuple[Any, ...], shape: tuple[int, ...], state: State) -> Logged:
     """A log's columns. Actions keep their type, so that arm 0.5 is skipped and not rounded."""
     action, reward, propensity = names.split()
-    check_shape(action, jnp.asarray(values[0]), shape)
+    check_shape(action, actions := as_array(values[0]), shape)
     return Logged(
-        jnp.asarray(values[0]) + jnp.int32(0),
+        as_array(actions, jnp.result_type(actions, np.int32)),
         _floats(reward, values[1], shape, state),
         _floats(propensity, values[2], shape, state),
     )
@@ -128,62 +185,42 @@ def _learner_estimate(state: State) -> Array:
     return state.estimator.matrices(state.learner)
 
 
-@compiled
+@_live
 def _act(state: State, X: Array, key: PRNGKeyArray) -> Decision:
-    contexts, _, _ = clean(state, _floats("X", X, state.shape, state)[None])
-    scores = state.estimator.predict(state.learner, contexts[0])
-    uniform = uniforms(key, rounds_seen(state)[None])[0]
-    return decide(probabilities_for(state, scores, state.round), uniform)
+    X = _floats("X", X, (..., *state.shape), state)
+    contexts, _, _ = clean(state, X.reshape(-1, *state.shape))
+    draws = uniforms(key, rounds_seen(state) + jnp.arange(len(contexts), dtype=jnp.int32))
+
+    def choose(context: Array, uniform: Array) -> Decision:
+        scores = state.estimator.predict(state.learner, context)
+        return decide(probabilities_for(state, scores, state.round), uniform)
+
+    if X.ndim == 2:
+        return choose(contexts[0], draws[0])
+    decisions = jax.vmap(choose)(contexts, draws)
+    return jax.tree.map(lambda x: x.reshape(*X.shape[:-2], *x.shape[1:]), decisions)
 
 
-@compiled
+@_live
 def _observe(state: State, X: Array, *outcome: Array) -> tuple[State, Info]:
     logged = _logged("action reward propensity", outcome, (), state)
-    return _one_round(state, _floats("X", X, state.shape, state), logged)
+    return _advance_one(state, _floats("X", X, state.shape, state), logged)
 
 
-@compiled
+@_live
 def _update(state: State, X: Array, y: Array, key: PRNGKeyArray) -> tuple[State, Info]:
     uniform = uniforms(key, rounds_seen(state)[None])[0]
     simulated = Simulated(_floats("y", y, (state.arms,), state), uniform)
-    return _one_round(state, _floats("X", X, state.shape, state), simulated)
+    return _advance_one(state, _floats("X", X, state.shape, state), simulated)
 
 
-@compiled
-def _rollout(state: State, Xs: Array, ys: Array, key: PRNGKeyArray) -> tuple[State, Info]:
-    Xs = _floats("Xs", Xs, (None, *state.shape), state)
-    draws = uniforms(key, rounds_seen(state) + jnp.arange(len(Xs), dtype=jnp.int32))
-    return _many_rounds(
-        state, Xs, Simulated(_floats("ys", ys, (len(Xs), state.arms), state), draws)
-    )
+def _as_a_chunk(state: State, X: Any, outcome: Any, key: Any) -> tuple[State, Info]:
+    """One round through the program of `rollout` or `replay`, which then need not compile."""
+    one = _floats("X", X, state.shape, state), outcome
+    state, _, info = play_chunk(state, *jax.tree.map(lambda x: np.asarray(x)[None], one), key)
+    return state, info
 
 
-@compiled
-def _replay(state: State, Xs: Array, *outcomes: Array) -> tuple[State, Info]:
-    Xs = _floats("Xs", Xs, (None, *state.shape), state)
-    logged = _logged("actions rewards propensities", outcomes, (len(Xs),), state)
-    return _many_rounds(state, Xs, logged)
-
-
-def _one_round(state: State, context: Array, outcome: Logged | Simulated) -> tuple[State, Info]:
+def _advance_one(state: State, context: Array, outcome: Logged | Simulated) -> tuple[State, Info]:
     state, infos = advance(state, context[None], take(outcome, None), jnp.ones(1, bool))
     return state, take(infos, 0)
-
-
-def _many_rounds(state: State, contexts: Array, outcomes: Logged | Simulated) -> tuple[State, Info]:
-    """Scan over blocks, padded at the end, and at the start if they must align with refreshes."""
-    rounds = len(contexts)
-    aligned = state.estimator.refresh_every is not None
-    lead = rounds_seen(state) % BLOCK if aligned else 0
-    groups, size = grouping(max(1, -(-rounds // BLOCK)) + aligned)
-
-    def to_blocks(leaf: Array) -> Array:
-        padded = jnp.zeros((groups * size * BLOCK, *leaf.shape[1:]), leaf.dtype)
-        if padded.shape != leaf.shape:
-            leaf = jax.lax.dynamic_update_slice_in_dim(padded, leaf, lead, axis=0)
-        return leaf.reshape(groups, size, BLOCK, *leaf.shape[1:])
-
-    inputs = jax.tree.map(to_blocks, (contexts, outcomes, jnp.ones(rounds, bool)))
-    state, infos = checkpointed_scan(lambda state, block: advance(state, *block), state, inputs)
-    unblocked = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x.ravel(), lead, rounds), infos)
-    return state, unblocked

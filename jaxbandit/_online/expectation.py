@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.checks import check_choice, check_count, check_finite
-from .._core.pytree import as_pytree, compiled
+from .._core.compilation import always, compiled
+from .._core.pytree import as_pytree
 from .._numerics.linalg import root
 from .block import Info
 
@@ -65,7 +66,7 @@ def expected_gradient(
     return _expected_gradient(as_pytree(experiment), parameters, key, reps, mode, chunk)
 
 
-@partial(compiled, static_argnums=(3, 4, 5))
+@partial(compiled, optimise=always, static_argnums=(3, 4, 5))
 def _expected_gradient(
     experiment: Experiment, parameters: Any, key: PRNGKeyArray, reps: int, mode: str, chunk: int
 ) -> Expectation:

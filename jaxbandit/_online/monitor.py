@@ -15,7 +15,7 @@ STANDARD_ERRORS = 4.5
 """How far beyond chance a departure must be, as well."""
 
 PROPENSITY_TOLERANCE = 0.04
-MOST_FOREIGN = 0.3
+MAX_FOREIGN_SHARE = 0.3
 """Late rewards meet a policy that has moved on, so some propensities always differ."""
 
 
@@ -46,6 +46,8 @@ def anisotropy(sums: Float[Array, " terms"]) -> tuple[Float[Array, ""], Bool[Arr
     return jnp.maximum(means[2], 0), (pairs >= 30) & jnp.any(departures > limits)
 
 
-def is_foreign(propensity: Float[Array, "..."], own: Float[Array, "..."]) -> Bool[Array, "..."]:
+def propensity_differs(
+    propensity: Float[Array, "..."], own: Float[Array, "..."]
+) -> Bool[Array, "..."]:
     """Whether a logged propensity is not the one that the state's policy gives."""
     return jax.lax.stop_gradient(jnp.abs(propensity - own) > PROPENSITY_TOLERANCE * own)

@@ -19,7 +19,7 @@ class Sums(NamedTuple):
     contexts: Float[Array, " terms"]
 
 
-class Memory(NamedTuple):
+class History(NamedTuple):
     """What the driver itself carries from round to round."""
 
     counts: Int32[Array, "3"]
@@ -42,7 +42,7 @@ class State:
     policy: Policy
     learner: Any
     sums: Sums
-    memory: Memory
+    memory: History
     shape: tuple[int, int] = field(metadata=STATIC)
     rank: int = field(metadata=STATIC)
     arms: int = field(metadata=STATIC)

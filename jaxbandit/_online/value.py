@@ -2,10 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.linalg import divide, root
+from .._numerics.normal import expected_positive_part
 from ..estimators._base import Reliability, Round
 
 TERMS = 6
@@ -28,9 +28,8 @@ def value_terms(
 def _expected_shortfall(scores: Float[Array, " arms"], squared_errors: Array) -> Float[Array, ""]:
     """What the greedy arm may lose to the others, if the scores are off by normal errors."""
     greedy = jax.nn.one_hot(jnp.argmax(scores), len(scores), dtype=scores.dtype)
-    spreads = root(squared_errors + jnp.sum(greedy * squared_errors))
-    leads = divide(jnp.max(scores) - scores, spreads)
-    return jnp.sum((1 - greedy) * spreads * (norm.pdf(leads) - leads * norm.cdf(-leads)))
+    deviations = root(squared_errors + jnp.sum(greedy * squared_errors))
+    return jnp.sum((1 - greedy) * expected_positive_part(scores - jnp.max(scores), deviations))
 
 
 def value_estimate(

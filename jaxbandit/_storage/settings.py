@@ -10,18 +10,14 @@ import numpy as np
 import optax
 
 from .._numerics.whitening import Whitening
+from .._online.kernel import POLICIES
 from ..estimators._debiased.paper import Paper
-from ..estimators._debiased.streaming import Streaming
+from ..estimators._debiased.streaming import MOMENTS, Streaming
 from ..estimators._least_squares.gram import Gram
-from ..policies import EpsilonGreedy, InverseGap, Softmax, Thompson, Uniform
 from ..schedules import Power
 
 BUILT_IN = {
-    kind.__name__: kind
-    for kind in (
-        *(Paper, Streaming, Gram, Whitening),
-        *(EpsilonGreedy, InverseGap, Softmax, Thompson, Uniform, Power),
-    )
+    kind.__name__: kind for kind in (*(Paper, Streaming, Gram, Whitening), *POLICIES, Power)
 }
 """The only classes that a file can name."""
 
@@ -36,7 +32,10 @@ def describe_setting(setting: Any) -> Any:
         return LEAF
     if type(setting) in BUILT_IN.values():
         fields = vars(setting) if dataclasses.is_dataclass(setting) else setting._asdict()
-        parts = {name: describe_setting(value) for name, value in fields.items()}
+        # A state holds a Streaming's known moments in its whitening, so those fields are empty.
+        parts = {
+            name: describe_setting(value) for name, value in fields.items() if name not in MOMENTS
+        }
         return {"type": type(setting).__name__, "fields": parts}
     name = getattr(setting, "__name__", "")
     return {"type": "optax", "name": name} if getattr(optax, name, None) is setting else OWN

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,18 +13,21 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
 from .._core.checks import check_choice, check_finite, check_shape
-from .._core.pytree import STATIC, pytree, take
-from .._inference.estimate import Estimate, difference
+from .._core.pytree import STATIC, pytree
+from .._inference.estimate import Estimate
 from .._inference.fits import checked_ranks, fit_arms, value_from
+from .._inference.joint import Functional
 from .._online.init import init
 from .._online.state import State
 from ..environments import Environment, check_environment, reference_targets
+from ..estimators._base import Estimator
+from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.projection import FORMS
 from .folder import describe
 from .replication import Run
 from .start import explored_start, true_rank
 
-Methods = str | Sequence[str] | Mapping[str, Mapping[str, Any] | State]
+Methods = str | Estimator | Sequence[str] | Mapping[str, Mapping[str, Any] | Estimator | State]
 Targets = Mapping[str, ArrayLike] | ArrayLike | None
 
 ENVIRONMENT_SETTINGS = ("sigma", "intercepts")
@@ -39,10 +42,15 @@ class Questions:
     form: str = field(metadata=STATIC)
 
     def __call__(self, state: State) -> Estimate:
-        fits = fit_arms(state, self.ranks)
-        answers = jax.vmap(lambda fit, targets: fit.target(targets, self.form))(fits, self.targets)
-        gap = difference(take(answers, (1, 0)), take(answers, (0, 0)))
-        parts = (answers, gap, value_from(state, fits))
+        fitted = fit_arms(state, self.ranks)
+        answers = jax.vmap(partial(fitted.target, form=self.form))(
+            jnp.arange(state.arms)[:, None], self.targets
+        )
+        # Each arm may have a first target of its own.
+        arms, firsts = np.array([1, 0]), jnp.stack([self.targets[1, 0], -self.targets[0, 0]])
+        variance = fitted.variance(Functional(arms, firsts), self.form)
+        gap = fitted.estimate(arms, answers.value[1, 0] - answers.value[0, 0], variance)
+        parts = (answers, gap, value_from(state, fitted))
         return jax.tree.map(lambda *leaves: jnp.concatenate([x.ravel() for x in leaves]), *parts)
 
 
@@ -57,11 +65,14 @@ class Design(NamedTuple):
 def named_methods(methods: Methods) -> dict[str, Mapping[str, Any] | State]:
     """Each method's label, with its keywords for `init` or its state."""
     methods = [methods] if isinstance(methods, str) else methods
+    if isinstance(methods, Estimator):
+        methods = {type(methods).__name__.lower(): methods}
     named = dict(methods) if isinstance(methods, Mapping) else {name: {} for name in methods}
     if not named or not all(isinstance(name, str) for name in named):
         raise ValueError(
             "methods must be a name, some names, or a mapping from labels to settings."
         )
+    named = {k: {"method": v} if isinstance(v, Estimator) else v for k, v in named.items()}
     return named  # pyright: ignore[reportReturnType]
 
 
@@ -113,7 +124,7 @@ def design(
                 )
             given = {"state": method} if isinstance(method, State) else {"method": label, **method}
             state, questions = _prepare(world, stacked, nuclear, **{**shared, **given, **point})
-            result.runs.append(Run(state, jnp.int32(index), questions))
+            result.runs.append(Run(state, np.int32(index), questions))
             epsilon = getattr(state.policy, "epsilon", None)
             about = {"epsilon": epsilon, "sigma": world.sigma, **world_point, **point}
             result.cells.extend(
@@ -147,7 +158,11 @@ def _prepare(
         for name in options:
             check_choice("a method's setting", name, (*known, "rank", "inference_rank", "variance"))
         if start is None:
-            start = "nuclear" if options["method"] == "paper" else "cold"
+            start = (
+                "nuclear"
+                if options["method"] == "paper" or isinstance(options["method"], Paper)
+                else "cold"
+            )
         rank = true_rank(environment) if rank is None else rank
         options = {"arms": arms, "dtype": jnp.asarray(environment.matrices).dtype, **options}
         if isinstance(start, str):
@@ -155,7 +170,7 @@ def _prepare(
             start = nuclear() if start == "nuclear" else None
         state = init((rows, columns), rank, start=start, **options)
     ranks = checked_ranks(inference_rank, state)
-    return state, Questions(jnp.asarray(stacked, state.dtype), ranks, variance)
+    return state, Questions(stacked.astype(state.dtype), ranks, variance)
 
 
 def _truths(environment: Environment, targets: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -16,8 +15,9 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import check_count
+from .._core.compilation import cpu_options, precisely
 from .._core.progress import progress_bar
-from .._core.pytree import as_pytree, compiled, take
+from .._core.pytree import as_pytree, take
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
@@ -26,14 +26,12 @@ from .replication import Outcome, Plan, Run, check_fresh, replicate, stack
 CPU_CHUNK_BYTES = 2**20
 """A CPU is quickest while a chunk's contexts and states stay in a core's cache."""
 
-MOST_PER_CORE = 32
+MAX_PER_CORE = 32
 WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
 
-CPU_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else None
-)
-"""XLA's older code generator, while it lasts, compiles in half the time and is no slower."""
+ASSUMED_DEVICE_BYTES = 2**31
+"""For an accelerator that does not report its memory."""
 
 BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
 """Such a call, in a user's own function, can deadlock jaxlib 0.10 if two threads make it."""
@@ -80,7 +78,7 @@ class Engine:
         self.members = list(members.values())
         groups = [stack([runs[position] for position in group]) for group in self.members]
         key = jax.random.key(check_count("seed", seed, least=0))
-        plan = Plan(stack(environments), groups, jnp.asarray(steps, jnp.int32), key)
+        plan = Plan(stack(environments), groups, np.asarray(steps, np.int32), key)
 
         shares = math.ceil(count / jax.process_count())
         devices = jax.local_devices()[:shares]
@@ -141,7 +139,7 @@ def _compiled_chunk(mesh: Mesh, on_cpu: bool) -> Any:
     sharded = jax.shard_map(
         many, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )
-    return compiled(sharded, compiler_options=CPU_OPTIONS if on_cpu else None)
+    return jax.jit(precisely(sharded), compiler_options=cpu_options(True) if on_cpu else None)
 
 
 def _cores() -> int:
@@ -153,9 +151,10 @@ def _width(runs: Sequence[Run], device: Any) -> int:
     states = [run.state for run in runs]
     size = BLOCK * states[0].memory.previous.nbytes + sum(x.nbytes for x in jax.tree.leaves(states))
     if device.platform == "cpu":
-        return int(np.clip(CPU_CHUNK_BYTES // size, 1, MOST_PER_CORE))
-    memory = device.memory_stats()
-    return max(1, (memory["bytes_limit"] - memory["bytes_in_use"]) // (WORKING_COPIES * size))
+        return int(np.clip(CPU_CHUNK_BYTES // size, 1, MAX_PER_CORE))
+    memory = device.memory_stats() or {}
+    free = memory.get("bytes_limit", ASSUMED_DEVICE_BYTES) - memory.get("bytes_in_use", 0)
+    return max(1, free // (WORKING_COPIES * size))
 
 
 def simulate(

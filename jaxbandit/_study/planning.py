@@ -10,13 +10,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core.checks import check_positive, check_probability, check_shape, check_value
-from .._core.pytree import compiled
+from .._core.compilation import always, compiled
 from .._core.status import Status, flag
 from .._inference.estimate import Estimate, critical_value, miss_rate
 from .._inference.fits import Rank, checked_ranks
 from .._inference.information import Growth, growth
 from .._inference.named import answer, trusted
 from .._inference.sequence import boundary
+from .._numerics.spectral import tangent_dimension
 from .._online.driver import rollout
 from .._online.state import State
 from ..environments import Environment, check_environment
@@ -115,10 +116,10 @@ class _Question(NamedTuple):
 
 
 def _parameters(state: State) -> int:
-    return state.arms * state.rank * (sum(state.shape) - state.rank)
+    return state.arms * tangent_dimension(state.shape, state.rank)
 
 
-@partial(compiled, static_argnums=2)
+@partial(compiled, optimise=always, static_argnums=2)
 def _rehearse(
     state: State,
     environment: Environment,

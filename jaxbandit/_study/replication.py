@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from .._core.pytree import STATIC, compiled, pytree
-from .._online.block import Simulated, advance, rounds_seen, uniforms
+from .._core.compilation import always, compiled
+from .._core.pytree import STATIC, pytree
+from .._online.block import Simulated, advance, uniforms
 from .._online.state import State
 from ..environments import Draw, Environment
 from ..estimators._base import BLOCK
@@ -76,12 +77,15 @@ def _draws(environment: Environment, key: PRNGKeyArray, rounds: Int32[Array, " n
     return jax.vmap(lambda t: environment.draw(jax.random.fold_in(key, t)))(rounds)
 
 
+_compiled_draws = compiled(_draws, always)
+
+
 def replication(
     environment: Environment, *, index: int, steps: int, seed: int = 0
 ) -> tuple[Float[Array, "steps rows columns"], Float[Array, "steps arms"], PRNGKeyArray]:
     """A study's replication `index`, as the `(Xs, ys, key)` with which `rollout` repeats it."""
     world, policy = _keys(jax.random.key(seed), index)
-    draws = compiled(_draws)(environment, world, jnp.arange(steps, dtype=jnp.int32))
+    draws = _compiled_draws(environment, world, np.arange(steps, dtype=np.int32))
     return draws.context, draws.rewards, policy
 
 
@@ -136,5 +140,5 @@ def check_fresh(state: State, environment: Environment) -> None:
             f"The state's arms and shape are {(state.arms, *state.shape)}, "
             f"but the environment's are {expected}."
         )
-    if rounds_seen(state):
+    if np.any(np.asarray(state.memory.counts)):
         raise ValueError("A study begins from a new state: pass what was learnt to init as start.")

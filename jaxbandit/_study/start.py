@@ -5,13 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._core.checks import is_traced
+from .._numerics.spectral import tangent_dimension
 from ..environments import Environment
 from ..estimators._debiased.nuclear import nuclear_start
 
 PULLS_PER_PARAMETER = 4
 """Enough for an error near the noise level in Frobenius norm: 0.1 at the reference setting."""
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 
 
 def true_rank(environment: Environment) -> int:
@@ -26,14 +28,14 @@ def explored_start(
     """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 4 r (d1 + d2 - r)."""
     arms, rows, columns = environment.matrices.shape
     rank = true_rank(environment)
-    rounds = arms * (pulls or PULLS_PER_PARAMETER * rank * (rows + columns - rank))
-    if (size := rounds * environment.matrices[0].nbytes) > MOST_BYTES:
+    rounds = arms * (pulls or PULLS_PER_PARAMETER * tangent_dimension((rows, columns), rank))
+    if (size := rounds * rows * columns * environment.matrices.itemsize) > MAX_BYTES:
         raise ValueError(
             f"A nuclear start would store {size / 2**30:.1f} GiB of contexts, and the limit is 1. "
             "Start cold, or pass a start of your own."
         )
     # Replications fold in the indices below 2^31, so none of them meets this sample again.
     sample = environment.sample(jax.random.fold_in(jax.random.key(seed), 2**31), rounds)
-    actions = jnp.arange(rounds) % arms
-    rewards = sample.rewards[jnp.arange(rounds), actions]
+    actions = np.arange(rounds) % arms
+    rewards = (jnp if is_traced(sample) else np).asarray(sample.rewards)[np.arange(rounds), actions]
     return nuclear_start(sample.context, actions, rewards, arms=arms)

@@ -1,6 +1,20 @@
-"""The interface for writing an estimator of your own: pass an instance to `init` as `method`."""
+"""What `init` takes as `method`: the built-in methods, and the interface for one of your own."""
 
 from .._core.pytree import STATIC, pytree
 from ._base import Estimator, Evidence, Fit, Reliability, Round
+from ._debiased.paper import Paper
+from ._debiased.streaming import Streaming
+from ._least_squares.gram import Gram
 
-__all__ = ["STATIC", "Estimator", "Evidence", "Fit", "Reliability", "Round", "pytree"]
+__all__ = [
+    "STATIC",
+    "Estimator",
+    "Evidence",
+    "Fit",
+    "Gram",
+    "Paper",
+    "Reliability",
+    "Round",
+    "Streaming",
+    "pytree",
+]

@@ -6,14 +6,43 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from .._core.checks import check_finite, check_shape, check_value
+from .._core.pytree import as_array
+
 BLOCK = 25
 """Rounds whose contexts are added to the sums at once. Results do not depend on it."""
 
-LEAST_PULLS = 10
+MIN_PULLS = 10
 """An arm with fewer pulls gets no finite interval."""
 
-LEAST_EFFECTIVE = 30
+MIN_EFFECTIVE = 30
 """An arm with fewer effective observations is flagged."""
+
+LEAST_PULLS, LEAST_EFFECTIVE = MIN_PULLS, MIN_EFFECTIVE
+
+
+class Setup(NamedTuple):
+    """What `init` knows of an experiment, apart from its method."""
+
+    shape: tuple[int, int]
+    rank: int
+    arms: int
+    dtype: jnp.dtype
+    logged_by: str
+    has_start: bool
+
+    def matrices(self, name: str, values: Any, count: int | None = None) -> Any:
+        """A stack of finite matrices that are shaped like a context. None stays None."""
+        if values is not None:
+            values = as_array(values, self.dtype)
+            check_shape(name, values, (count, *self.shape))
+            check_finite(name, values)
+        return values
+
+
+def check_weight_power(power: Any) -> None:
+    """Refuse a concrete gamma, in the weight 1 / propensity^gamma, outside [0, 1]."""
+    check_value("weight_power", power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
 
 
 class Round(NamedTuple):
@@ -122,6 +151,10 @@ class Estimator(abc.ABC):
         self, learner: Any, sums: Any, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> Fit:
         """One arm's estimate at a rank, or at the rank that the data support if that is None."""
+
+    def configured(self, setup: Setup) -> Self:
+        """These settings, checked and completed for one experiment. `init` calls this first."""
+        return self
 
     def prepare(self, contexts: Float[Array, "block rows columns"]) -> Array:
         """The contexts as the other functions should see them."""

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit._inference.fits import fit_arm
+from jaxbandit._inference.fits import fit_arms
 from jaxbandit.estimators._least_squares.fit import fit_moments
 from jaxbandit.estimators._least_squares.moments import block_moments, outer_sum, shifted_rows
 
@@ -43,8 +43,9 @@ def replayed(log, power=0.0):
 @jax.jit
 def answers(state, rank):
     """Every kind of answer about arm 1, from one compilation."""
-    arm = fit_arm(state, 1, jnp.full(2, rank))
-    return arm.entries(), arm.intercept(), arm.target(TARGET, "tangent"), arm.fit.evidence
+    fitted, arm = fit_arms(state, jnp.full(2, rank), jnp.array([1])), np.array([0])
+    evidence = jax.tree.map(lambda leaf: leaf[0], fitted.fits.evidence)
+    return fitted.entries(arm), fitted.coefficient(arm), fitted.target(arm, TARGET), evidence
 
 
 def arm_one(log):

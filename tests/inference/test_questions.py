@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit._inference.fits import fit_arm
+from jaxbandit._core.pytree import take
+from jaxbandit._inference.fits import fit_arms
 from jaxbandit._inference.information import Growth
 from jaxbandit._inference.sequence import boundary, bounds
 
@@ -45,7 +46,7 @@ def watch(matrices, sigma=(0.1, 0.1)):
 
 @jax.jit
 def fitted(state, arm):
-    return fit_arm(state, arm, None).fit
+    return take(fit_arms(state, None, jax.numpy.array([arm])).fits, 0)
 
 
 @pytest.fixture(scope="module")

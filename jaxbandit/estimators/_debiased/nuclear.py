@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
 from ..._core.checks import check_count, check_finite, check_positive, check_shape, is_traced
-from ..._core.pytree import compiled
+from ..._core.compilation import compiled
 from ..._numerics.linalg import divide
 from ..._numerics.spectral import decompose
 

@@ -1,20 +1,23 @@
 """The published method: Han, Sun and Zhang, arXiv 2212.11385."""
 
-from collections.abc import Callable
-from dataclasses import field
-from typing import Any, NamedTuple
+from dataclasses import field, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from ..._core.pytree import STATIC, put_arm, pytree, take, take_arm
+from ..._core.checks import check_value
+from ..._core.compilation import compiled
+from ..._core.pytree import STATIC, as_pytree, put_arm, pytree, take, take_arm
 from ..._numerics.factors import Factors, balance, factorise
 from ..._numerics.linalg import divide
 from ..._numerics.whitening import whitening
-from ...schedules import Schedule, value_at
-from .._base import Estimator, Round
+from ...schedules import Power, Schedule, value_at
+from .._base import Estimator, Round, Setup
+from .optimizer import Optimizer, check_optimizer, optimizer_step
 from .projection import (
     FORMS,
     Debiased,
@@ -24,6 +27,8 @@ from .projection import (
     weighted_contexts,
     weighted_products,
 )
+
+_value_at = compiled(value_at)
 
 
 class Learner(NamedTuple):
@@ -57,14 +62,41 @@ class Sums(NamedTuple):
 
 @pytree
 class Paper(Estimator):
-    """Inverse-propensity SGD on balanced factors, debiased in sequence."""
+    """The published method (Han, Sun and Zhang, arXiv 2212.11385). It needs a `start`.
 
-    step_size: Schedule
+    The learner is SGD on balanced factors, weighted by w = 1{a = i} / p. The estimate is the mean
+    of Mhat + w e X over the rounds, cut to its rank, where e is the learner's residual.
+
+    Attributes:
+        step_size: A number or a schedule.
+        targets: Targets whose variance is estimated online. Ask for one by its index.
+        optimizer: A function from a step size to an optax optimiser.
+
+    Examples:
+        >>> start = jb.environments.low_rank((8, 6), (1.0, 1.0)).matrices
+        >>> jb.init((8, 6), 2, method=jb.estimators.Paper(step_size=0.001), start=start)
+        State(Paper, shape=(8, 6), rank=2, arms=2)
+    """
+
+    step_size: Schedule = field(default_factory=Power)
     targets: Float[Array, "targets rows columns"] | None = None
-    optimizer: Callable[[Any], optax.GradientTransformation] = field(
-        default=optax.sgd, metadata=STATIC
-    )
+    optimizer: Optimizer = field(default=optax.sgd, metadata=STATIC)
     intercept: bool = field(default=False, metadata=STATIC)
+
+    def configured(self, setup: Setup) -> Self:
+        if self.intercept:
+            raise ValueError('intercept is not a setting of Paper. Use method="streaming".')
+        if not setup.has_start:
+            raise ValueError(
+                'method="paper" needs a start near the truth. Get one from a uniformly explored '
+                "sample with start=jaxbandit.nuclear_start(Xs, actions, rewards, arms=2), or use "
+                'method="streaming", which needs none.'
+            )
+        check_optimizer(self.optimizer)
+        first = _value_at(as_pytree(self.step_size), np.ones((), setup.dtype))
+        check_value("step_size", first, lambda x: (x >= 0) & (x < np.inf), "finite and at least 0")
+        targets = setup.matrices("targets", self.targets)
+        return replace(self, step_size=as_pytree(self.step_size), targets=targets)
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
@@ -87,8 +119,8 @@ class Paper(Estimator):
         # Scoring has computed U'X for every arm already.
         times_left = take_arm(learner.factors.times_left(context), action)
         gradient = Factors(slope * factors.times_right(context), slope * times_left)
-        optimizer = self.optimizer(value_at(self.step_size, observed.t))
-        step, memory = optimizer.update(gradient, memory, factors)  # pyright: ignore[reportArgumentType]
+        step_size = value_at(self.step_size, observed.t)
+        step, memory = optimizer_step(self.optimizer, step_size, gradient, memory, factors)
         # Balancing now, and not before the arm's next step, gives the same factors at that step.
         moved = balance(jax.tree.map(jnp.add, factors, step))
 

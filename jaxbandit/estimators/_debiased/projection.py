@@ -11,16 +11,16 @@ from ..._core.pytree import pytree
 from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide, root, rows_times
-from ..._numerics.spectral import Subspaces, decompose, leading_subspaces
+from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
 from ..._numerics.whitening import Whitening
-from .._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
+from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence
 
 FORMS = ("tangent", "published")
 
-MOST_NOISE_TO_SIGNAL = 0.35
+MAX_NOISE_TO_SIGNAL = MOST_NOISE_TO_SIGNAL = 0.35
 """Beyond this tau sqrt(d1 + d2) / (least singular value kept), the projection's bias shows."""
 
-MOST_LEARNER_ERROR = 0.2
+MAX_LEARNER_ERROR = 0.2
 """A learner this far from the estimate, relative to its size and beyond noise, is still lost."""
 
 
@@ -107,7 +107,7 @@ class Projection:
         leverages = 1 - jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
         entries = divide(first.entry_excess + second.entry_excess, total) * leverages
         excess = jnp.trace(span) + jnp.sum(entries)
-        trace = rank * (sum(pooled.shape) - rank) + excess
+        trace = tangent_dimension(pooled.shape, rank) + excess
         scale = 1 + (excess + jnp.trace(span @ span) + jnp.sum(entries**2)) / trace
         return jnp.sum(gap**2) / scale, trace / scale
 
@@ -160,14 +160,14 @@ def project(
     # At full rank nothing is cut off, so a weak signal does no harm.
     weakest = jnp.where(rank < min(rows, columns), decomposition.values[rank - 1], jnp.inf)
     noise_to_signal = divide(tau * (rows + columns) ** 0.5, weakest)
-    allowance = 2 * bound * (rows + columns - bound) * tau_squared
-    allowance += MOST_LEARNER_ERROR**2 * jnp.sum(matrix**2)
+    allowance = 2 * tangent_dimension(matrix.shape, bound) * tau_squared
+    allowance += MAX_LEARNER_ERROR**2 * jnp.sum(matrix**2)
     distance = jnp.sum((learner.matrix - matrix) ** 2)
     diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(debiased.mean))
-    uninformed = (debiased.pulls < LEAST_PULLS) | (debiased.tau_squared == 0)
+    uninformed = (debiased.pulls < MIN_PULLS) | (debiased.tau_squared == 0)
     doubts = (
-        flag(Status.FEW_OBSERVATIONS, debiased.effective_observations < LEAST_EFFECTIVE)
-        | flag(Status.WEAK_SIGNAL, noise_to_signal > MOST_NOISE_TO_SIGNAL)
+        flag(Status.FEW_OBSERVATIONS, debiased.effective_observations < MIN_EFFECTIVE)
+        | flag(Status.WEAK_SIGNAL, noise_to_signal > MAX_NOISE_TO_SIGNAL)
         | flag(Status.RANK_TOO_LOW, supported > rank)
         | flag(Status.NOT_CONVERGED, (distance > allowance) & (supported <= rank))
     )

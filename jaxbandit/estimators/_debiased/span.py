@@ -20,11 +20,11 @@ class Span(NamedTuple):
     """A block's contexts in an orthonormal basis of the span, with a 1 for the intercept."""
 
     plain: Float[Array, "block span"]
-    """z1."""
+    """z1: the coordinates of the context as it was seen."""
     corrected: Float[Array, "block span"]
-    """u, which takes its place."""
+    """u: the coordinates with the policy's distortion undone."""
     shift: Float[Array, "block arms"]
-    """Z - X, as a combination of the arms' estimates."""
+    """The corrected context less the plain one, as a combination of the arms' estimates."""
 
 
 def span_basis(factors: Factors) -> Float[Array, "arms arms"]:

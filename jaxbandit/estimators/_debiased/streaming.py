@@ -1,7 +1,7 @@
 """The default estimator: no start, no step size, and weights that waste no data."""
 
-from dataclasses import field
-from typing import NamedTuple
+from dataclasses import field, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from ..._core.pytree import STATIC, put_arm, pytree, take, take_arm
 from ..._numerics.factors import factorise
 from ..._numerics.linalg import divide, identity_like
 from ..._numerics.whitening import Whitening, whitening
-from .._base import LEAST_PULLS, Estimator, Reliability, Round
+from .._base import MIN_PULLS, Estimator, Reliability, Round, Setup, check_weight_power
 from .projection import (
     FORMS,
     Debiased,
@@ -22,7 +22,9 @@ from .projection import (
     weighted_contexts,
 )
 from .span import Span, coordinates, nothing_seen, span_basis, undistort
-from .tracker import GAIN, LEAST_RESIDUAL, Tracker, parameters, precision, squared_error, track
+from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, squared_error, track
+
+MOMENTS = ("context_mean", "row_covariance", "column_covariance")
 
 
 class Learner(NamedTuple):
@@ -30,7 +32,7 @@ class Learner(NamedTuple):
 
     trackers: Tracker
     seen: Float[Array, "arms span span"]
-    """H: the sum of z1 z1' / p^gamma over the arm's pulls, the later ones counting for more."""
+    """H: the second moments of the coordinates z1 (see `Span`) over the arm's weighted pulls."""
     unit: Float[Array, ""]
     """The first squared residual. Weights are relative to it, so no units overflow."""
 
@@ -61,13 +63,13 @@ class Sums(NamedTuple):
     """Each arm's sums over the rounds."""
 
     debiased: Float[Array, "arms rows columns"]
-    """w (Mhat + e Z)."""
+    """w (Mhat + e Z), for the learner's matrix Mhat, its residual e and the corrected context Z."""
     entries: Float[Array, "arms rows columns"]
     """(w e X)^2, entry by entry."""
     moments: Float[Array, "arms 4"]
-    """1{w > 0}, w, w^2 and the debiased intercept times w."""
+    """The pulls that carry weight, w, w^2, and w times the debiased intercept."""
     span: Float[Array, "arms 2 span span"]
-    """(w e)^2 z1 z1' and (w e)^2 u u'."""
+    """(w e)^2 times the outer products of the context's coordinates, plain and corrected."""
     declared: Float[Array, "arms forms targets"]
     """(w e <A, Z>)^2."""
 
@@ -78,14 +80,48 @@ class Streaming(Estimator):
 
     A policy sees a context only through the arms' scores, so it distorts only the part of the
     context in the span of their estimates. If `corrected`, that part is undone directly, and no
-    propensity weights are needed.
+    propensity weights are needed. The estimate is the weighted mean of Mhat + e Z, cut to its
+    rank, where e is the learner's residual and Z is the corrected context.
+
+    Attributes:
+        weight_power: gamma, in the weight 1 / propensity^gamma. The default is 0 with
+            `logged_by="self"`, and 1 otherwise.
+        targets: Targets whose variance is estimated online. Ask for one by its index.
+        intercept: Whether each arm has an intercept.
+        context_mean: The contexts' known mean. It brings intercepts with it.
+        row_covariance: The known covariance between a context's rows.
+        column_covariance: The same between its columns.
+
+    Examples:
+        >>> jb.init((8, 6), 2, method=jb.estimators.Streaming(weight_power=0.5))
+        State(Streaming, shape=(8, 6), rank=2, arms=2)
     """
 
-    weight_power: ArrayLike
+    weight_power: Any = None
     targets: Float[Array, "targets rows columns"] | None = None
-    whitening: Whitening | None = None
-    corrected: bool = field(default=True, metadata=STATIC)
     intercept: bool = field(default=False, metadata=STATIC)
+    context_mean: ArrayLike | None = None
+    row_covariance: ArrayLike | None = None
+    column_covariance: ArrayLike | None = None
+    # `init` fills these in: the first takes the place of the three moments above.
+    whitening: Whitening | None = field(default=None, kw_only=True)
+    corrected: bool | None = field(default=None, metadata=STATIC, kw_only=True)
+
+    def configured(self, setup: Setup) -> Self:
+        own = setup.logged_by == "self"
+        power = (0.0 if own else 1.0) if self.weight_power is None else self.weight_power
+        check_weight_power(power)
+        moments = [getattr(self, name) for name in MOMENTS]
+        known = jax.tree.leaves(moments)
+        return replace(
+            self,
+            weight_power=power,
+            targets=setup.matrices("targets", self.targets),
+            intercept=bool(self.intercept) or self.context_mean is not None,
+            whitening=whitening(setup.shape, setup.dtype, *moments) if known else self.whitening,
+            corrected=own if self.corrected is None else self.corrected,
+            **dict.fromkeys(MOMENTS),
+        )
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
@@ -113,8 +149,8 @@ class Streaming(Estimator):
 
     def reliability(self, learner: Learner, scores: Float[Array, " arms"]) -> Reliability:
         trackers, unit = learner.trackers, learner.unit
-        weight = divide(unit, jnp.mean(trackers.mean_square) + LEAST_RESIDUAL * unit)
-        ready = jnp.all(trackers.pulls >= LEAST_PULLS)
+        weight = divide(unit, jnp.mean(trackers.mean_square) + MIN_RESIDUAL * unit)
+        ready = jnp.all(trackers.pulls >= MIN_PULLS)
         return Reliability(jnp.where(ready, weight, 0), squared_error(trackers))
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:

@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 
 from ..._numerics.factors import Factors, gram, orthonormalise
 from ..._numerics.linalg import divide, inner, inverse, product, regularise
-from .._base import LEAST_PULLS
+from ..._numerics.spectral import tangent_dimension
+from .._base import MIN_PULLS
 
 GAIN = 3.0
 """g in the step e / (|tangent(X)|^2 + clock / g). 1 is best near the truth; more gets there."""
@@ -15,7 +16,7 @@ GAIN = 3.0
 WINDOW = 50
 """Pulls over which squared residuals are averaged, at first."""
 
-LEAST_RESIDUAL = 1e-8
+MIN_RESIDUAL = 1e-8
 """A floor on the mean squared residual, relative to the first, so that weights stay finite."""
 
 
@@ -36,15 +37,15 @@ class Tracker(NamedTuple):
 
 
 def parameters(factors: Factors) -> int:
-    """k = r (d1 + d2 - r), the dimension of the tangent space."""
+    """The dimension of the tangent space at these factors."""
     (rank, rows), columns = factors.left.shape[-2:], factors.right.shape[-1]
-    return rank * (rows + columns - rank)
+    return tangent_dimension((rows, columns), rank)
 
 
 def precision(tracker: Tracker, unit: Float[Array, ""]) -> Float[Array, "..."]:
     """h: the weight that a round earns from the residuals before it, in multiples of `unit`."""
-    weight = divide(unit, tracker.mean_square + LEAST_RESIDUAL * unit)
-    return jnp.where((tracker.pulls >= LEAST_PULLS) & (tracker.mean_square > 0), weight, 0)
+    weight = divide(unit, tracker.mean_square + MIN_RESIDUAL * unit)
+    return jnp.where((tracker.pulls >= MIN_PULLS) & (tracker.mean_square > 0), weight, 0)
 
 
 def squared_error(tracker: Tracker) -> Float[Array, "..."]:
@@ -73,7 +74,7 @@ def track(
     factors = _tangent_step(tracker.factors, context, times_left, residual, tracker.clock / GAIN)
     window = jnp.minimum(pulls + 1, WINDOW + pulls / 30)
     mean_square = tracker.mean_square + (surprise**2 - tracker.mean_square) / window
-    comparable = (pulls >= LEAST_PULLS) & (tracker.mean_square > 0)
+    comparable = (pulls >= MIN_PULLS) & (tracker.mean_square > 0)
     change = jnp.where(comparable, divide(mean_square, tracker.mean_square), 1)
     return Tracker(factors, intercept, pulls + 1, tracker.clock * change + 1, mean_square)
 

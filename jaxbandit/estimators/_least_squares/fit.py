@@ -10,11 +10,11 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float, Int32
 
 from ..._core.pytree import STATIC, pytree
-from ..._core.status import Status, flag
+from ..._core.status import Status
 from ..._numerics.lapack import unbatched
 from ..._numerics.linalg import divide, identity_like, root
-from .._base import LEAST_EFFECTIVE, LEAST_PULLS, Evidence
-from .._debiased.projection import MOST_NOISE_TO_SIGNAL
+from .._base import MIN_PULLS, Evidence
+from .doubts import TEST_LEVEL, doubts
 from .moments import Frame, Moments, Problem, least_squares_problem
 from .solver import (
     Directions,
@@ -27,10 +27,6 @@ from .solver import (
     with_derivatives,
 )
 from .statistics import Sample, discrepancy, rank_p_value
-
-TEST_LEVEL = 0.01
-"""Selection takes the first rank that the test accepts at this level. The status shares the level
-out among the arms, so that a right model is doubted this often in all."""
 
 
 @pytree
@@ -173,20 +169,15 @@ def fit_moments(
     noise_to_signal = jnp.where(rank < min(shape), noise_to_signal, 0)
     parameters = minimum.tangent.dimension + intercept
     effective = divide(1, sandwich_meat.per_noise[-1, -1])
-    doubts = (
-        flag(Status.FEW_OBSERVATIONS, effective < LEAST_EFFECTIVE + 2 * parameters)
-        | flag(Status.WEAK_SIGNAL, noise_to_signal > MOST_NOISE_TO_SIGNAL)
-        | flag(Status.RANK_TOO_LOW, p_value < TEST_LEVEL / arms)
-        | flag(Status.NOT_CONVERGED, ~converged)
-    )
-    uninformed = (moments.pulls < LEAST_PULLS) | ~(problem.square > 0)
-    status = jnp.where(uninformed, jnp.int32(Status.NO_INFORMATION), doubts)
+    findings = doubts(effective, parameters, noise_to_signal, p_value, converged, arms)
+    uninformed = (moments.pulls < MIN_PULLS) | ~(problem.square > 0)
+    status = jnp.where(uninformed, jnp.int32(Status.NO_INFORMATION), findings)
     return GramFit(
         matrix / frame.scales,
         Evidence(status, rank, effective, noise_to_signal, p_value),
         frame,
         basis,
-        jnp.where(moments.pulls >= parameters + LEAST_PULLS, covariance, jnp.inf),
+        jnp.where(moments.pulls >= parameters + MIN_PULLS, covariance, jnp.inf),
         minimum.tangent,
         weight,
         Sample(problem, score_covariance[:-2, :-2], frame.scales),

@@ -2,23 +2,24 @@
 
 from dataclasses import field, replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from ..._core.pytree import STATIC, compiled, pytree, select, take
+from ..._core.compilation import compiled
+from ..._core.pytree import STATIC, pytree, select, take
 from ..._core.status import Status, flag
 from ..._numerics.linalg import divide
 from ..._numerics.spectral import decompose, leading_subspaces, tangent_dimension
-from .._base import BLOCK, Estimator, Reliability, Round
+from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_power
 from .fit import GramFit, fit_moments
 from .moments import Frame, Moments, Problem, block_moments, least_squares_problem, shifted_rows
 from .solver import minimiser
 
-MOST_BYTES = 2**31
+MAX_BYTES = 2**31
 """For the sums. Updating and fitting them takes a few times as much again."""
 
 GROWTH = 1.2
@@ -51,15 +52,34 @@ class Record(NamedTuple):
 
 @pytree
 class Gram(Estimator):
-    """Assumes nothing about the contexts' mean or covariance, for (d1 d2)^2 numbers an arm."""
+    """Weighted least squares of low rank, which assumes nothing of the contexts' distribution.
+
+    It minimises sum(w (y - <M, X> - b)^2) over the M of that rank, with a sandwich variance, from
+    each arm's Gram matrix. That takes (d1 d2)^2 numbers an arm.
+
+    Attributes:
+        weight_power: gamma, in the weight w = 1 / propensity^gamma.
+        targets: Targets to ask for by their index.
+        intercept: Whether each arm has an intercept b.
+
+    Examples:
+        >>> jb.init((8, 6), 2, method=jb.estimators.Gram(intercept=False))
+        State(Gram, shape=(8, 6), rank=2, arms=2)
+    """
 
     assumes_isotropy: ClassVar[bool] = False
     refresh_every: ClassVar[int | None] = 2 * BLOCK
 
-    rank: int = field(metadata=STATIC)
     weight_power: ArrayLike = 0.5
     targets: Float[Array, "targets rows columns"] | None = None
     intercept: bool = field(default=True, metadata=STATIC)
+    rank: int = field(default=0, metadata=STATIC, kw_only=True)  # `init` fills this in.
+
+    def configured(self, setup: Setup) -> Self:
+        check_memory(setup.shape, setup.arms, setup.dtype)
+        check_weight_power(self.weight_power)
+        targets = setup.matrices("targets", self.targets)
+        return replace(self, rank=setup.rank, targets=targets, intercept=bool(self.intercept))
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
@@ -164,10 +184,10 @@ def check_memory(shape: tuple[int, int], arms: int, dtype: DTypeLike) -> None:
     """Refuse sums that are too large, before anything is allocated."""
     rows, columns = shape
     size = 4 * arms * (rows * columns + 2) ** 2 * jnp.dtype(dtype).itemsize
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise ValueError(
             f'method="gram" would need {size / 2**30:,.1f} GiB of memory for {arms} arms of '
-            f"{rows} x {columns}, and the limit is {MOST_BYTES // 2**30}. Pool or crop the "
+            f"{rows} x {columns}, and the limit is {MAX_BYTES // 2**30}. Pool or crop the "
             'contexts, or use method="streaming" with their context_mean, row_covariance and '
             "column_covariance."
         )

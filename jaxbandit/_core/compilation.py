@@ -1,0 +1,133 @@
+"""How programs are compiled: with no more effort than they repay, and only once."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jaxlib.version
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import get_opaque_trace_state
+
+Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
+
+MAX_UNOPTIMISED_BYTES = 2**20
+"""Up to this much data, optimising a program costs more than hundreds of calls would save."""
+
+MAX_CACHE_BYTES = 2**30
+
+OLDER_EMITTERS = jaxlib.version.__version__.startswith("0.10.")
+"""XLA's older code generator for CPUs, while it lasts, takes half the time and is no slower."""
+
+NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
+    _NO_TRACE = get_opaque_trace_state()
+
+
+def eager_on_cpu() -> bool:
+    """Whether a call runs at once on a CPU, outside any `jit`, `vmap` or `grad`."""
+    return get_opaque_trace_state() == _NO_TRACE and _on_cpu()
+
+
+@functools.cache
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cpu_options(optimised: bool, **others: Any) -> dict[str, Any]:
+    """The compiler's options for a CPU. A flag that the user has set in `XLA_FLAGS` stands."""
+    options = {"xla_backend_optimization_level": int(optimised), **others}
+    options |= {"xla_cpu_use_fusion_emitters": False} if OLDER_EMITTERS else {}
+    return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def precisely(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A function with full-precision products: a GPU's default, TF32, keeps three digits."""
+
+    @functools.wraps(function)
+    def precise(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return precise
+
+
+def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Have a CPU run a function as one piece of machine code, and not as hundreds of tasks.
+
+    XLA does this by itself for tiny loops, and marks them with these attributes. The function may
+    hold no LAPACK call, sort or scatter, and the program needs `NO_LIBRARY_FUSIONS`.
+    """
+    marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
+    return lambda *args: set_xla_metadata(jax.jit(function)(*args), **marks)
+
+
+def always(*args: Any, **kwargs: Any) -> bool:
+    """For programs that loop for long, however small their arguments are."""
+    return True
+
+
+def is_large(*args: Any, **kwargs: Any) -> bool:
+    """Whether these arguments hold enough data to repay an optimised program."""
+    leaves = jax.tree.leaves((args, kwargs))
+    return sum(getattr(leaf, "nbytes", 0) for leaf in leaves) > MAX_UNOPTIMISED_BYTES
+
+
+def compiled(
+    function: Callable[Parameters, Result],
+    optimise: Callable[..., bool] = is_large,
+    one_kernel: Callable[..., bool] | None = None,
+    **options: Any,
+) -> Callable[Parameters, Result]:
+    """`jax.jit` with full-precision products, which on a CPU optimises only if that pays.
+
+    `optimise` decides from the arguments' shapes, never from timings, so that the same call always
+    gives the same bits. `one_kernel` decides likewise whether to use `as_one_kernel`. Inside a
+    trace neither applies, since the outer program's options hold.
+    """
+    precise = precisely(function)
+
+    @functools.wraps(function)
+    def fused(*args: Any) -> Result:
+        return (as_one_kernel(precise) if one_kernel and one_kernel(*args) else precise)(*args)
+
+    nested = jax.jit(precise, **options)
+    body, flags = (fused, NO_LIBRARY_FUSIONS) if one_kernel and OLDER_EMITTERS else (precise, {})
+    eager = [
+        jax.jit(body, compiler_options=cpu_options(x, **flags), **options) for x in (False, True)
+    ]
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return (eager[optimise(*args, **kwargs)] if eager_on_cpu() else nested)(*args, **kwargs)
+
+    return call
+
+
+def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
+    """Keep compiled programs on disk, so that the next Python process need not compile them.
+
+    This turns on JAX's persistent cache for the whole process. Once it holds 1 GiB, the programs
+    used least recently are dropped. The folder holds code that is run, so let no one else write
+    to it. A cache that JAX has been given already, as by `JAX_COMPILATION_CACHE_DIR`, is left as
+    it is unless `folder` is given.
+
+    Args:
+        folder: By default `jaxbandit/compiled` in `$XDG_CACHE_HOME`, or else in `~/.cache`.
+
+    Examples:
+        >>> jb.cache_compilations()
+    """
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    if folder is None and jax.config.jax_compilation_cache_dir:  # pyright: ignore[reportAttributeAccessIssue]
+        return
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    jax.config.update("jax_compilation_cache_dir", str(folder or home / "jaxbandit" / "compiled"))
+    jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    reset_cache()  # JAX looks at these settings only once, when it first compiles.
