@@ -1,7 +1,10 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= 3.13
 BIN := .venv/bin
+UV := .venvs/uv/bin/uv
+TESTS := -m pytest -q -n auto --dist loadfile
 
-.PHONY: demo figures figures-quick test benchmark lint wheel-check
+.PHONY: demo figures figures-quick test test-oldest test-newest planted-bugs benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
@@ -13,7 +16,13 @@ figures-quick: .venv/core
 	$(BIN)/python -m paper_figs --quick
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -q -n auto --dist loadfile
+	$(BIN)/python $(TESTS)
+
+test-oldest test-newest: test-%: .venvs/%/installed
+	.venvs/$*/bin/python $(TESTS)
+
+planted-bugs: .venv/with-test
+	$(BIN)/python -m experiments.planted_bugs
 
 benchmark: .venv/with-benchmark
 	$(BIN)/python -m experiments.benchmarks
@@ -39,3 +48,19 @@ wheel-check: .venv/with-lint
 .venv/with-%: .venv/core
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
+
+# The lower bounds in pyproject.toml, on the oldest Python that it allows.
+.venvs/oldest/installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	$(UV) pip install --quiet --python $(@D) -r $< --extra test --resolution lowest-direct
+	touch $@
+
+# Remove .venvs/newest to pick up later releases.
+.venvs/newest/installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) -r $< --extra test --upgrade
+	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .venvs/uv
+	.venvs/uv/bin/pip install --quiet uv
