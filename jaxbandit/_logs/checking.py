@@ -27,8 +27,8 @@ LARGEST = 1e30
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1.0)
 TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0.0)
 
-PARSERS: dict[str, Callable[[str], float | tuple[float, float]]] = {
-    "available": lambda text: TRUTHS.get(text.lower(), np.nan),
+PARSERS: dict[str, Callable[[object], float | tuple[float, float]]] = {
+    "available": lambda cell: TRUTHS.get(spelt(cell).lower(), np.nan),
     "time": readings,
 }
 """The roles whose text stands for numbers."""
@@ -132,12 +132,13 @@ class Rounds:
     def _faults(self, field: Field, values: Column) -> Bool[np.ndarray, " n"]:
         may_be_empty = self.options.fill and field.role in GROUPS
         if isinstance(values, Coded):
-            absent = [not (may_be_empty or spelt(level)) for level in values.levels]
+            absent = [not (may_be_empty or level) for level in values.levels]
             return np.array(absent, bool)[values.codes]
         if field.role == "propensity":
             return ~((values > 1 / LARGEST) & (values <= 1))
         bad = _bad_numbers(values, may_be_empty)
-        return bad.all(axis=1) if bad.ndim > 1 else bad
+        # A date has two readings, and one that fits is enough.
+        return np.asarray(bad.all(axis=1)) if bad.ndim > 1 else bad
 
     def _field(self, fault: int) -> Field:
         """The field to which a position among the faults belongs."""
@@ -188,8 +189,8 @@ class Rounds:
 
 def _parsed(field: Field, column: Coded) -> Column:
     if field.role not in PARSERS:
-        return column
-    return np.array([PARSERS[field.role](spelt(level)) for level in column.levels])[column.codes]
+        return column.tidied()
+    return np.array([PARSERS[field.role](level) for level in column.levels])[column.codes]
 
 
 def _bad_numbers(values: np.ndarray, may_be_empty: bool) -> Bool[np.ndarray, "..."]:

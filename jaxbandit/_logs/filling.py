@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
 from .._core.progress import progress_bar
 from .source import batch_length
@@ -24,7 +24,7 @@ MAX_SAMPLED_ROUNDS = 6000
 MAX_SAMPLED_NUMBERS = 20_000_000
 MAX_STEPS = 6
 
-MIN_GAIN = 0.02
+MIN_GAIN = 0.05
 """EM stops once a step changes the cells' residual variances by less than this, on average."""
 
 
@@ -43,7 +43,7 @@ def fill(store: Store, fields: Sequence[str], names: Sequence[str], progress: bo
     sample = side_by_side(sampled)
     if (unseen := np.isnan(sample).all(axis=0)).any():
         raise ValueError(
-            f"{names[unseen.argmax()]} is empty in all or nearly all rounds, so nothing shows how "
+            f"{names[int(unseen.argmax())]} is empty in all or nearly all rounds, so nothing shows how "
             "to fill it. Leave it out."
         )
     covariates = sampled["covariates"].shape[1] if "covariates" in sampled else 0
@@ -72,7 +72,7 @@ def side_by_side(fields: Fields) -> Float[np.ndarray, "n numbers"]:
 
 def conditional_means(cells: Float[np.ndarray, "n p"], model: Normal) -> Float[np.ndarray, "n p"]:
     """The cells, with the model's expectation in place of each NaN."""
-    deviations, _ = _expect((cells - model.mean) / model.scale, model.precision, False)
+    deviations = _expected((cells - model.mean) / model.scale, model.precision)
     return np.where(np.isnan(cells), model.mean + model.scale * deviations, cells)
 
 
@@ -82,14 +82,16 @@ def fit_normal(cells: Float[np.ndarray, "n p"]) -> Normal:
     scale = np.where(scale > 1e-11 * np.abs(mean), scale, 1.0)
     standard, empty = (cells - mean) / scale, np.isnan(cells)
     centre = np.zeros(len(mean))
-    deviations, uncertainty = np.where(empty, 0, standard), np.diag(empty.sum(axis=0))
+    deviations, uncertainty = np.where(empty, 0, standard), np.diag(empty.mean(axis=0))
     precision = np.eye(len(mean))
     for step in range(MAX_STEPS + 1):
         if step:
-            deviations, uncertainty = _expect(standard - centre, precision, True)
+            deviations = _expected(standard - centre, precision)
+            # This small term is the dearest, so about a thousand rounds stand in for all.
+            uncertainty = _uncertainty(empty[:: len(empty) // 1500 + 1], precision)
         centre += deviations.mean(axis=0)
         deviations -= deviations.mean(axis=0)
-        covariance = (deviations.T @ deviations + uncertainty) / len(cells)
+        covariance = deviations.T @ deviations / len(cells) + uncertainty
         before, precision = precision, np.linalg.inv(_shrunk(covariance, len(cells)))
         if np.mean(np.abs(np.log(np.diag(precision) / np.diag(before)))) < MIN_GAIN:
             break
@@ -105,32 +107,36 @@ def _shrunk(covariance: Float[np.ndarray, "p p"], rounds: int) -> Float[np.ndarr
     return (1 - share) * covariance + share * np.eye(size)
 
 
-def _expect(
-    deviations: Float[np.ndarray, "n p"], precision: Float[np.ndarray, "p p"], covariances: bool
-) -> tuple[Float[np.ndarray, "n p"], Float[np.ndarray, "p p"]]:
-    """The filled deviations and, if asked for, the sum of the rounds' conditional covariances."""
-    size, empty = len(precision), np.isnan(deviations)
+def _expected(
+    deviations: Float[np.ndarray, "n p"], precision: Float[np.ndarray, "p p"]
+) -> Float[np.ndarray, "n p"]:
+    empty = np.isnan(deviations)
     filled = np.where(empty, 0, deviations)
-    pulls, uncertainty = filled @ precision, np.zeros(size * size)
-    for rounds, columns in _equally_empty(empty):
-        pairs = columns[:, :, None] * size + columns[:, None, :]
-        blocks, pull = precision.ravel()[pairs], pulls[rounds, columns][..., None]
-        if covariances:
-            inverses = np.linalg.inv(blocks)
-            uncertainty += np.bincount(pairs.ravel(), inverses.ravel(), size * size)
-            filled[rounds, columns] = -(inverses @ pull)[..., 0]
-        else:
-            filled[rounds, columns] = -np.linalg.solve(blocks, pull)[..., 0]
-    return filled, uncertainty.reshape(size, size)
+    pulls = filled @ precision
+    for rounds, columns, pairs in _equally_empty(empty):
+        steps = np.linalg.solve(precision.take(pairs), pulls[rounds, columns][..., None])
+        filled[rounds, columns] = -steps[..., 0]
+    return filled
 
 
-def _equally_empty(
-    empty: np.ndarray,
-) -> Iterator[tuple[Int[np.ndarray, "m 1"], Int[np.ndarray, "m k"]]]:
-    """Groups of rounds with the same number of empty cells, and the columns of those cells."""
+def _uncertainty(
+    empty: Bool[np.ndarray, "n p"], precision: Float[np.ndarray, "p p"]
+) -> Float[np.ndarray, "p p"]:
+    """The mean over rounds of the empty cells' covariance, given the others."""
+    total = np.zeros(precision.size)
+    for _, _, pairs in _equally_empty(empty):
+        total += np.bincount(
+            pairs.ravel(), np.linalg.inv(precision.take(pairs)).ravel(), len(total)
+        )
+    return total.reshape(precision.shape) / len(empty)
+
+
+def _equally_empty(empty: Bool[np.ndarray, "n p"]) -> Iterator[tuple[np.ndarray, ...]]:
+    """Rounds with equally many empty cells, those cells, and their pairs' places in a matrix."""
     counts = empty.sum(axis=1)
     for count in np.unique(counts[counts > 0]).tolist():
         group, length = np.flatnonzero(counts == count), batch_length(count**2)
         for start in range(0, len(group), length):
             rounds = group[start : start + length]
-            yield rounds[:, None], np.nonzero(empty[rounds])[1].reshape(-1, count)
+            columns = np.nonzero(empty[rounds])[1].reshape(-1, count)
+            yield rounds[:, None], columns, columns[:, :, None] * empty.shape[1] + columns[:, None]

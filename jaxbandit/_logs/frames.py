@@ -67,7 +67,7 @@ def as_vector(values: Any) -> np.ndarray:
 
 def as_numbers(values: np.ndarray) -> Float[np.ndarray, "..."]:
     """Each value as a float: NaN if it is missing, and infinite if it is no number."""
-    if values.dtype.kind in "biuf":
+    if np.can_cast(values.dtype, np.float64, "same_kind"):
         return values.astype(np.float64, copy=False)
     return np.fromiter(map(_number, values.flat), np.float64, values.size).reshape(values.shape)
 

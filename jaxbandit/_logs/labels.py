@@ -3,6 +3,7 @@
 import contextlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -62,6 +63,13 @@ def sorted_labels(texts: Sequence[str]) -> tuple[list[Label], Int[np.ndarray, " 
 def doubtful(labels: Iterable[Label]) -> list[Label]:
     """The labels that may be marks for a missing value."""
     return [label for label in labels if str(label).lower() in DOUBTFUL_MARKS]
+
+
+def twins(labels: Sequence[Label]) -> list[Label]:
+    """The labels that differ from another only in case, in width or by a full stop."""
+    keys = [unicodedata.normalize("NFKC", str(label)).casefold().strip(".\0") for label in labels]
+    uses = Counter(keys)
+    return [label for label, key in zip(labels, keys, strict=True) if uses[key] > 1]
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -49,13 +49,15 @@ class Pivoted:
         )
         with progress_bar("Reading lines", None, progress) as advance, contextlib.closing(batches):
             for cells in batches:
-                codes = np.column_stack(list(map(Codebook.add, books, cells.labels)))
+                codes = np.column_stack(
+                    list(map(Codebook.add, books, map(Coded.tidied, cells.labels)))
+                )
                 if cells.overflowing.any():
                     row = cells.rows[cells.overflowing.argmax()]
                     raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
-                for line, key in np.argwhere(codes[:, :3] < 0)[:1]:
+                for line, key in np.argwhere(codes[:, :3] < 0)[:1].tolist():
                     raise ValueError(
-                        f"{place(cells.rows[line], self.header[self._keys[key]])}: the cell is "
+                        f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell is "
                         "empty, so the line's value has no place. Correct it, or remove the line."
                     )
                 check_entries(len(books[1].codes) * len(books[2].codes), known=False)
@@ -67,7 +69,8 @@ class Pivoted:
             raise ValueError("The log has no rows.")
         self._levels = [[*book.codes, ""] for book in books[3:]]
         self._round_names = list(books[0].codes)
-        self._spread(*map(np.concatenate, zip(*lines, strict=True)), books[1], books[2])
+        codes, values = map(np.concatenate, zip(*lines, strict=True))
+        self._spread(codes, values, books[1], books[2])
 
     def _agree(
         self, rounds: Int[np.ndarray, " n"], held: Float[np.ndarray, "n _"], positions: list[int]
@@ -99,7 +102,7 @@ class Pivoted:
         for line in lines[self._lines.take(places) != lines][:1]:
             raise ValueError(
                 f"Data rows {line} and {self._lines.take(places[line - 1])} both hold "
-                f"{self._entry(*divmod(places[line - 1], size))}. Remove one."
+                f"{self._entry(*divmod(int(places[line - 1]), size))}. Remove one."
             )
         self._values = np.concatenate([[np.nan], values])
 

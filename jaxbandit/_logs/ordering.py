@@ -13,7 +13,29 @@ MAX_TURNS = 0.25
 """A sorted log's rewards fall, or rise, under this share as often as a shuffled log's would."""
 
 
-def sorted_by(log: Log, pulls: Float[np.ndarray, " arms"], by_unit: bool) -> str | None:
+def mend_order(log: Log, pulls: Float[np.ndarray, " arms"], by_unit: bool) -> list[str]:
+    """Shuffle a log that looks sorted, and say so. `pulls` counts each arm's draws."""
+    if not (sign := _sorted_by(log, pulls, by_unit)):
+        return []
+    unit = " If neighbouring rows come from one person or other unit, name it with --unit."
+    unit, timed = "" if log.unit_count else unit, "times" in log._store.fields
+    if timed:
+        # A coarse time, such as the day, keeps the order in which the policy learnt.
+        _shuffle(log, log._store.whole("times"))
+        if not _sorted_by(log, pulls, by_unit):
+            return [
+                f"The rows look sorted by {sign}. So those that have the same time are analysed "
+                f"in a random order. Give a finer --time, if there is one.{unit}"
+            ]
+    _shuffle(log, np.zeros(log.rounds))
+    cure = "Check --time" if timed else "Give the order in which they were played with --time"
+    return [
+        f"The rows look sorted by {sign}. So they are analysed in a random order, which is sound "
+        f"unless the policy or the rewards changed over time. {cure}.{unit}"
+    ]
+
+
+def _sorted_by(log: Log, pulls: Float[np.ndarray, " arms"], by_unit: bool) -> str | None:
     """What the log seems to be sorted by, throughout or in groups of rows, and the sign of it."""
     same_arm, unlikely = _runs(log, pulls, by_unit)
     if same_arm > MIN_EVIDENCE:
@@ -61,8 +83,9 @@ def _rewards_sorted(log: Log) -> bool:
     return bool(expected >= MIN_PULLS and min(rises, falls) < MAX_TURNS * expected)
 
 
-def shuffle(log: Log) -> None:
-    """Put the rounds in a fixed pseudo-random order. The log's public arrays keep theirs."""
-    log._store.put("places", np.arange(log.rounds))
-    log._store = log._store.reordered(np.random.default_rng(0).permutation(log.rounds))
-    log.shuffled = True
+def _shuffle(log: Log, groups: Float[np.ndarray, " rounds"]) -> None:
+    """A fixed pseudo-random order within each group. The log's public arrays keep their order."""
+    if not log.shuffled:
+        log._store.put("places", np.arange(log.rounds))
+    order = np.lexsort([np.random.default_rng(0).permutation(log.rounds), groups])
+    log._store, log.shuffled = log._store.reordered(order), True

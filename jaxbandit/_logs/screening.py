@@ -1,15 +1,12 @@
 """Signs that a log, though it can be read, is not what it claims to be."""
 
-import unicodedata
-from collections import Counter
-
 import numpy as np
 from jaxtyping import Float
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, draws, evidence
-from .labels import doubtful, listed
+from .labels import doubtful, listed, twins
 from .log import Log, batches
-from .ordering import MIN_PULLS, shuffle, sorted_by
+from .ordering import MIN_PULLS, mend_order
 from .repeats import about_repeats
 
 STANDARD_ERRORS = 4.5
@@ -51,20 +48,9 @@ def screen(log: Log) -> None:
             f"Data row {rarest[1]} has a propensity of {rarest[0]:.3g}, so this one round carries "
             f"{share:.0%} of all the weight. Check it: whatever is weighted rests on it."
         )
-    if sign := sorted_by(log, moments[0], by_unit):
-        shuffle(log)
-        log.warnings.append(_about_order(log, sign))
+    log.warnings += mend_order(log, moments[0], by_unit)
     if not log.unit_count:
         log.warnings += about_repeats(log, trusted=not (misfit or log.propensities_estimated))
-
-
-def _about_order(log: Log, sign: str) -> str:
-    unit = " If neighbouring rows come from one person or other unit, name it with --unit."
-    return (
-        f"The rows look sorted by {sign}. So they are analysed in a random order, which is sound "
-        "unless the policy or the rewards changed over time. Give the order in which they were "
-        f"played with --time.{'' if log.unit_count else unit}"
-    )
 
 
 def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
@@ -75,10 +61,8 @@ def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
         warnings.append(
             f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
         )
-    letters = [unicodedata.normalize("NFKC", str(arm)).casefold().strip(".") for arm in log.arms]
-    uses = Counter(letters)
-    if twins := [arm for arm, key in zip(log.arms, letters, strict=True) if uses[key] > 1]:
-        warnings.append(f"The arms {listed(twins)} look like one name, and are kept apart.")
+    if alike := twins(log.arms):
+        warnings.append(f"The arms {listed(alike)} look like one name, and are kept apart.")
     # One of two arms cannot be the missing value, since nothing would be left to compare.
     if len(log.arms) > 2 and (marks := doubtful(log.arms)):
         warnings.append(
@@ -91,7 +75,7 @@ def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
 def _misfit(p: Float[np.ndarray, " n"]) -> tuple[float, float]:
     """A sum with mean 0 if one of two arms was drawn, with probability p; and its variance."""
     terms = (1 - p) * (2 * p - 1)
-    return terms.sum(), terms @ (p * (2 * p - 1))
+    return float(terms.sum()), float(terms @ (p * (2 * p - 1)))
 
 
 def _about_reading(log: Log, readings: Float[np.ndarray, "3 2"]) -> list[str]:

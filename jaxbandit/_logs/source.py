@@ -15,8 +15,12 @@ NUMBERS_IN_A_BATCH = 1_500_000
 class Coded(NamedTuple):
     """A column of labels: its different values, and which of them stands in each row."""
 
-    levels: Sequence[object]
+    levels: Sequence[Any]
     codes: Int[np.ndarray, " n"]
+
+    def tidied(self) -> "Coded":
+        """The same with each value as a label, which is empty if the value is missing."""
+        return Coded([spelt(level) for level in self.levels], self.codes)
 
 
 class Cells(NamedTuple):
@@ -67,12 +71,12 @@ class Codebook:
         self.codes: dict[str, int] = {}
 
     def add(self, column: Coded) -> Int[np.ndarray, " n"]:
-        """Each row's code, or -1 where its label is missing."""
+        """Each row's code in a tidied column, or -1 where its label is missing."""
         first = np.full(len(column.levels), len(column.codes))
         np.minimum.at(first, column.codes, np.arange(len(column.codes)))
         lookup = np.full(len(first), -1, np.int32)
         for level in np.argsort(first)[: np.sum(first < len(column.codes))].tolist():
-            if label := spelt(column.levels[level]):
+            if label := column.levels[level]:
                 lookup[level] = self.codes.setdefault(label, len(self.codes))
         return lookup[column.codes]
 

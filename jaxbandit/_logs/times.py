@@ -1,11 +1,15 @@
-"""Which moment a cell of text means, and the order of the rounds."""
+"""Which moment a cell of text means."""
 
 import contextlib
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
+
+from .labels import spelt
+
+EPOCH = datetime(1970, 1, 1)
 
 DAY_AND_MONTH = re.compile(r"([0-9]{1,2})[./-]([0-9]{1,2})[./-]([0-9]{4}|[0-9]{2})\b,?(.*)")
 YEAR_FIRST = re.compile(r"([0-9]{4})[./-]([0-9]{1,2})(?:[./-]([0-9]{1,2}))?\b,?(.*)")
@@ -13,12 +17,17 @@ CLOCK = re.compile(r"(?:([0-9]{1,2})(:[0-9:.,]+) ?([ap]m)? ?(z|[+-][0-9:]+)?)?")
 WITH_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 
 
-def readings(text: str) -> tuple[float, float]:
+def readings(cell: object) -> tuple[float, float]:
     """A moment in seconds, if days come before months and if they come after; NaN for none."""
-    text = text.removesuffix(" UTC")
-    with contextlib.suppress(ValueError):
+    text = str(cell).strip().removesuffix(" UTC")
+    try:
         seconds = float(text) if text.isdigit() else _seconds(datetime.fromisoformat(text))
-        return seconds, seconds
+    except ValueError:
+        return _loose_readings(spelt(cell).removesuffix(" UTC"))
+    return seconds, seconds
+
+
+def _loose_readings(text: str) -> tuple[float, float]:
     if match := DAY_AND_MONTH.fullmatch(text):
         first, second, year, clock = match.groups()
         if len(year) == 2:
@@ -49,11 +58,11 @@ def _moment(year: int | str, month: int | str, day: int | str, clock: str) -> fl
 
 
 def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return moment.timestamp() if moment.tzinfo else (moment - EPOCH).total_seconds()
 
 
-def order_in_time(times: Float[np.ndarray, "n readings"], name: str) -> Int[np.ndarray, " n"]:
-    """By the one reading that fits every round. Rounds of one moment keep the file's order."""
+def settled(times: Float[np.ndarray, "n readings"], name: str) -> Float[np.ndarray, " n"]:
+    """The one reading of a column's dates that fits every round."""
     fitting = times.T[~np.isnan(times).any(axis=0)]
     if not len(fitting) or np.any(fitting != fitting[0]):
         cause = (
@@ -62,4 +71,4 @@ def order_in_time(times: Float[np.ndarray, "n readings"], name: str) -> Int[np.n
             else "has days before months in some cells, and after them in others"
         )
         raise ValueError(f"Column {name!r} {cause}. Write its dates as 2024-01-31.")
-    return np.argsort(fitting[0], kind="stable")
+    return fitting[0]

@@ -1,6 +1,7 @@
 """The ways to write down a policy that is to be valued on a log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ Target = str | Mapping[Any, Any] | Callable[[np.ndarray], Any] | Any
 class Chooser(NamedTuple):
     """A policy in one form. Its probabilities fall short of 1 by what goes to `strangers`."""
 
-    probabilities: Callable[..., Float[np.ndarray, "... arms"]] | None
+    probabilities: Callable[[Batch, np.ndarray], Float[np.ndarray, "... arms"]] | None
     """Of a batch and its predicted rewards. None for the logged policy."""
     learnt: bool = False
-    strangers: list[str] | tuple[()] = ()
+    strangers: Sequence[str] = ()
     """Arms that the policy plays and the log never did. A function's show as it is called."""
 
 
@@ -32,22 +33,23 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
         if policy == "logged":
             return Chooser(None)
         if policy == "learnt":
-            return Chooser(lambda _, *scores: _greedy(scores[-1]), learnt=True)
+            return Chooser(lambda _, scores: _greedy(scores), learnt=True)
         policy = np.full(arms, 1 / arms)
 
     if callable(policy):
 
-        def called(batch: Batch, *_: Any) -> np.ndarray:
+        def called(batch: Batch, _: np.ndarray) -> np.ndarray:
             result = policy(batch.contexts)
-            table = _by_arm(name, result, log, strangers)
-            if labelled(result) is None or table.ndim > 1:
-                expected = arms if labelled(result) is None else None
-                check_shape(f"the {name}'s result", table, (len(batch.rows), expected))
+            table = _by_arm(name, result, log, strangers, _as_asked)
+            if labelled(result) is None:
+                check_shape(f"the {name}'s result", table, (len(batch.rows), arms))
+            elif table.ndim > 1:
+                check_shape(f"the {name}'s result", table, (len(batch.rows), None))
             return _checked(name, table)[..., :arms]
 
         return Chooser(called, strangers=strangers)
 
-    table = _by_arm(name, policy, log, strangers, by_index=True)
+    table = _by_arm(name, policy, log, strangers, partial(_in_line, name, log))
     if labelled(policy) is None and table.shape[-1:] != (arms,):
         raise ValueError(
             f"{name} has shape {table.shape}, but needs a probability for each of the log's "
@@ -61,11 +63,11 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
             f"{name} has probabilities for {table.shape[:-1]} rounds, but the log has {log.rounds}."
         )
     table = _checked(name, table[_lines(log, len(table))])[:, :arms]
-    return Chooser(lambda batch, *_: table[batch.places], strangers=strangers)
+    return Chooser(lambda batch, _: table[batch.places], strangers=strangers)
 
 
 def _by_arm(
-    name: str, policy: Any, log: Log, strangers: list[str], by_index: bool = False
+    name: str, policy: Any, log: Log, strangers: list[str], align: Callable[[Any], Any]
 ) -> Float[np.ndarray, "... columns"]:
     """A column for each of the log's arms, then one for each stranger, whom it adds to the list."""
     items = labelled(policy)
@@ -76,8 +78,7 @@ def _by_arm(
     known: dict[int, tuple[Any, np.ndarray]] = {}
     unknown = []
     for label, share in items:
-        if by_index and is_pandas(share):
-            share = _in_line(name, share, log)
+        share = align(share) if is_pandas(share) else share
         share, arm = as_numbers(as_vector(share)), find_label(log.arms, label)
         if arm in known:
             raise ValueError(
@@ -113,7 +114,12 @@ def _is_default(index: Any) -> bool:
     return type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
 
 
-def _in_line(name: str, share: Any, log: Log) -> Any:
+def _as_asked(share: Any) -> Any:
+    """A function's Series in the order of its contexts, if it has numbered and then moved them."""
+    return share.sort_index() if set(share.index) == set(range(len(share))) else share
+
+
+def _in_line(name: str, log: Log, share: Any) -> Any:
     """A Series of rounds in the order of the log's own index, if the log came with one."""
     index = log._index
     if index is None or share.index.equals(index):

@@ -79,6 +79,23 @@ def test_time_undoes_a_sorting():
     np.testing.assert_array_equal(order[log.rows - 1], ROUNDS)
 
 
+@pytest.mark.parametrize("days", [ROUNDS // 100, 0 * ROUNDS])
+def test_a_coarse_time_is_kept_and_only_its_ties_are_shuffled(days):
+    order = np.argsort(ADAPTIVE["action"], kind="stable")
+    log = jb.read_log(taken(ADAPTIVE | {"day": days}, order), time="day")
+    assert "those that have the same time are analysed in a random order" in log.warnings[0]
+    rows = np.concatenate([batch.rows for batch in batches(log)])
+    np.testing.assert_array_equal(days[order[rows - 1]], days)
+
+
+def test_a_time_that_the_propensities_rule_out_is_not_kept():
+    arrays = taken(ADAPTIVE, np.argsort(ADAPTIVE["action"])) | {"t": ROUNDS}
+    log = jb.read_log(arrays, time="t")
+    assert "Check --time" in log.warnings[0]
+    np.testing.assert_array_equal(log.rewards, arrays["reward"])
+    assert 0.4 < next(batches(log)).actions[:500].mean() < 0.6
+
+
 def by_unit(seed, units=100):
     """Each unit keeps its arm and its features, and most keep their reward."""
     generator, arrays = np.random.default_rng(seed), randomised([0.7, 0.3], units, seed)

@@ -141,6 +141,19 @@ def test_a_table_that_cannot_serve_is_refused(frame, options, cause):
         jb.read_log(frame, **options)
 
 
+@pytest.mark.parametrize(
+    ("labels", "doubt"),
+    [
+        (["Leeds", "York", "leeds."], "'Leeds', 'leeds.' look like one name"),
+        (["Leeds", "York", "null"], "'null' is read as a label, but may mark a missing value"),
+        ([f"${i}.50" for i in range(6)], "such as '$0.50'. If they are amounts"),
+    ],
+)
+def test_doubtful_labels_are_named(labels, doubt):
+    (warning,) = jb.read_log(FRAME.assign(n=np.resize(labels, 240)), covariates="n").warnings
+    assert doubt in warning
+
+
 MOMENTS = pd.date_range("2023-12-20", periods=240, freq="7h")
 MIXED = GENERATOR.permutation(240)
 

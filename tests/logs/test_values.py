@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -34,6 +35,13 @@ def test_a_rare_value_among_objects_is_kept(usual, rare):
         found = jb.read_log(log, propensity=0.5)
         np.testing.assert_array_equal(found.rewards, 0.49 * (np.arange(6000) % 200 == 199))
         assert found.contexts.sum() == pytest.approx(14.7 * found.shape[0])
+
+
+def test_jax_arrays_of_any_precision_are_numbers():
+    values = jnp.arange(4, dtype=jnp.bfloat16)
+    arrays = {"action": jnp.arange(4) % 2, "reward": values, "context": values.reshape(4, 1, 1)}
+    log = jb.read_log(arrays, propensity=0.5)
+    assert log.rewards.tolist() == log.contexts.ravel().tolist() == [0, 1, 2, 3]
 
 
 def test_a_rare_arm_among_objects_is_kept():

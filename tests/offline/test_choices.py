@@ -49,6 +49,14 @@ def test_a_table_goes_by_its_labels_whether_given_or_returned(kind):
     assert ipw(policy(LOG.contexts)) == expected(NEW)
 
 
+def test_a_function_may_return_its_rounds_in_another_order():
+    def policy(contexts):
+        new = 1 / (1 + np.exp(-contexts[:, 0, 0]))
+        return pd.DataFrame({"old": 1 - new, "new": new}).sort_values("new")
+
+    assert ipw(policy) == expected(NEW)
+
+
 def test_an_arm_that_a_function_names_and_the_log_lacks_is_reported():
     value = jb.policy_value(
         LOG, lambda contexts: {"new": 0.5, "newer": np.full(len(contexts), 0.5)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,23 @@ def open_table(arrays: Mapping[Any, Any], options: Options) -> Iterator[Table]:
     yield Arrays(arrays, options)
 
 
+class Sliced:
+    """An array that is never in memory as a whole. It gives slices of its rounds."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 class Arrays:
-    """A `Table`. An array need only have a shape and a dtype, and give slices of its rounds."""
+    """A `Table`."""
 
     def __init__(self, arrays: Mapping[Any, Any], options: Options) -> None:
-        self._arrays, self._keys = arrays, list(arrays)
-        self.header = [str(key) for key in self._keys]
+        keys = list(arrays)
+        # Fetching an array may load it from a file.
+        self._given = cache(lambda position: arrays[keys[position]])
+        self.header = [str(key) for key in keys]
         self._action = find_role(self.header, "action", options)
-        action = arrays[self._keys[self._action]]
+        action = self._given(self._action)
         self.index = action.index if is_pandas(action) else None
         self._rounds = (np.shape(action) or (0,))[0]
         self._used: dict[int, Any] = {}
@@ -43,7 +53,7 @@ class Arrays:
 
     def holds_text(self, position: int) -> bool:
         values = self._vector(position)
-        if is_categorical(self._arrays[self._keys[position]]):
+        if is_categorical(self._given(position)):
             return True
         if values.dtype.kind in "biufc":
             return False
@@ -55,7 +65,7 @@ class Arrays:
         contexts = [] if self._context is None else [self._context]
         self._check_alignment([*vectors, *contexts])
         for position in (*numbers, *contexts):
-            if (dtype := self._array(position).dtype).kind in "cmMV":
+            if (dtype := self._array(position).dtype).kind in "cmM" or dtype.names:
                 raise ValueError(
                     f"{self.header[position]!r} holds {dtype}. Convert it with .astype(float)."
                 )
@@ -84,14 +94,14 @@ class Arrays:
 
     def _array(self, position: int) -> Any:
         if position not in self._used:
-            values = self._arrays[self._keys[position]]
+            values = self._given(position)
             if self._out_of_line(values):
                 index = values.index
                 places = index.get_indexer(self.index) if index.is_unique else np.array([-1])
                 if len(index) != self._rounds or len(np.unique(places[places >= 0])) < len(index):
                     raise ValueError(self._misaligned(position))
                 values = values.iloc[places]
-            self._used[position] = values if hasattr(values, "member") else as_vector(values)
+            self._used[position] = values if isinstance(values, Sliced) else as_vector(values)
         return self._used[position]
 
     def _vector(self, position: int) -> Any:
@@ -108,7 +118,7 @@ class Arrays:
 
     def _check_alignment(self, positions: Sequence[int]) -> None:
         """Series line up by their indexes. If those differ, a plain array could follow either."""
-        given = {position: self._arrays[self._keys[position]] for position in positions}
+        given = {position: self._given(position) for position in positions}
         indexes = {
             position: values.index for position, values in given.items() if is_pandas(values)
         }
@@ -137,9 +147,9 @@ class Arrays:
         return self._axis(AXES[0], shape[1]), self._axis(AXES[1], shape[2])
 
     def _axis(self, name: str, count: int) -> list[Label]:
-        if name not in self._keys:
+        if name not in self.header:
             return list(range(count))
-        labels = typed(np.ravel(self._arrays[name]).astype(str).tolist())
+        labels = typed(np.ravel(self._given(self.header.index(name))).astype(str).tolist())
         if not len(set(labels)) == len(labels) == count:
             raise ValueError(
                 f"{name!r} must hold {count} different labels, but holds {listed(labels)}."

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..columns import Options
 from ..source import Table
-from .arrays import Arrays
+from .arrays import Arrays, Sliced
 
 
 @contextmanager
@@ -42,7 +42,7 @@ class Archive(Mapping[str, Any]):
             return Packed(name, member)
 
 
-class Packed:
+class Packed(Sliced):
     """One array of an .npz file."""
 
     def __init__(self, name: str, member: IO[bytes]) -> None:
