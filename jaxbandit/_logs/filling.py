@@ -43,8 +43,8 @@ def fill(store: Store, fields: Sequence[str], names: Sequence[str], progress: bo
     sample = side_by_side(sampled)
     if (unseen := np.isnan(sample).all(axis=0)).any():
         raise ValueError(
-            f"{names[int(unseen.argmax())]} is empty in all or nearly all rounds, so nothing shows how "
-            "to fill it. Leave it out."
+            f"{names[int(unseen.argmax())]} is empty in all or nearly all rounds, so nothing "
+            "shows how to fill it. Leave it out."
         )
     covariates = sampled["covariates"].shape[1] if "covariates" in sampled else 0
     entries, shared = np.split(np.arange(len(names)), [len(names) - covariates])

@@ -57,8 +57,8 @@ class Pivoted:
                     raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
                 for line, key in np.argwhere(codes[:, :3] < 0)[:1].tolist():
                     raise ValueError(
-                        f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell is "
-                        "empty, so the line's value has no place. Correct it, or remove the line."
+                        f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell "
+                        "is empty, so the line's value has no place. Correct or remove the line."
                     )
                 check_entries(len(books[1].codes) * len(books[2].codes), known=False)
                 held = np.column_stack([cells.rows, codes[:, 3:], cells.numbers[:, 1:]])

@@ -52,6 +52,15 @@ def test_filling_is_nearly_as_good_as_with_the_true_covariance(monkeypatch, shar
     assert ours < excess * best
 
 
+def test_filling_finds_no_pattern_in_independent_cells():
+    arrays, _, _ = holed(0.1, 200, (8, 8))
+    noise = np.random.default_rng(1).normal(size=(200, 8, 8))
+    contexts = arrays["context"] * 0 + noise
+    found = jb.read_log(arrays | {"context": contexts}, missing="fill").contexts
+    # An unshrunk regression would fill in values with a variance of over 64 / 200.
+    assert np.mean(found[np.isnan(contexts)] ** 2) < 0.05
+
+
 def test_filling_is_blind_to_action_and_reward_and_leaves_the_input_alone():
     arrays, whole, _ = holed(0.1, 500)
     other = arrays | {"reward": whole[:, 0], "action": whole[:, 1] > 5}
