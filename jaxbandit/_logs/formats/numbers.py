@@ -52,7 +52,7 @@ def _mark(lead: int) -> str | None:
 
 
 def number_sql(text: str, mark: str | None) -> str:
-    """An expression for the number in `text`: NULL if empty, infinite if none or in doubt."""
+    """An expression for the number in `text`: NaN if empty, infinite if none or in doubt."""
     point, group = (",", ".") if mark == "," else (".", ",")
     direct = f"translate({text}, ',.', '.,')" if mark == "," else text
     # The rest is evaluated only for the cells that are not plain numbers.
@@ -65,5 +65,5 @@ def number_sql(text: str, mark: str | None) -> str:
         f"coalesce(TRY_CAST({direct} AS DOUBLE), "
         f"CASE WHEN {spelt} THEN TRY_CAST({digits} AS DOUBLE) "
         f"WHEN lower({clean}) IN ('true', 'false') THEN {clean}::BOOLEAN::DOUBLE "
-        f"WHEN NOT {empty_sql(text)} THEN 'inf'::DOUBLE END)"
+        f"WHEN {empty_sql(text)} THEN 'nan'::DOUBLE ELSE 'inf'::DOUBLE END)"
     )

@@ -84,7 +84,7 @@ class Relation:
             self._rows = selected.filter(_any_filled(selected.types[:count]))
             columns = [f"coalesce({self.label_sql(f'#{i + 1}')}, '')" for i in range(len(labels))]
             columns += _numbers(self._rows, range(len(labels), count))
-            query = self._rows.project(_aliased([*columns, f"#{count + 1}"]))
+            query = self._rows.project(_aliased([*columns, f"#{count + 1}::TINYINT"]))
             seen = 0
             with query.to_arrow_reader(length) as reader:
                 try:
@@ -108,13 +108,14 @@ def _aliased(expressions: Sequence[str]) -> str:
 
 def _cells(batch: pa.RecordBatch, seen: int, labels: int, numbers: int) -> Cells:
     coded = [column.dictionary_encode() for column in batch.columns[:labels]]
-    *values, overflowing = (c.to_numpy(zero_copy_only=False) for c in batch.columns[labels:])
+    # Arrow's own to_numpy imports pandas, which takes longer than reading a small log.
+    *values, overflowing = map(np.from_dlpack, batch.columns[labels:])
     return Cells(
         np.arange(len(batch)) + seen + 1,
-        [Coded(column.dictionary.to_pylist(), column.indices.to_numpy()) for column in coded],
+        [Coded(column.dictionary.to_pylist(), np.from_dlpack(column.indices)) for column in coded],
         np.reshape(values[:numbers], (-1, len(batch))).astype(np.float64).T,
         np.ascontiguousarray(np.reshape(values[numbers:], (-1, len(batch))).T),
-        overflowing,
+        overflowing > 0,
     )
 
 
@@ -147,6 +148,6 @@ def _numbers(relation: DuckDBPyRelation, positions: Sequence[int]) -> list[str]:
     return [
         number_sql(f"#{p + 1}::VARCHAR", marks[p])
         if p in marks
-        else f"TRY_CAST(#{p + 1} AS {'FLOAT' if types[p] == 'FLOAT' else 'DOUBLE'})"
+        else f"coalesce(TRY_CAST(#{p + 1} AS {'FLOAT' if types[p] == 'FLOAT' else 'DOUBLE'}), 'nan')"
         for p in positions
     ]
