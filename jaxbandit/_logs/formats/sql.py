@@ -145,9 +145,10 @@ def _numbers(relation: DuckDBPyRelation, positions: Sequence[int]) -> list[str]:
         top = relation.project(", ".join(f"#{p + 1}" for p in texts))
         top = top.limit(max(20, SAMPLED_CELLS // len(texts))).fetchall()
         marks |= zip(texts, decimal_marks(list(zip(*top, strict=True))), strict=False)
+    precisions = ["FLOAT" if kind == "FLOAT" else "DOUBLE" for kind in types]
     return [
         number_sql(f"#{p + 1}::VARCHAR", marks[p])
         if p in marks
-        else f"coalesce(TRY_CAST(#{p + 1} AS {'FLOAT' if types[p] == 'FLOAT' else 'DOUBLE'}), 'nan')"
+        else f"coalesce(TRY_CAST(#{p + 1} AS {precisions[p]}), 'nan')"
         for p in positions
     ]
