@@ -7,6 +7,10 @@ import numpy as np
 from scipy.special import expit
 
 import jaxbandit as jb
+from jaxbandit._links import LINKS
+from jaxbandit._offline.fitted import Request
+from jaxbandit._offline.glm.fit import fit_glm
+from jaxbandit._offline.rounds import by_arm
 
 from ..tables import markdown, page_of
 
@@ -33,6 +37,13 @@ def simulate(link: str, side: int, rounds: int, seed: int) -> tuple[Log, np.ndar
 
 def by_analyze(log: Log, link: str) -> np.ndarray:
     return np.asarray(jb.analyze(log, propensity=0.5, link=link, rank=RANK).entries.value)
+
+
+def by_glm(log: Log, link: str) -> np.ndarray:
+    """What the other packages do, and the intervals too."""
+    read = jb.read_log(log, propensity=0.5)
+    fit = fit_glm(Request(read, by_arm(read), RANK, None, LINKS[link], False)).joint
+    return np.stack([fit.entries(np.array([arm])).value for arm in (0, 1)])
 
 
 def each_arm(log: Log, fit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -65,7 +76,7 @@ def by_gtotr(log: Log, link: str) -> np.ndarray:
 
 
 def main() -> None:
-    contenders = {"jaxbandit": by_analyze, "tensorly": by_tensorly, "gtotr": by_gtotr}
+    contenders = {"glm": by_glm, "analyze": by_analyze, "tensorly": by_tensorly, "gtotr": by_gtotr}
     for fit in contenders.values():  # Imports are not timed.
         fit(simulate("identity", 4, 400, 0)[0], "identity")
     rows = []
@@ -78,19 +89,19 @@ def main() -> None:
             began = time.perf_counter()
             errors = [np.linalg.norm(fit(log, link) - matrices) for log, matrices in logs]
             times[name] = (time.perf_counter() - began) / LOGS
-            ratio = times[name] / times["jaxbandit"]
+            ratio = times[name] / times["glm"]
             case = [link, f"{side} x {side}", f"{rounds:,}", name]
             rows.append([*case, f"{np.mean(errors):.4f}", f"{times[name]:.2f}", f"{ratio:.1f}"])
             print(rows[-1], flush=True)
-    header = ["link", "contexts", "rounds", "package", "error", "seconds", "against jaxbandit"]
+    header = ["link", "contexts", "rounds", "package", "error", "seconds", "against glm"]
     page_of(__file__).write_text(
         f"""# `analyze` against other low-rank regressions
 
 `python -m experiments.benchmarks.regressors`: means over {LOGS} logs of two arms, with correlated
 contexts. All are told the rank, {RANK}, and otherwise run with their defaults. The error is the
 Frobenius norm over both arms. tensorly's `CPRegressor` and gtotr fit the two matrices and nothing
-else, and tensorly has no logit link. jaxbandit's time is that of all of `analyze`: reading,
-intercepts, intervals, checks and policy values.
+else, and tensorly has no logit link. `glm` is jaxbandit's fit, with reading, intercepts, intervals
+and the tests of rank and linearity. `analyze` adds effects, policy values and the other checks.
 
 {markdown(header, rows)}"""
     )

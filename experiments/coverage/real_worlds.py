@@ -157,7 +157,7 @@ def worlds() -> dict[str, World]:
         slopes=(0.3, -0.2),
         units=200,
     )
-    interactions = np.pad(planted((12, 8), (0.7, 0.45), (0.65, 0.4)), ((0, 0), (1, 0), (1, 0)))
+    interactions = np.pad(planted((12, 8), (0.95, 0.6), (0.9, 0.6)), ((0, 0), (1, 0), (1, 0)))
     groups = {
         "rows": [f"user {i}" for i in range(1, 13)],
         "columns": [f"item {j}" for j in range(1, 9)],
@@ -170,7 +170,9 @@ def worlds() -> dict[str, World]:
         "serology, log": replace(
             panels, link="log", matrices=panels.matrices / 2, intercepts=(1.0, 1.1)
         ),
-        "80 units": replace(panels, contexts=serology_of_units, units=80),
+        "80 units": replace(
+            panels, contexts=serology_of_units, matrices=2 * panels.matrices, units=80
+        ),
         "estimated propensities": replace(panels, options={"propensity": "estimate"}),
         "200 people": people,
         "200 people, 2% empty": replace(people, empty=0.02),
@@ -180,7 +182,7 @@ def worlds() -> dict[str, World]:
             interactions,
             30_000,
             "logit",
-            (-4.6, -4.4),
+            (-4.7, -4.6),
             table=feature_columns,
             options=groups,
         ),

@@ -46,7 +46,7 @@ def analyze_command(
     time: Annotated[str | None, _option("The column that gives the rounds' order.", "COLUMN")] = None,
     available: Annotated[str | None, _option("A column that is false where no choice was made.", "COLUMN")] = None,
     rows: Annotated[str | None, _option("With --columns: the context is the outer product of these and those.", "A,B")] = None,
-    columns: Annotated[str | None, _option("See --rows.", "C,D")] = None,
+    columns: Annotated[str | None, _option("See --rows. In both, numbers are labels if the name ends in id or :label.", "C,D")] = None,
     long: Annotated[str | None, _option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
     missing: Annotated[str, _option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
 ) -> None:  # fmt: skip

@@ -9,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from .arrays import namespace
-from .compilation import compiled as compiled
 
 Tree = TypeVar("Tree")
 

@@ -138,9 +138,3 @@ def from_variance(
 def stacked(estimates: Iterable[Tree]) -> Tree:
     """Estimates of one shape, or tuples of them, along a new first axis of NumPy's arrays."""
     return jax.tree.map(lambda *parts: np.stack(parts), *estimates)
-
-
-def difference(first: Estimate, second: Estimate) -> Estimate:
-    """`first - second` for two arms, whose errors come from different rounds and so add."""
-    variance = first._finite_parts()[2] ** 2 + second._finite_parts()[2] ** 2
-    return from_variance(first.value - second.value, variance, first.status | second.status)

@@ -11,8 +11,9 @@ from .._core.status import Status, flag
 from .estimate import Estimate
 from .joint import Arms, Functional, JointFit, contrasted, signed
 
-MAX_TURN = 0.3
-"""A pattern that noise turns by more than this, in radians, is too vague for its intervals."""
+MAX_TURN, MAX_SWAP = 0.35, 0.15
+"""A pattern is too vague for its intervals if noise turns it by more than this, in radians: in all,
+or towards any one other pattern, as it does when their values are close."""
 
 
 class Patterns(NamedTuple):
@@ -56,8 +57,8 @@ def _pattern(
     reciprocals = np.where(np.arange(len(values)) == place, 0, 1 / gaps)
     couplings = variances(vectors.T)
     spreads = 2 * variances(vectors * reciprocals @ vectors.T)
-    turn = spreads.sum() / 2
-    status = flag(Status.WEAK_SIGNAL, not turn <= MAX_TURN**2)
+    turn, swap = np.sqrt([spreads.sum() / 2, np.max(np.delete(couplings / gaps**2, place))])
+    status = flag(Status.WEAK_SIGNAL, not (turn <= MAX_TURN and swap <= MAX_SWAP))
 
     def estimate(value: Any, variance: Any) -> Estimate:
         # An arm's weak signal concerns its last direction, and this pattern has a check of its own.
@@ -65,7 +66,7 @@ def _pattern(
         return replace(found, status=found.status & ~int(Status.WEAK_SIGNAL) | status)
 
     # Noise raises a singular value on average, and shortens a unit vector along itself.
-    bias = 0.0 if status else couplings @ reciprocals
+    bias = 0.0 if status else np.delete(couplings / gaps, place).sum()
     pattern = 2**0.5 * own
     for side in (slice(None, rows), slice(rows, None)):
         spreads[side] += 0 if status else (pattern[side] * spreads[side].sum() / 2) ** 2

@@ -263,6 +263,10 @@ class Analysis:
                 [arm_position(own, x, f"each label of {name}") for x in theirs]
                 for own, theirs in sides
             ]
+            if any(len(set(side)) < len(side) for side in places):
+                raise ValueError(
+                    f"{name} has a label more than once. Give each row and column once."
+                )
             return matrices[np.ix_(*map(np.argsort, places))]
         return matrices
 

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from .rounds import Blocks
 
-MIN_EIGENVALUE = 1e-10
+MIN_EIGENVALUE = 1e-11
 """Of the information, scaled to a unit diagonal. Less could come from rounding the contexts."""
 
 
@@ -24,8 +24,11 @@ class Directions(NamedTuple):
 class Design:
     """One arm's features, and each round's weight w times the link's slope at its score."""
 
-    def __init__(self, features: Blocks, weights: Float[np.ndarray, " n"]) -> None:
-        self.features, self.weights = features, weights
+    def __init__(
+        self, features: Blocks, weights: Float[np.ndarray, " n"], floors: np.ndarray | float = 0.0
+    ) -> None:
+        """A feature is measured against its own mean square, or its floor if that is larger."""
+        self.features, self.weights, self._floors = features, weights, floors
 
     @cached_property
     def directions(self) -> Directions:
@@ -33,13 +36,13 @@ class Design:
         roots = np.sqrt(self.weights)[:, None]
         scaled = (block * roots[rows] for rows, block in self.features)
         information: np.ndarray = sum(block.T @ block for block in scaled)  # pyright: ignore[reportAssignmentType]
-        diagonal = np.diag(information)
-        scales = np.maximum(diagonal, 1e-14 * diagonal.max()) ** -0.5
+        diagonal = np.maximum(np.diag(information), self._floors * self.weights.sum())
+        scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
         values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
         seen, vectors = values > MIN_EIGENVALUE, vectors * scales[:, None]
         return Directions(
             vectors[:, seen] / np.sqrt(values[seen]),
-            vectors[:, ~seen] / (100 * MIN_EIGENVALUE) ** 0.5,
+            vectors[:, ~seen] / (1000 * MIN_EIGENVALUE) ** 0.5,
         )
 
     @cached_property

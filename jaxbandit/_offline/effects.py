@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._core.status import NO_INTERVAL, has
+from .._core.threads import one_blas_thread
 from .._inference.estimate import Estimate, stacked
 from .._inference.joint import Functional, JointFit
 from .._links import IDENTITY, Link
@@ -82,6 +83,7 @@ def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effec
     return stacked(effect(arm) for arm in range(arms) if arm != baseline)
 
 
+@one_blas_thread()
 def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
     """Who should get which arm, on a sample of the rounds. `sign` is -1 if rewards are costs."""
     usable = np.flatnonzero(~has(fit.status, NO_INTERVAL))

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from .._core.arrays import float64_on_cpu
+from .._core.compilation import compiled
 from .._core.progress import progress_bar
-from .._core.pytree import compiled
 from .._inference.estimate import stacked
 from .._inference.joint import IndependentArms
 from ..estimators._least_squares.fit import GramFit, fit_moments
@@ -79,7 +79,7 @@ def _fit_arm(request: Request, rounds: ArmRounds, weights: Any) -> tuple[GramFit
         residuals, rank = weights * errors, fit.evidence.rank
         left_out = covariance.left_out(design, rounds.units, residuals)
         linear = linearity_p_value(
-            design, rounds, covariance, rewards - errors, residuals, left_out
+            request.log, rounds, design, rewards - errors, residuals, left_out
         )
         fit = jax.device_get(refit(meat=summed(outer_sum, left_out**2)))
         if fit.evidence.rank == rank:

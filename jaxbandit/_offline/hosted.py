@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from .._core.arrays import float64_on_cpu
-from .._core.pytree import compiled
+from .._core.compilation import compiled
 from .._inference.joint import Arms, Functional, IndependentArms, JointFit
 
 _variance = compiled(IndependentArms.variance)

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._logs.log import Batch
-from ..estimators._base import LEAST_EFFECTIVE
+from ..estimators._base import MIN_EFFECTIVE
 from .covariances import covariance_for
 from .fitted import Request
 from .glm.model import Model
@@ -34,7 +34,7 @@ class RewardModel:
         rewards = np.concatenate([rounds.rewards for rounds in earlier])
         self.mean, self._limits = float(rewards.mean()), (rewards.min(), rewards.max())
         log = self._request.log
-        enough = LEAST_EFFECTIVE + 2 * (sum(log.shape) + len(log.covariate_labels))
+        enough = MIN_EFFECTIVE + 2 * (sum(log.shape) + len(log.covariate_labels))
         for arm, rounds in enumerate(earlier):
             self._means[arm] = (rounds.rewards.sum() + self.mean) / (len(rounds.rewards) + 1)
             if len(rounds.rewards) >= enough and np.ptp(rounds.rewards):

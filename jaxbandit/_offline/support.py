@@ -6,7 +6,7 @@ from .._core.status import Status
 from .._logs.labels import listed
 from .._logs.log import Batch
 from .._logs.screening import LARGEST_SHARE, STANDARD_ERRORS
-from ..estimators._base import LEAST_EFFECTIVE
+from ..estimators._base import MIN_EFFECTIVE
 from .choices import Chooser
 
 
@@ -17,16 +17,15 @@ class Weights:
         self.name, self.policy = name, policy
         self.moments, self.largest, self.impossible = np.zeros(3), (0.0, 0), []
 
-    def add(self, batch: Batch, scores: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each round's weight, and the reward that the model expects of the policy.
-
-        `sign` is -1 if the rewards are costs, so that a learnt policy seeks the lowest.
-        """
+    def add(
+        self, batch: Batch, scores: np.ndarray, merits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each round's weight, and the reward that the model expects of the policy."""
         played = np.arange(len(scores)), batch.actions
         if self.policy.probabilities is None:
             chance, expected = batch.propensities, scores[played]
         else:
-            table = self.policy.probabilities(batch, sign * scores)
+            table = self.policy.probabilities(batch, merits)
             if table.ndim == 1:
                 chance, expected = table[batch.actions], scores @ table
             else:
@@ -65,7 +64,7 @@ class Weights:
             )
             found.append((Status.NO_SUPPORT, message))
         dominated = weight > max(LARGEST_SHARE, 10 / self.moments[0]) * self.moments[1]
-        if weight and (dominated or self.effective < LEAST_EFFECTIVE):
+        if weight and (dominated or self.effective < MIN_EFFECTIVE):
             message = (
                 f"The {self.name}'s value rests on {self.effective:.1f} effective rounds, so its "
                 f"intervals may not cover. The largest weight, {weight:.4g}, is in data row {row}."

@@ -12,11 +12,12 @@ from jaxtyping import Float
 
 from .._core.progress import progress_bar
 from .._core.status import Status
+from .._core.threads import one_blas_thread
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.log import Batch, Log, stretches
 from .._logs.read import as_log
-from ..estimators._base import LEAST_PULLS
+from ..estimators._base import MIN_PULLS
 from .choices import Target, chooser
 from .covariances import MIN_UNITS, covariance_for, degrees_of_freedom
 from .fitted import Request
@@ -127,6 +128,7 @@ def policy_value(
     return value
 
 
+@one_blas_thread()
 def policy_values(
     request: Request, pairs: Sequence[tuple[Target, Target | None]], minimise: bool = False
 ) -> list[PolicyValue]:
@@ -134,6 +136,11 @@ def policy_values(
     log, sign = request.log, -1 if minimise else 1
     tallies = [_Tally(log, policy, baseline) for policy, baseline in pairs]
     model, errors = RewardModel(request), np.zeros(2)
+    predictor = model
+    if log.propensities_estimated:
+        # Estimated propensities cannot make up for the poor model of the early rounds.
+        predictor = RewardModel(request)
+        predictor.fit(log.rounds)
     with progress_bar("Valuing policies", log.rounds, request.progress) as advance:
         for number, stretch in enumerate(stretches(log, STRETCHES)):
             if number in REFITS:
@@ -144,12 +151,14 @@ def policy_values(
                 tally.reweigh(unexplained)
             errors *= RETENTION
             for _, batch in stretch:
-                scores = model.predict(batch)
+                scores = predictor.predict(batch)
+                # A learnt policy seeks the highest of these, which never know its own rounds.
+                merits = sign * (scores if predictor is model else model.predict(batch))
                 residuals = batch.rewards - scores[np.arange(len(scores)), batch.actions]
-                if model.mean is not None:
-                    errors += np.sum(residuals**2), np.sum((batch.rewards - model.mean) ** 2)
+                if predictor.mean is not None:
+                    errors += np.sum(residuals**2), np.sum((batch.rewards - predictor.mean) ** 2)
                 for tally in judged:
-                    tally.add(batch, scores, residuals, sign)
+                    tally.add(batch, scores, merits, residuals)
                 advance(len(scores))
     return [tally.result() for tally in tallies]
 
@@ -182,8 +191,10 @@ class _Tally:
         self.weight = (unexplained * spread + 1 - unexplained) ** -0.5 if self.adaptive else 1.0
         self.recent *= RETENTION
 
-    def add(self, batch: Batch, scores: np.ndarray, residuals: np.ndarray, sign: int) -> None:
-        sides = [side.add(batch, scores, sign) for side in self.sides]
+    def add(
+        self, batch: Batch, scores: np.ndarray, merits: np.ndarray, residuals: np.ndarray
+    ) -> None:
+        sides = [side.add(batch, scores, merits) for side in self.sides]
         weights, expected = map(np.array, zip(*sides, strict=True))
         ones, weighted = np.ones_like(weights), weights * batch.rewards
         robust = self.weight * (expected + weights * residuals)
@@ -202,7 +213,7 @@ class _Tally:
         findings = [finding for side in self.sides for finding in side.findings()]
         # For clicks, second^2 / fourth is about the number of clicks.
         second, fourth = self.surprises
-        if not findings and second**2 < LEAST_PULLS * fourth:
+        if not findings and second**2 < MIN_PULLS * fourth:
             message = (
                 "A handful of rounds with a rare reward make up the variance, "
                 "so the intervals may not cover. Collect more rounds."

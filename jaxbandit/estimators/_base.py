@@ -18,8 +18,6 @@ MIN_PULLS = 10
 MIN_EFFECTIVE = 30
 """An arm with fewer effective observations is flagged."""
 
-LEAST_PULLS, LEAST_EFFECTIVE = MIN_PULLS, MIN_EFFECTIVE
-
 
 class Setup(NamedTuple):
     """What `init` knows of an experiment, apart from its method."""

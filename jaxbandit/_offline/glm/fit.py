@@ -6,8 +6,9 @@ import numpy as np
 
 from ..._core.progress import progress_bar
 from ..._core.status import Status
+from ..._core.threads import one_blas_thread
 from ..._links import IDENTITY
-from ...estimators._base import LEAST_PULLS, Evidence
+from ...estimators._base import MIN_PULLS, Evidence
 from ...estimators._least_squares.doubts import doubts
 from ..covariances import (
     MIN_UNITS,
@@ -25,10 +26,15 @@ from .sandwich import ArmEstimate, Sandwich, arm_estimate
 PRECISE = 1e-5
 """Standard errors within which the estimate lies from the exact minimum."""
 
+WEAK = 0.7
+"""The noise to signal at which noise alone could give the weakest singular value. Up to there the
+curvature in the bread keeps the intervals wide enough."""
+
 SEPARATED = 0.05
 """Residuals whose variance along some direction is this share of the usual have vanished there."""
 
 
+@one_blas_thread()
 def fit_glm(request: Request) -> Fitted:
     """Weighted maximum likelihood at a low rank, with reduced bias and a sandwich covariance."""
     return fit_with_weights(request, partial(_fit_arms, request))
@@ -55,7 +61,7 @@ def _fit_arm(
     rounds, weights, link = problem
     least = min(request.rank or 1, *request.log.shape)
     groups = covariance.groups(rounds.units).max() + 1
-    informed = len(weights) >= LEAST_PULLS and groups > 1 and np.ptp(rounds.rewards) > 0
+    informed = len(weights) >= MIN_PULLS and groups > 1 and np.ptp(rounds.rewards) > 0
     highest = (request.rank or MAX_CHOSEN_RANK) if informed else 0
     here, p_value = climb(pilot_start(problem, covariance, highest), covariance, least, highest)
     here, converged = minimise(here, PRECISE)
@@ -64,7 +70,7 @@ def _fit_arm(
 
     effective = weights.sum() ** 2 / (weights @ weights)
     units = covariance.effective_units(rounds.units, weights)
-    if not informed or here.model.rank < least or len(weights) < here.model.size + LEAST_PULLS - 1:
+    if not informed or here.model.rank < least or len(weights) < here.model.size + MIN_PULLS - 1:
         status = Status.NOT_IDENTIFIED if informed else Status.NO_INFORMATION
         return estimate, ArmChecks(
             Evidence(status, least, effective, 0.0, np.nan), effective_units=units
@@ -74,13 +80,17 @@ def _fit_arm(
     events = effective * min(1, 4 * here.design.weights.sum() / weights.sum())
     noise_to_signal = _noise_to_signal(estimate, covariance)
     parameters = here.design.directions.identified.shape[1]
-    status = doubts(events, parameters, noise_to_signal, p_value, converged, len(request.rounds))
+    status = doubts(
+        events, parameters, noise_to_signal, p_value, converged, len(request.rounds), WEAK
+    )
     separated = link is not IDENTITY and _is_separated(here)
     if separated or (units is not None and units < MIN_UNITS):
         status |= Status.FEW_OBSERVATIONS
     evidence = Evidence(status, here.model.rank, effective, noise_to_signal, p_value)  # pyright: ignore[reportArgumentType]
+    variances = weights * here.design.weights
+    variances = None if link is IDENTITY else variances * (left_out @ left_out) / variances.sum()
     linear = linearity_p_value(
-        here.design, rounds, covariance, here.scores, here.residuals, left_out
+        request.log, rounds, here.design, here.scores, here.adjusted_residuals, left_out, variances
     )
     return estimate, ArmChecks(evidence, linear, separated, units)
 

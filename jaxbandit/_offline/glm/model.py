@@ -8,7 +8,7 @@ from jaxtyping import Float
 from ..._numerics.spectral import tangent_dimension
 
 WHITENING_RIDGE = 1e-4
-"""Added to the rows' and columns' correlations, so that a repeated one can be whitened too."""
+"""Added to the eigenvalues of the rows' and columns' correlations, which limits the whitening."""
 
 
 class Model(NamedTuple):
@@ -137,5 +137,8 @@ def _whitener(vectors: Float[np.ndarray, "n size"]) -> Float[np.ndarray, "size s
     variances = np.diag(moments)
     scales = np.where(variances > 0, variances, variances.mean() or 1) ** -0.5
     correlations = moments * np.outer(scales, scales)
-    np.fill_diagonal(correlations, 1 + WHITENING_RIDGE)
-    return scales[:, None] * np.linalg.inv(np.linalg.cholesky(correlations)).T
+    np.fill_diagonal(correlations, 1)
+    values, directions = np.linalg.eigh(correlations)
+    # A direction that holds nothing but rounding errors is shrunk, so that no fit follows them.
+    factors = np.where(values > 1e-11, (np.abs(values) + WHITENING_RIDGE) ** -0.5, 1e-3)
+    return scales[:, None] * directions * factors

@@ -66,7 +66,9 @@ class Problem(NamedTuple):
             context_score += (residuals[rows] @ centred.reshape(len(block), -1)).reshape(
                 block.shape[1:]
             )
-        design = Design(features, self.weights * np.asarray(self.link.slope(scores)))
+        # Whitened contexts have a mean square of 1, but a covariate may have any unit.
+        floors = 1e-6 * (np.arange(model.size) < model.size - len(model.coefficients))
+        design = Design(features, self.weights * np.asarray(self.link.slope(scores)), floors)
         return Expansion(self, model, design, scores, residuals, context_score)
 
 
@@ -97,6 +99,11 @@ class Expansion:
         )
 
     @cached_property
+    def adjusted_residuals(self) -> Float[np.ndarray, " n"]:
+        """w e, with the penalty's slope. Their products with the features sum to 0 at the fit."""
+        return self.residuals - self.penalty_weights * self.problem.link.penalty(self.scores)[1]  # pyright: ignore[reportReturnType]
+
+    @cached_property
     def rounding(self) -> float:
         """The sum of (w e)^2 that rounding alone could leave."""
         return float(np.sum((ROUNDING * self.problem.weights * self.problem.rounds.rewards) ** 2))
@@ -109,12 +116,8 @@ class Expansion:
 
     def newton_step(self) -> tuple[Float[np.ndarray, " size"], float]:
         """The step in the coordinates, and about its length in standard errors."""
-        basis, (_, slopes) = (
-            self.design.directions.identified,
-            self.problem.link.penalty(self.scores),
-        )
-        adjusted = self.residuals - self.penalty_weights * np.asarray(slopes)
-        gradient = basis.T @ self.design.correlate(adjusted)
+        basis = self.design.directions.identified
+        gradient = basis.T @ self.design.correlate(self.adjusted_residuals)
         try:
             np.linalg.cholesky(self.bread - 0.01 * np.eye(len(gradient)))
             step = np.linalg.solve(self.bread, gradient)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.arrays import special
 from ..._numerics.spectral import tangent_dimension
-from ...estimators._base import LEAST_PULLS
+from ...estimators._base import MIN_PULLS
 from ...estimators._least_squares.doubts import TEST_LEVEL
 from ..covariances import Covariance
 from .newton import Expansion, Problem, minimise, raise_rank
@@ -40,7 +40,7 @@ def can_afford(here: Expansion, rank: int) -> bool:
     model = here.model
     size = tangent_dimension(model.centre.shape, rank) + len(model.coefficients)
     return rank <= min(model.centre.shape) and size <= min(
-        len(here.scores) - LEAST_PULLS, MAX_PARAMETERS
+        len(here.scores) - MIN_PULLS, MAX_PARAMETERS
     )
 
 

@@ -17,7 +17,7 @@ from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence
 
 FORMS = ("tangent", "published")
 
-MAX_NOISE_TO_SIGNAL = MOST_NOISE_TO_SIGNAL = 0.35
+MAX_NOISE_TO_SIGNAL = 0.35
 """Beyond this tau sqrt(d1 + d2) / (least singular value kept), the projection's bias shows."""
 
 MAX_LEARNER_ERROR = 0.2
