@@ -22,7 +22,8 @@ MAX_CACHE_BYTES = 2**30
 OLDER_EMITTERS = jaxlib.version.__version__.startswith("0.10.")
 """XLA's older code generator for CPUs, while it lasts, takes half the time and is no slower."""
 
-NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+KERNEL_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False}
+"""These have XLA write small matrix products itself, since a kernel cannot call a library."""
 
 with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
     _NO_TRACE = get_opaque_trace_state()
@@ -41,6 +42,7 @@ def _on_cpu() -> bool:
 def cpu_options(optimised: bool, **others: Any) -> dict[str, Any]:
     """The compiler's options for a CPU. A flag that the user has set in `XLA_FLAGS` stands."""
     options = {"xla_backend_optimization_level": int(optimised), **others}
+    options["xla_cpu_prefer_vector_width"] = 512  # Narrower CPUs use what they have.
     options |= {"xla_cpu_use_fusion_emitters": False} if OLDER_EMITTERS else {}
     return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
@@ -60,7 +62,7 @@ def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     """Have a CPU run a function as one piece of machine code, and not as hundreds of tasks.
 
     XLA does this by itself for tiny loops, and marks them with these attributes. The function may
-    hold no LAPACK call, sort or scatter, and the program needs `NO_LIBRARY_FUSIONS`.
+    hold no LAPACK call, sort or scatter, and the program needs `KERNEL_OPTIONS`.
     """
     marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
     return lambda *args: set_xla_metadata(jax.jit(function)(*args), **marks)
@@ -96,7 +98,7 @@ def compiled(
         return (as_one_kernel(precise) if one_kernel and one_kernel(*args) else precise)(*args)
 
     nested = jax.jit(precise, **options)
-    body, flags = (fused, NO_LIBRARY_FUSIONS) if one_kernel and OLDER_EMITTERS else (precise, {})
+    body, flags = (fused, KERNEL_OPTIONS) if one_kernel and OLDER_EMITTERS else (precise, {})
     eager = [
         jax.jit(body, compiler_options=cpu_options(x, **flags), **options) for x in (False, True)
     ]

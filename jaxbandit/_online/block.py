@@ -1,12 +1,14 @@
 """Advance a state by a block of rounds. Every call that learns is built on this one."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from .._core.compilation import as_one_kernel
 from .._core.pytree import select, take_arm
 from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
@@ -98,11 +100,13 @@ def advance(
     contexts: Float[Array, "block rows columns"],
     outcomes: Logged | Simulated,
     present: Bool[Array, " block"],
+    one_kernel: bool = False,
 ) -> tuple[State, Info]:
     """Learn from each round in turn, then add the whole block to the sums.
 
     Rounds that are not `present` are padding and leave no trace. An estimator that refreshes
-    needs blocks that do not straddle a multiple of its `refresh_every`.
+    needs blocks that do not straddle a multiple of its `refresh_every`. `one_kernel` is for the
+    loop over the rounds: see `as_one_kernel`.
     """
     estimator, memory = state.estimator, state.memory
     contexts, good, squared_norms = clean(state, contexts)
@@ -133,7 +137,12 @@ def advance(
         return (select(accepted, moved, learner), rounds + accepted), trace
 
     inputs = (contexts, outcomes, good & present)
-    (learner, _), trace = jax.lax.scan(recomputed(play), (state.learner, state.round), inputs)
+    loop = (
+        as_one_kernel(partial(jax.lax.scan, play))
+        if one_kernel
+        else partial(jax.lax.scan, recomputed(play))
+    )
+    (learner, _), trace = loop((state.learner, state.round), inputs)
     logged, accepted, observed, records, reliability, own = trace
 
     def kept(leaf: Array) -> Array:

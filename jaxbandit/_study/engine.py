@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -15,9 +15,10 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import check_count
-from .._core.compilation import cpu_options, precisely
+from .._core.compilation import KERNEL_OPTIONS, OLDER_EMITTERS, cpu_options, precisely
 from .._core.progress import progress_bar
 from .._core.pytree import as_pytree, take
+from .._online.kernel import suits_one_kernel
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
@@ -85,7 +86,14 @@ class Engine:
         self.devices = min(count, jax.device_count())
         on_cpu = devices[0].platform == "cpu"
         self.threads = max(1, _cores() // len(devices)) if on_cpu else 1
-        width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
+        one_kernel = (
+            on_cpu
+            and OLDER_EMITTERS
+            and all(suits_one_kernel(r.state, r.state.memory.previous) for r in runs)
+        )
+        width = (
+            _width(runs, devices[0], one_kernel) if chunk is None else check_count("chunk", chunk)
+        )
         # Chunks are made equal, so that the last one is not mostly padding.
         workers = len(devices) * self.threads
         self.size = math.ceil(shares / (workers * math.ceil(shares / (workers * width)))) * len(
@@ -96,7 +104,7 @@ class Engine:
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
         indices = jax.ShapeDtypeStruct((self.size,), jnp.int32, sharding=self.sharding)
-        program = _compiled_chunk(mesh, on_cpu)
+        program = _compiled_chunk(mesh, on_cpu, one_kernel)
         lowered = program.lower(self.plan, indices)
         self.program = lowered.compile()
         if on_cpu and BATCHED_LAPACK.search(lowered.as_text()):
@@ -132,22 +140,25 @@ class Engine:
 
 
 @cache
-def _compiled_chunk(mesh: Mesh, on_cpu: bool) -> Any:
+def _compiled_chunk(mesh: Mesh, on_cpu: bool, one_kernel: bool) -> Any:
     """Each device replicates its own share of the indices, with no communication."""
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
-    many = jax.vmap(replicate, (None, 0))
+    many = jax.vmap(partial(replicate, one_kernel=one_kernel), (None, 0))
     sharded = jax.shard_map(
         many, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )
-    return jax.jit(precisely(sharded), compiler_options=cpu_options(True) if on_cpu else None)
+    options = cpu_options(True, **KERNEL_OPTIONS if one_kernel else {})
+    return jax.jit(precisely(sharded), compiler_options=options if on_cpu else None)
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _width(runs: Sequence[Run], device: Any) -> int:
+def _width(runs: Sequence[Run], device: Any, one_kernel: bool) -> int:
     """How many replications one core or accelerator takes at a time."""
+    if one_kernel:
+        return 1  # A batch would only spread the cost of calls, and a kernel makes few.
     states = [run.state for run in runs]
     size = BLOCK * states[0].memory.previous.nbytes + sum(x.nbytes for x in jax.tree.leaves(states))
     if device.platform == "cpu":

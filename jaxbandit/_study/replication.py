@@ -89,7 +89,7 @@ def replication(
     return draws.context, draws.rewards, policy
 
 
-def replicate(plan: Plan, index: Int32[Array, ""]) -> list[Outcome]:
+def replicate(plan: Plan, index: Int32[Array, ""], one_kernel: bool) -> list[Outcome]:
     """Each group's outcomes, with leading axes (horizons, runs)."""
     world, policy = _keys(plan.key, index)
 
@@ -107,7 +107,9 @@ def replicate(plan: Plan, index: Int32[Array, ""]) -> list[Outcome]:
 
         def play(run: Run, state: State, regret: Array) -> tuple[State, Array]:
             simulated = Simulated(rewards[run.environment].astype(state.dtype), chances)
-            state, info = advance(state, contexts.astype(state.dtype), simulated, present)
+            state, info = advance(
+                state, contexts.astype(state.dtype), simulated, present, one_kernel
+            )
             expected = means[run.environment]
             played = jnp.take_along_axis(expected, info.action[:, None], axis=1)[:, 0]
             lost = jnp.sum(jnp.max(expected, axis=1) - played, where=present & ~info.skipped)

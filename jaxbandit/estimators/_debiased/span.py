@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from ..._numerics.factors import Factors
-from ..._numerics.linalg import divide, identity_like, inverse, inverse_cholesky, root
+from ..._numerics.linalg import divide, identity_like, inner, inverse, inverse_cholesky, root
 
 PRIOR_PULLS = 10
 """H starts as the identity, with the weight of so many pulls for each of its rows."""
@@ -31,9 +31,8 @@ def span_basis(factors: Factors) -> Float[Array, "arms arms"]:
     """The combinations of the arms' estimates that are orthonormal: B, as coefficients."""
     arms, rank, _ = factors.left.shape
     left, right = (part.reshape(arms * rank, -1) for part in factors)
-    overlaps = jnp.sum(
-        ((left @ left.T) * (right @ right.T)).reshape(arms, rank, arms, rank), axis=(1, 3)
-    )
+    products = inner(left, left) * inner(right, right)
+    overlaps = jnp.sum(products.reshape(arms, rank, arms, rank), axis=(1, 3))
     scales = divide(1, root(jnp.sum(overlaps * identity_like(overlaps), axis=1)))
     # The ridge fades a direction out where two estimates agree to within rounding.
     ridge = 100 * jnp.finfo(overlaps.dtype).eps * identity_like(overlaps)
