@@ -1,5 +1,7 @@
 """The optimal value: a doubly robust mean of the greedy arm's reward."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -11,12 +13,23 @@ from ..estimators._base import Reliability, Round
 TERMS = 6
 
 
+def doubly_robust(predicted: Any, importance: Any, residual: Any) -> Any:
+    """A policy's predicted reward, plus the played arm's residual times its importance weight.
+
+    Its mean is the policy's value if either the predictions or the propensities are right (Dudik,
+    Langford and Li, 2011). It takes NumPy's arrays or JAX's.
+    """
+    return predicted + importance * residual
+
+
 def value_terms(
     observed: Round, reliability: Reliability, origin: Float[Array, ""]
 ) -> Float[Array, " terms"]:
     """What one round adds to the sums. Measuring from `origin` keeps the squares small."""
     greedy = observed.action == jnp.argmax(observed.scores)
-    psi = jnp.max(observed.scores) - origin + greedy * observed.residual / observed.propensity
+    psi = doubly_robust(
+        jnp.max(observed.scores) - origin, greedy / observed.propensity, observed.residual
+    )
     weight = reliability.weight
     shortfall = _expected_shortfall(observed.scores, reliability.squared_errors)
     weighted = weight * psi
@@ -43,13 +56,16 @@ def value_estimate(
     """
     weight, weighted, shortfall, squared_weight, cross, square = sums
     mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
-    spread = square - 2 * mean * cross + mean**2 * squared_weight
-    variance = divide(spread, weight**2 - squared_weight)
+    deviations = square - 2 * mean * cross + mean**2 * squared_weight
+    variance = divide(deviations, weight**2 - squared_weight)
     return origin + mean + half, variance + half**2, divide(weight**2, squared_weight)
 
 
 def allows_for_mistakes(sums: Float[Array, " terms"]) -> Bool[Array, ""]:
-    """Whether the learner has owned up to any error, so that the interval makes room for it."""
+    """Whether the estimator reported errors in its scores, which the interval then allows for.
+
+    The third sum is the weighted expected shortfall. It stays 0 if those errors are all given as 0.
+    """
     return sums[2] > 0
 
 

@@ -22,7 +22,7 @@ from .._online.kernel import suits_one_kernel
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
-from .replication import Outcome, Plan, Run, check_fresh, replicate, stack
+from .replication import Outcome, Plan, Run, begin, check_fresh, outcomes_of, play_on, stack
 
 CPU_CHUNK_BYTES = 2**20
 """A CPU is quickest while a chunk's contexts and states stay in a core's cache."""
@@ -30,6 +30,9 @@ CPU_CHUNK_BYTES = 2**20
 MAX_PER_CORE = 32
 WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
+
+MAX_UNOPTIMISED_MEASUREMENTS = 2000
+"""Replications times horizons, below which optimising the measure costs more than it saves."""
 
 ASSUMED_DEVICE_BYTES = 2**31
 """For an accelerator that does not report its memory."""
@@ -79,7 +82,8 @@ class Engine:
         self.members = list(members.values())
         groups = [stack([runs[position] for position in group]) for group in self.members]
         key = jax.random.key(check_count("seed", seed, least=0))
-        plan = Plan(stack(environments), groups, np.asarray(steps, np.int32), key)
+        plan = Plan(stack(environments), groups, key)
+        self.spans = np.array([[0, *steps[:-1]], steps], np.int32).T
 
         shares = math.ceil(count / jax.process_count())
         devices = jax.local_devices()[:shares]
@@ -91,9 +95,7 @@ class Engine:
             and OLDER_EMITTERS
             and all(suits_one_kernel(r.state, r.state.memory.previous) for r in runs)
         )
-        width = (
-            _width(runs, devices[0], one_kernel) if chunk is None else check_count("chunk", chunk)
-        )
+        width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
         # Chunks are made equal, so that the last one is not mostly padding.
         workers = len(devices) * self.threads
         self.size = math.ceil(shares / (workers * math.ceil(shares / (workers * width)))) * len(
@@ -103,11 +105,20 @@ class Engine:
         mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
-        indices = jax.ShapeDtypeStruct((self.size,), jnp.int32, sharding=self.sharding)
-        program = _compiled_chunk(mesh, on_cpu, one_kernel)
-        lowered = program.lower(self.plan, indices)
-        self.program = lowered.compile()
-        if on_cpu and BATCHED_LAPACK.search(lowered.as_text()):
+        self._compile(mesh, one_kernel, count * len(steps) > MAX_UNOPTIMISED_MEASUREMENTS)
+
+    def _compile(self, mesh: Mesh, one_kernel: bool, measured_often: bool) -> None:
+        """Rounds and measurements compile side by side, each with its own effort."""
+        on_cpu = mesh.devices.flat[0].platform == "cpu"
+        start, play, ask = _programs(mesh, on_cpu, one_kernel, measured_often)
+        indices = jax.device_put(np.zeros(self.size, np.int32), self.sharding)
+        self.fresh = start(self.plan, indices)
+        with ThreadPoolExecutor(1) as pool:
+            playing = play.lower(self.plan, indices, self.fresh, self.spans[0])
+            compiling = pool.submit(playing.compile)
+            asking = ask.lower(self.plan, self.fresh)
+            self.ask, self.play = asking.compile(), compiling.result()
+        if on_cpu and any(BATCHED_LAPACK.search(x.as_text()) for x in (playing, asking)):
             self.threads = 1
 
     def run(
@@ -120,7 +131,11 @@ class Engine:
 
         def my_share(wave: np.ndarray) -> Any:
             mine = np.resize(wave, (processes, self.size))[me]
-            return jax.device_get(self.program(self.plan, jax.device_put(mine, self.sharding)))
+            mine, so_far, outcomes = jax.device_put(mine, self.sharding), self.fresh, []
+            for span in self.spans:
+                so_far = self.play(self.plan, mine, so_far, span)
+                outcomes.append(jax.device_get(self.ask(self.plan, so_far)))
+            return jax.tree.map(lambda *horizons: np.stack(horizons, axis=1), *outcomes)
 
         pool = ThreadPoolExecutor(self.threads)
         try:
@@ -140,25 +155,42 @@ class Engine:
 
 
 @cache
-def _compiled_chunk(mesh: Mesh, on_cpu: bool, one_kernel: bool) -> Any:
-    """Each device replicates its own share of the indices, with no communication."""
-    whole, split = PartitionSpec(), PartitionSpec(AXIS)
-    many = jax.vmap(partial(replicate, one_kernel=one_kernel), (None, 0))
-    sharded = jax.shard_map(
-        many, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-    )
-    options = cpu_options(True, **KERNEL_OPTIONS if one_kernel else {})
-    return jax.jit(precisely(sharded), compiler_options=options if on_cpu else None)
+def _programs(mesh: Mesh, on_cpu: bool, one_kernel: bool, measured_often: bool) -> list[Any]:
+    """`begin`, `play_on` and `outcomes_of`, with each device on its own replications."""
+
+    def program(function: Callable[..., Any], axes: tuple[Any, ...], options: Any) -> Any:
+        def singly(*args: Any) -> Any:
+            def one(own: list[Any]) -> Any:
+                return function(
+                    *(x if a is None else y for x, y, a in zip(args, own, axes, strict=True))
+                )
+
+            return jax.lax.map(
+                one, [None if a is None else x for x, a in zip(args, axes, strict=True)]
+            )
+
+        # A batch would only spread the cost of calls, and a kernel makes few.
+        many = singly if one_kernel else jax.vmap(function, axes)
+        specs = tuple(PartitionSpec() if axis is None else PartitionSpec(AXIS) for axis in axes)
+        sharded = jax.shard_map(
+            many, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(AXIS), check_vma=False
+        )
+        return jax.jit(precisely(sharded), compiler_options=options if on_cpu else None)
+
+    rounds = cpu_options(True, **KERNEL_OPTIONS if one_kernel else {})
+    return [
+        program(begin, (None, 0), cpu_options(False)),
+        program(partial(play_on, one_kernel=one_kernel), (None, 0, 0, None), rounds),
+        program(outcomes_of, (None, 0), cpu_options(measured_often)),
+    ]
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _width(runs: Sequence[Run], device: Any, one_kernel: bool) -> int:
+def _width(runs: Sequence[Run], device: Any) -> int:
     """How many replications one core or accelerator takes at a time."""
-    if one_kernel:
-        return 1  # A batch would only spread the cost of calls, and a kernel makes few.
     states = [run.state for run in runs]
     size = BLOCK * states[0].memory.previous.nbytes + sum(x.nbytes for x in jax.tree.leaves(states))
     if device.platform == "cpu":
@@ -193,6 +225,11 @@ def simulate(
 
     Returns:
         An `Outcome`, or a list of them, whose NumPy leaves begin with axes (reps, steps).
+
+    Examples:
+        >>> world, state = jb.environments.low_rank((8, 6), (1.0, 1.0)), jb.init((8, 6), 2)
+        >>> jb.simulate(world, state, jb.learner_estimate, steps=[100, 2000], reps=2).regret.shape
+        (2, 2)
     """
     several = [states] if isinstance(states, State) else states
     runs = [Run(state, jnp.int32(0), as_pytree(measure)) for state in several]

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.compilation import always, compiled
-from .._core.pytree import STATIC, pytree
+from .._core.pytree import STATIC, pytree, take
 from .._online.block import Simulated, advance, uniforms
 from .._online.state import State
 from ..environments import Draw, Environment
@@ -35,6 +35,9 @@ class Stack:
 
     def map(self, function: Callable[..., Any], *stacked: Any, out_axes: Any = 0) -> Any:
         """`function` of each member, and of its slice of the other arguments."""
+        if self.size == 1:  # `vmap` would only make the program slower to trace and to compile.
+            result = function(self.tree, *take(stacked, 0))
+            return jax.vmap(lambda: result, out_axes=out_axes, axis_size=1)()
         leaves, structure = jax.tree.flatten(self.tree)
 
         def of_leaves(leaves: tuple[Any, ...], *others: Any) -> Any:
@@ -57,7 +60,6 @@ class Plan(NamedTuple):
 
     environments: Stack
     groups: list[Stack]
-    horizons: Int32[Array, " horizons"]
     key: PRNGKeyArray
 
 
@@ -83,17 +85,45 @@ _compiled_draws = compiled(_draws, always)
 def replication(
     environment: Environment, *, index: int, steps: int, seed: int = 0
 ) -> tuple[Float[Array, "steps rows columns"], Float[Array, "steps arms"], PRNGKeyArray]:
-    """A study's replication `index`, as the `(Xs, ys, key)` with which `rollout` repeats it."""
+    """A study's replication `index`, as the `(Xs, ys, key)` with which `rollout` repeats it.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> Xs, ys, key = jb.replication(world, index=17, steps=2000)
+        >>> Xs.shape, ys.shape
+        ((2000, 8, 6), (2000, 2))
+    """
     world, policy = _keys(jax.random.key(seed), index)
     draws = _compiled_draws(environment, world, np.arange(steps, dtype=np.int32))
     return draws.context, draws.rewards, policy
 
 
-def replicate(plan: Plan, index: Int32[Array, ""], one_kernel: bool) -> list[Outcome]:
-    """Each group's outcomes, with leading axes (horizons, runs)."""
-    world, policy = _keys(plan.key, index)
+Progress = list[tuple[State, Array]]
+"""Each group's states, and their regrets so far."""
 
-    def play_block(carry: tuple[Array, list[Any]], horizon: Array) -> tuple[Array, list[Any]]:
+
+def begin(plan: Plan, index: Int32[Array, ""]) -> Progress:
+    """A replication before its first round."""
+    return [
+        group.map(lambda run: (run.state, jnp.zeros((), run.state.dtype))) for group in plan.groups
+    ]
+
+
+def outcomes_of(plan: Plan, progress: Progress) -> list[Outcome]:
+    """Each group's outcomes so far, with a leading axis of runs."""
+    return [
+        Outcome(group.map(lambda run, state: run.measure(state), states), regrets)
+        for group, (states, regrets) in zip(plan.groups, progress, strict=True)
+    ]
+
+
+def play_on(
+    plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array, one_kernel: bool
+) -> Progress:
+    """Play a replication's rounds from `span[0]` up to `span[1]`."""
+    (world, policy), horizon = _keys(plan.key, index), span[1]
+
+    def play_block(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
         done, progress = carry
         rounds = done + jnp.arange(BLOCK, dtype=jnp.int32)
         # Blocks end on multiples of BLOCK, where estimators refresh, whatever the horizons are.
@@ -119,19 +149,7 @@ def replicate(plan: Plan, index: Int32[Array, ""], one_kernel: bool) -> list[Out
             group.map(play, *so_far) for group, so_far in zip(plan.groups, progress, strict=True)
         ]
 
-    def reach(carry: tuple[Array, list[Any]], horizon: Array) -> tuple[Any, list[Outcome]]:
-        carry = jax.lax.while_loop(
-            lambda c: c[0] < horizon, lambda c: play_block(c, horizon), carry
-        )
-        return carry, [
-            Outcome(group.map(lambda run, state: run.measure(state), states), regrets)
-            for group, (states, regrets) in zip(plan.groups, carry[1], strict=True)
-        ]
-
-    fresh = [
-        group.map(lambda run: (run.state, jnp.zeros((), run.state.dtype))) for group in plan.groups
-    ]
-    return jax.lax.scan(reach, (jnp.int32(0), fresh), plan.horizons)[1]
+    return jax.lax.while_loop(lambda carry: carry[0] < horizon, play_block, (span[0], progress))[1]
 
 
 def check_fresh(state: State, environment: Environment) -> None:

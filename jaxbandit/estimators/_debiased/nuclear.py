@@ -44,6 +44,8 @@ def nuclear_start(
 ) -> Float[Array, "arms rows columns"]:
     """For each arm, the M that minimises mean((y - <M, X>)^2) / 2 + penalty * |M|_*.
 
+    It is solved by FISTA (Beck and Teboulle, 2009), with restarts of the momentum.
+
     Args:
         Xs: The contexts of a sample in which the arms were chosen uniformly at random.
         actions: The arms played.
@@ -53,6 +55,12 @@ def nuclear_start(
             mean squares of the contexts' entries and of the solution's own residuals.
         tolerance: Stop when a step moves every arm by less than this, relative to its size.
         max_steps: Stop, with a warning, after so many steps.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> actions = np.arange(2000) % 2
+        >>> jb.nuclear_start(Xs, actions, ys[np.arange(2000), actions], arms=2).shape
+        (2, 8, 6)
     """
     Xs = jnp.asarray(Xs)
     Xs, actions = Xs.astype(jnp.result_type(Xs, float)), jnp.asarray(actions)
@@ -71,7 +79,7 @@ def nuclear_start(
         check_positive("penalty", penalty)
 
     result = _solve(Xs, actions, rewards, penalty, tolerance, max_steps, arms)
-    if not is_traced(result) and not result.change <= tolerance:
+    if not is_traced(result) and not float(result.change) <= tolerance:
         warnings.warn(
             f"nuclear_start still moved by {result.change:.2g} after {max_steps} steps. "
             "Use a larger sample, or raise max_steps.",
@@ -86,7 +94,8 @@ def _shrink(matrix: Float[Array, "rows columns"], threshold: Array) -> Float[Arr
     return left[:, : len(values)] * jnp.maximum(values - threshold, 0) @ right[:, : len(values)].T
 
 
-@partial(compiled, static_argnums=6)
+# Its time goes into matrix products and SVDs, which the optimiser cannot speed up.
+@partial(compiled, optimise=lambda *_: False, static_argnums=6)
 def _solve(
     Xs: Array,
     actions: Array,
