@@ -2,7 +2,10 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= 3.13
 BIN := .venv/bin
 UV := .venvs/uv/bin/uv
-TESTS := -m pytest -q -n auto --dist loadfile
+TESTS := -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
+
+# Packages are installed without bytecode, so unless it may be kept, every process compiles JAX.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo figures figures-quick test test-oldest test-newest planted-bugs benchmark lint wheel-check
 

@@ -1,8 +1,12 @@
+import gc
 import os
 from importlib.metadata import version
 
 # Compiling, not running, is what takes the tests' time, so they ask for less optimised code.
-FLAGS = "--xla_backend_optimization_level=0"
+# The package still optimises its own long programs, as it does for users.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Every core has a worker already, so splitting a compilation between threads only adds work.
+FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", FLAGS)
@@ -18,6 +22,28 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
+# Tracing makes many small objects, and each full collection walks all that JAX has cached.
+gc.set_threshold(100_000)
+
+SLOW_FILES = (
+    "test_numbers.py",
+    "test_figures.py",
+    "test_study.py",
+    "test_docs.py",
+    "test_docstrings.py",
+    "test_examples.py",
+    "test_study_command.py",
+    "test_driver.py",
+    "test_gradients.py",
+    "test_interface.py",
+    "test_storage.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
@@ -28,20 +54,6 @@ def shared_compilations(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def optimised_studies():
-    """Studies are compiled ahead of time, and run for long enough to repay some optimisation."""
-    plain = jax.stages.Lowered.compile
-
-    def optimised(lowered, compiler_options=None, **keywords):
-        options = (compiler_options or {}) | {"xla_backend_optimization_level": 1}
-        return plain(lowered, options, **keywords)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax.stages.Lowered, "compile", optimised)
-        yield
 
 
 @pytest.fixture

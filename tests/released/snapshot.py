@@ -185,11 +185,14 @@ def flat(**results):
 TARGET = (np.arange(48.0).reshape(SHAPE) % 5 - 2) / 4
 
 
-def online(method):
+def online(method, wrap=lambda function: function):
+    """`wrap` may be `jax.jit`, to make each call as a user's own compiled program would."""
+    rollout, entries, equal_arms = map(wrap, (jb.rollout, jb.entries, jb.equal_arms))
+
     def played(matrices):
         start = {"start": matrices + np.float32(TARGET / 50)} if method == "paper" else {}
         state = jb.init(SHAPE, RANK, method=method, **start)
-        return jb.rollout(state, *simulated_rounds(matrices), jax.random.key(7))
+        return rollout(state, *simulated_rounds(matrices), jax.random.key(7))
 
     state, infos = played(true_matrices())
     # Between different arms the p-value is 0, which would hold nothing.
@@ -197,13 +200,13 @@ def online(method):
     return flat(
         actions=infos.action,
         learner=jb.learner_estimate(state),
-        baseline=jb.entries(state, arm=0),
-        entries=jb.entries(state, arm=1),
+        baseline=entries(state, arm=0),
+        entries=entries(state, arm=1),
         contrast=jb.contrast(state, TARGET, arm=1, baseline=0),
         intercept=jb.intercept(state, arm=1, baseline=0) if method == "gram" else None,
-        optimal_value=jb.optimal_value(state),
-        different_arms=jb.equal_arms(state),
-        equal_arms=jb.equal_arms(alike),
+        optimal_value=wrap(jb.optimal_value)(state),
+        different_arms=equal_arms(state),
+        equal_arms=equal_arms(alike),
         diagnosis=jb.diagnose(state),
     )
 
@@ -295,9 +298,8 @@ def own_estimator():
 
 
 def analysed(method):
-    analysis = jb.analyze(
-        logged_rounds(), method=method, rank=RANK if method == "paper" else "auto"
-    )
+    # A learner with more directions than the truth magnifies rounding, so those get the true rank.
+    analysis = jb.analyze(logged_rounds(), method=method, rank="auto" if method == "gram" else RANK)
     measures = ("pulls", "effective_observations", "noise_to_signal")
     measures += ("rank_p_value", "linearity_p_value")
     return flat(

@@ -5,21 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from .snapshot import CASES, STORED
+from .snapshot import CASES, METHODS, STORED
 
 ROUNDING = 1e-3
 """Relative to a number or, for an estimate, to its standard error."""
 
-FULLY_OPTIMISED = ("online-paper", "online-streaming", "online-gram", "analyze-gram", "study")
-"""Between them, these run every estimator alone, under `vmap` and on a log."""
 
-
-def assert_released(case):
-    found, released = CASES[case](), np.load(STORED / f"{case}.npz")
+def assert_released(case, **options):
+    found, released = CASES[case](**options), np.load(STORED / f"{case}.npz")
     assert released.files
     for name, expected in released.items():
         message = f"{case}: {name}"
@@ -40,10 +38,19 @@ def test_the_numbers_are_the_releases(case):
     assert_released(case)
 
 
+def check_optimised_programs():
+    """A user's `jit` optimises fully, whatever the package would have chosen for so little data."""
+    for method in METHODS:
+        assert_released(f"online-{method}", wrap=jax.jit)
+    assert_released("analyze-gram")
+    assert_released("study")
+
+
 def test_the_numbers_are_the_same_as_users_compile_them():
     """The other tests lower XLA's optimisation, and so would miss a fault in the optimiser."""
-    program = f"from {__name__} import *\nfor case in FULLY_OPTIMISED: assert_released(case)"
-    settings = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    program = f"from {__name__} import check_optimised_programs as check; check()"
+    lowering = ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS")
+    settings = {name: value for name, value in os.environ.items() if name not in lowering}
     done = subprocess.run(
         [sys.executable, "-c", program],
         cwd=Path(__file__).parents[2],
