@@ -7,6 +7,9 @@ TESTS := -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 # Packages are installed without bytecode, so unless it may be kept, every process compiles JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Every core has a worker already. NumPy reads this when pytest's plug-ins import it.
+test test-oldest test-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
+
 .PHONY: demo figures figures-quick test test-oldest test-newest planted-bugs benchmark lint wheel-check
 
 demo: .venv/core
