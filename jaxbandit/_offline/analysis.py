@@ -178,14 +178,11 @@ class Analysis:
     def summary(self) -> str:
         """The effects, the findings, the choices and the warnings."""
         rows, columns = len(self.row_labels), len(self.column_labels)
-        top = f"{self.name}: {self.rounds:,} rounds" + f" from {self.units:,} units" * bool(
-            self.units
-        )
-        arms = [
-            f"{arm} (rank {r})" if rows else str(arm)
-            for arm, r in zip(self.arms, self.rank, strict=True)
-        ]
-        top += f" of {rows} x {columns} contexts" * bool(rows) + f". Arms: {', '.join(arms)}."
+        ranks = [f" (rank {rank})" * bool(rows) for rank in self.rank]
+        arms = ", ".join(f"{arm}{rank}" for arm, rank in zip(self.arms, ranks, strict=True))
+        top = f"{self.name}: {self.rounds:,} rounds"
+        top += f" of {rows} x {columns} contexts" * bool(rows)
+        top += f" from {self.units:,} units" * bool(self.units) + f". Arms: {arms}."
         end = [self.verdict, *(f"Warning: {warning}" for warning in self.warnings)]
         parts = [top], findings.headlines(self.to_dict()), self.findings, self.reasons, end
         return "\n\n".join("\n".join(part) for part in parts if part)

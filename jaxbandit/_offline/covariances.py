@@ -13,7 +13,8 @@ from .._logs.log import Log
 from .design import Design
 
 MAX_LEVERAGE = 0.99
-"""A round that alone identifies a direction has a leverage of 1, and a residual of 0."""
+"""A group that alone identifies a direction has a leverage of 1, and a residual that says nothing
+about its noise. Past this leverage, a residual of the usual size stands in for it."""
 
 MIN_UNITS = 20
 """Effective units, under which a standard error is itself too uncertain to go unremarked."""
@@ -88,7 +89,8 @@ class IndependentRounds(Covariance):
     def left_out(
         self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
     ) -> np.ndarray:
-        return residuals * _inflation(design.leverages, power)
+        standard, roots = _standardised(design, residuals)
+        return roots * _inflated(standard, design.leverages, power, _usual(standard, design))
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,8 @@ class Units(Covariance):
         self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
     ) -> np.ndarray:
         # A unit's residuals are multiplied by (I - G G')^-power, for its standardised rows G.
-        roots = np.sqrt(np.maximum(design.weights, np.finfo(float).tiny))
-        standard, sizes = residuals / roots, np.bincount(units)
+        (standard, roots), sizes = _standardised(design, residuals), np.bincount(units)
+        usual = _usual(standard, design)
         lots = (np.cumsum(sizes) // ROUNDS_AT_ONCE)[units]
         for lot in np.unique(lots):
             rounds = np.flatnonzero(lots == lot)
@@ -132,7 +134,7 @@ class Units(Covariance):
                 alike = order[sizes[owners[order]] == size].reshape(-1, size)
                 left, values, _ = np.linalg.svd(rows[alike], full_matrices=False)
                 along = np.einsum("gnk,gn->gk", left, standard[rounds[alike]])
-                along *= _inflation(values**2, power) - 1
+                along = _inflated(along, values**2, power, usual) - along
                 standard[rounds[alike]] += np.einsum("gnk,gk->gn", left, along)
         return standard * roots
 
@@ -151,5 +153,19 @@ def degrees_of_freedom(units: float | None) -> float | None:
     return None if units is None else max(units - 1, 1.0)
 
 
-def _inflation(leverages: np.ndarray, power: float) -> np.ndarray:
-    return (1 - np.minimum(leverages, MAX_LEVERAGE)) ** -power
+def _standardised(design: Design, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The residuals on the scale of `Design.standardised`, and the factors that undo that."""
+    roots = np.sqrt(np.maximum(design.weights, 1e-30 * design.weights.max()))
+    return residuals / roots, roots
+
+
+def _usual(standard: np.ndarray, design: Design) -> float:
+    """The root mean square, in which a round that was all but certain counts for little."""
+    return float(np.average(standard**2, weights=design.weights) ** 0.5)
+
+
+def _inflated(
+    residuals: np.ndarray, leverages: np.ndarray, power: float, usual: float
+) -> np.ndarray:
+    inflated = residuals * (1 - np.minimum(leverages, MAX_LEVERAGE)) ** -power
+    return np.where(leverages > MAX_LEVERAGE, usual, inflated)

@@ -20,6 +20,9 @@ from .rounds import with_constant
 SAMPLED_ROUNDS, SAMPLED_NUMBERS = 2000, 2**22
 """How much of the log the allocation is worked out on."""
 
+MIN_SHARE = 0.01
+"""A smaller group of rounds is neither reported nor described."""
+
 TELLING = 4.5
 """Standard errors by which a group must differ from the other rounds for that to describe it."""
 
@@ -109,10 +112,11 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
     names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]
     names += map(str, log.covariate_labels)
     traits = np.column_stack([contexts.reshape(len(contexts), -1), covariates[:, 1:]])
-    groups = {log.arms[arm]: pairs[:, 0] == arm for arm in np.unique(pairs[:, 0])}
+    groups = {log.arms[arm]: pairs[:, 0] == arm for arm in usable}
     shares = [
         Share(arm, group.mean(), np.mean(group & clear), *_telling(traits, group, names))
         for arm, group in groups.items()
+        if group.mean() >= MIN_SHARE
     ]
     return sorted(shares, key=lambda found: -found.share)
 
@@ -121,6 +125,8 @@ def _telling(
     traits: np.ndarray, group: np.ndarray, names: list[str]
 ) -> tuple[list[str], list[str]]:
     """Of the three traits that best tell a group from the rest, the high ones and the low ones."""
+    if 1 - group.mean() < MIN_SHARE:
+        return [], []
     centred, member = traits - traits.mean(axis=0), group - group.mean()
     sizes = np.linalg.norm(centred, axis=0) * member.std()
     scores = member @ centred / np.where(sizes > 0, sizes, np.inf)

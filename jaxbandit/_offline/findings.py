@@ -54,9 +54,10 @@ def rounded(value: float, stderr: float) -> str:
 
 
 def _about_effect(results: Results, effect: Results) -> str:
+    outcome = "cost" if results["minimise"] else "reward"
     sentence = (
-        f"On average {effect['arm']!r} changes the {'cost' if results['minimise'] else 'reward'} "
-        f"by {_interval(results, effect, exact=True)} against {effect['baseline']!r}."
+        f"On average arm {effect['arm']!r} changes the {outcome} by "
+        f"{_interval(results, effect, exact=True)} against arm {effect['baseline']!r}."
     )
     if results["link"] == "identity":
         return sentence
@@ -65,11 +66,11 @@ def _about_effect(results: Results, effect: Results) -> str:
 
 
 def _about_share(share: Results) -> str:
-    traits = [f"{side} {' and '.join(share[side])}" for side in ("high", "low") if share[side]]
+    traits = [f"{side} {', '.join(share[side])}" for side in ("high", "low") if share[side]]
     return (
-        f"{share['arm']!r} looks best for {share['share']:.0%} of rounds, and clearly so for "
+        f"Arm {share['arm']!r} looks best for {share['share']:.0%} of rounds, and clearly so for "
         f"{share['clear_share']:.0%}"
-        + f": above all, those with {', and '.join(traits)}" * bool(traits)
+        + f": above all, those with {'; and '.join(traits)}" * bool(traits)
         + "."
     )
 

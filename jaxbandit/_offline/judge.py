@@ -168,6 +168,7 @@ def _about_neighbours(request: Request, fitted: Fitted) -> Iterable[str]:
         cure = "Name larger units" if log.unit_count else "Name the column of persons or sites"
         yield (
             f"Rounds depend on their neighbours: each residual has a correlation of "
-            f"{correlation:.2g} with the next, so the standard errors are wrong. {cure} with "
-            "--unit (unit=). If the dependence is in time, name a column of days or weeks."
+            f"{correlation:.2g} with the next, so the standard errors may be wrong. {cure} with "
+            "--unit (unit=), or add what they share as a covariate. If the dependence is in time, "
+            "take days or weeks as units."
         )

@@ -75,7 +75,9 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
 
 
 def _largest(estimate: Estimate) -> float:
-    return float(np.max(np.abs(estimate.value), where=np.isfinite(estimate.stderr), initial=0))
+    """The size at which the colours end. A few wild guesses may not wash the others out."""
+    known = np.isfinite(estimate.stderr) & (estimate.stderr <= 10 * np.median(estimate.stderr))
+    return float(np.max(np.abs(estimate.value), where=known, initial=0))
 
 
 def _largest_weights(side: list[Results]) -> list[Results]:

@@ -113,7 +113,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
 @pytest.mark.parametrize("link", MEANS)
 @pytest.mark.parametrize("unit", [None, "person"])
 def test_without_the_corrections_it_is_statsmodels_own_sandwich(link, unit, monkeypatch):
-    monkeypatch.setattr(covariances, "MAX_LEVERAGE", 0)
+    monkeypatch.setattr(covariances, "_inflated", lambda residuals, *_: residuals)
     monkeypatch.setattr("jaxbandit._offline.glm.newton.Expansion.penalty_weights", 0.0)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0, covariates=["age"], unit=unit)
@@ -234,3 +234,15 @@ def test_rewards_without_noise_give_the_matrix_and_its_rank():
     found = jb.analyze(log)
     assert found.rank == [2, 2]
     assert_allclose(found.entries.value, planted(2), atol=1e-9)
+
+
+@pytest.mark.parametrize("link", ["identity", "logit"])
+@pytest.mark.parametrize("unit", [None, "person"])
+def test_a_level_with_one_round_is_as_uncertain_as_one_round(link, unit):
+    log = logged(link)
+    alone = np.isin(np.arange(ROUNDS), [log["action"].argmin(), log["action"].argmax()])
+    plain = jb.analyze(log, link=link, unit=unit)
+    found = jb.analyze(log | {"rare": 1.0 * alone}, link=link, unit=unit, covariates="rare")
+    # One round's noise has a deviation of 1.1, or on the logit scale of 2 and more.
+    assert np.all((found.covariates.stderr > 0.8) & (found.covariates.stderr < 4))
+    assert_allclose(found.effects.stderr, plain.effects.stderr, rtol=0.03)

@@ -11,6 +11,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -18,7 +19,8 @@ import jaxbandit as jb
 from jaxbandit._cli import app
 from jaxbandit._logs.example import example_matrices
 
-from ..logs.samples import cells, simulate, text
+from ..logs.samples import cells, columns, planted, simulate, text
+from ..offline.test_glm import logged
 
 ARMS = ["<b>bold</b>", "=1+1"]
 ROWS = ["$x_1$", "<script>a()</script>", "@home", "東京"]
@@ -163,3 +165,41 @@ def test_the_example_log_holds_what_was_planted(tmp_path):
         solution, squares, _, _ = np.linalg.lstsq(design, log.rewards[pulls])
         errors = np.sqrt(squares / pulls.sum() * np.diag(np.linalg.inv(design.T @ design)))
         assert np.all(np.abs(solution[:48] - matrix.ravel()) < 4.5 * errors[:48])
+
+
+def test_a_table_of_people_goes_from_the_command_line_to_every_part_of_the_report(tmp_path):
+    log = logged("logit", matrices=planted(1) * np.array([0.7, 2.5])[:, None, None], count=4000)
+    frame = pd.DataFrame(columns(log) | {"<i>age</i>": log["age"], "person": log["person"]})
+    frame.drop(columns="propensity").to_csv(tmp_path / "log.csv", index=False)
+    flags = ["--link", "logit", "--unit", "person", "--covariates", "<i>age</i>", "--minimise"]
+    result = run(
+        "analyze", tmp_path / "log.csv", *flags, "--propensity", "estimate", "--out", tmp_path
+    )
+    expected = jb.analyze(
+        frame, link="logit", unit="person", covariates=["<i>age</i>"], propensity="estimate"
+    )
+    assert "from 60 units" in result.stdout and "changes the cost" in result.stdout
+    (effect,) = table(tmp_path / "effects.csv")
+    assert float(effect["high"]) == pytest.approx(expected.effects.conf_int()[1][0])
+    slopes = [float(line["stderr"]) for line in table(tmp_path / "covariates.csv")]
+    assert slopes == pytest.approx(expected.covariates.stderr.ravel())
+    rows = [line for line in table(tmp_path / "patterns.csv") if line["part"] == "row"][:4]
+    assert [float(line["estimate"]) for line in rows] == pytest.approx(
+        expected.factors(arm=1, baseline=0).rows.value[0]
+    )
+    page = (tmp_path / "report.html").read_text("utf-8")
+    parts = [
+        "Average effects",
+        "Who should get",
+        "pattern 1",
+        "<img",
+        "&lt;i&gt;age",
+        "<h3>Overlap",
+    ]
+    assert sorted(parts, key=page.index) == parts and "propensities were estimated" in page
+
+
+def test_a_log_without_contexts_gets_a_report_without_maps(tmp_path):
+    bare = {name: ARRAYS[name] for name in ("action", "reward", "propensity")}
+    page = jb.write_report(jb.analyze(bare), tmp_path).read_text("utf-8")
+    assert "no contexts" in page and "Average effects" in page and "<img" not in page
