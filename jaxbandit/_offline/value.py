@@ -17,6 +17,7 @@ from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.log import Batch, Log, stretches
 from .._logs.read import as_log
+from .._online.value import doubly_robust
 from ..estimators._base import MIN_PULLS
 from .choices import Target, chooser
 from .covariances import MIN_UNITS, covariance_for, degrees_of_freedom
@@ -197,7 +198,7 @@ class _Tally:
         sides = [side.add(batch, scores, merits) for side in self.sides]
         weights, expected = map(np.array, zip(*sides, strict=True))
         ones, weighted = np.ones_like(weights), weights * batch.rewards
-        robust = self.weight * (expected + weights * residuals)
+        robust = self.weight * doubly_robust(expected, weights, residuals)
         # Each estimator has its numerators, and then its denominators.
         terms = np.concatenate([weighted, ones, weighted, weights, robust, self.weight * ones])
         self.sums += terms.sum(axis=1).reshape(self.sums.shape)

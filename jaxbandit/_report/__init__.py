@@ -16,6 +16,11 @@ def write_report(
     """Write `report.html` and the CSV tables into a folder, and return the page's path.
 
     An earlier report there is replaced, but only once every file of the new one is ready.
+
+    Examples:
+        >>> log = {"action": ["a", "b"] * 100, "reward": [0, 1, 2, 4] * 50}
+        >>> jb.write_report(jb.analyze(log, propensity=0.5), "report").name
+        'report.html'
     """
     from .page import page  # so that importing the package loads no plotting library
 
