@@ -95,6 +95,7 @@ def learnt_value(world: World, arrays: dict[str, np.ndarray]) -> float:
         "contexts": world.population,
         "rewards": np.zeros(size),
         "covariates": np.zeros((size, 0)),
+        "units": np.zeros(size, int),
     }
     choices = model.predict(next(batches(half))._replace(**everyone)).argmax(axis=1)
     return world.means[np.arange(len(choices)), choices].mean()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import field
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float, Int32
 
 from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
-from .._core.pytree import STATIC, Tree, pytree
+from .._core.pytree import Tree, pytree
 from .._core.status import NO_INTERVAL, Status, flag, has
 
 MAX_PRINTED_ROWS = 20
@@ -32,7 +33,7 @@ class Estimate:
     value: Float[Array, "..."]
     stderr: Float[Array, "..."]
     status: Int32[Array, "..."]
-    degrees_of_freedom: float | None = field(default=None, metadata=STATIC, kw_only=True)
+    degrees_of_freedom: Float[Array, "..."] | None = field(default=None, kw_only=True)
     """Set when the standard errors rest on a limited number of units."""
 
     def conf_int(self, level: ArrayLike = 0.95, *, joint: bool = False) -> tuple[Array, Array]:
@@ -43,7 +44,7 @@ class Estimate:
         miss = miss_rate(self, level, joint)
         if self.degrees_of_freedom is None:
             return within(self, critical_value(miss))
-        # JAX has no quantile of Student's t, so here the level may not be traced.
+        # JAX has no quantile of Student's t, so here neither of these may be traced.
         return within(self, -special().stdtrit(self.degrees_of_freedom, np.asarray(miss) / 2))
 
     def p_value(self, null: ArrayLike = 0.0, *, alternative: str = "two-sided") -> Array:
@@ -99,7 +100,7 @@ class Estimate:
 def miss_rate(estimate: Estimate, level: ArrayLike, joint: bool) -> Array:
     """How often each interval may miss. It is NaN for a traced level outside (0, 1)."""
     check_probability("level", level)
-    xp = namespace(level) if estimate.degrees_of_freedom else namespace(estimate, level)
+    xp = namespace(estimate, level)
     level = xp.asarray(level, float if xp is np else xp.result_type(estimate.stderr, float))
     miss = -xp.expm1(xp.log(level) / np.size(estimate.value)) if joint else 1 - level
     return xp.where((level > 0) & (level < 1), miss, xp.nan)
@@ -123,7 +124,7 @@ def from_variance(
     value: Array,
     variance: Array,
     status: Int32[Array, "..."],
-    degrees_of_freedom: float | None = None,
+    degrees_of_freedom: Any = None,
 ) -> Estimate:
     """An estimate whose standard error is infinite wherever the status or the variance says so."""
     xp = namespace(value, variance, status)
@@ -132,6 +133,8 @@ def from_variance(
     status = status | flag(Status.NO_INFORMATION, unexplained & ~(variance > 0))
     unknown = has(status, NO_INTERVAL)
     stderr = xp.where(unknown, xp.inf, xp.sqrt(xp.where(unknown, 1, variance)))
+    if degrees_of_freedom is not None:
+        degrees_of_freedom = xp.broadcast_to(degrees_of_freedom, xp.shape(stderr))
     return Estimate(value, stderr, status, degrees_of_freedom=degrees_of_freedom)
 
 

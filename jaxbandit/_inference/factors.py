@@ -67,7 +67,8 @@ def _pattern(
 
     # Noise raises a singular value on average, and shortens a unit vector along itself.
     bias = 0.0 if status else np.delete(couplings / gaps, place).sum()
-    pattern = 2**0.5 * own
+    # A vector with one entry is known exactly, which must not be taken for no information.
+    pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
     for side in (slice(None, rows), slice(rows, None)):
         spreads[side] += 0 if status else (pattern[side] * spreads[side].sum() / 2) ** 2
     return Patterns(

@@ -37,7 +37,7 @@ class JointFit(abc.ABC):
     """
 
     status: Int32[Array, " arms"]
-    degrees_of_freedom: float | None = None
+    degrees_of_freedom: Float[Array, " arms"] | None = None
 
     @property
     @abc.abstractmethod
@@ -58,7 +58,8 @@ class JointFit(abc.ABC):
     def estimate(self, arms: Arms, value: Array, variance: Array) -> Estimate:
         """A value about some arms, which carries the findings about each of them."""
         status = reduce(or_, self.status[arms])
-        return from_variance(value, variance, status, self.degrees_of_freedom)
+        degrees = None if self.degrees_of_freedom is None else self.degrees_of_freedom[arms].min()
+        return from_variance(value, variance, status, degrees)
 
     def target(self, arms: Arms, targets: Array, form: str = "tangent") -> Estimate:
         """<M, T> for each T."""

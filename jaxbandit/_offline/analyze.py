@@ -1,5 +1,6 @@
 """From a log to its analysis, one way: read, screen, fit, judge."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._core.checks import (
     check_rank,
     check_value,
 )
+from .._core.status import Status, flag
 from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
@@ -24,7 +26,7 @@ from .fitted import ArmChecks, Request
 from .glm.fit import fit_glm
 from .glm.rank import MAX_PARAMETERS
 from .gram import fit_gram
-from .judge import about_values, better_link, judge
+from .judge import about_covariates, about_values, better_link, judge, thin_covariates
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
 from .value import PolicyValue, policy_values
@@ -96,6 +98,9 @@ def analyze(
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
     effects = average_effects(log, fit, request.link, reference)
+    covariates = _coefficients(fit, slice(1, None))
+    thin = flag(Status.FEW_OBSERVATIONS, thin_covariates(log, fitted))
+    covariates = replace(covariates, status=covariates.status | thin)
     values, leads = _policies(request, minimise)
 
     reasons = [reason, *([f"Rank {fixed}, as asked."] if fixed else []), *fitted.reasons]
@@ -122,12 +127,17 @@ def analyze(
             for rounds, arm in zip(request.rounds, fitted.checks, strict=True)
         ],
         reasons=[*reasons, *log.notes, *filter(None, [better_link(request)])],
-        warnings=[*log.warnings, *judge(request, method, fitted, entries), *about_values(values)],
+        warnings=[
+            *log.warnings,
+            *judge(request, method, fitted, entries),
+            *about_covariates(log, fitted, covariates, effects.rewards),
+            *about_values(values),
+        ],
         link=link,
         minimise=bool(minimise),
         units=log.unit_count,
         covariate_labels=log.covariate_labels,
-        covariates=_coefficients(fit, slice(1, None)),
+        covariates=covariates,
         effects=effects.rewards,
         _questions=Questions(
             fit,

@@ -5,6 +5,7 @@ A covariance turns the rounds' terms, such as w e f, into the meat of a sandwich
 
 import abc
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -148,9 +149,9 @@ def covariance_for(log: Log) -> Covariance:
     return Units(log.unit_count) if log.unit_count else IndependentRounds()
 
 
-def degrees_of_freedom(units: float | None) -> float | None:
+def degrees_of_freedom(units: Any) -> Any:
     """Those of Student's t, for standard errors that rest on so many effective units."""
-    return None if units is None else max(units - 1, 1.0)
+    return None if units is None else np.maximum(np.subtract(units, 1), 1.0)
 
 
 def _standardised(design: Design, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -34,6 +34,8 @@ class ArmChecks(NamedTuple):
     linearity_p_value: float = np.nan
     separated: bool = False
     effective_units: float | None = None
+    thin_covariates: Any = False
+    """For each covariate, whether its coefficient rests on too few rounds, units or events."""
 
 
 class Fitted(NamedTuple):

@@ -5,11 +5,13 @@ from functools import reduce
 from operator import or_
 
 import numpy as np
+from jaxtyping import Bool
 
-from .._core.status import MESSAGES, NO_INTERVAL, Status
+from .._core.status import MESSAGES, NO_INTERVAL, Status, has
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import listed
+from .._logs.log import Log
 from .._logs.screening import STANDARD_ERRORS
 from .._numerics.spectral import tangent_dimension
 from .covariances import MIN_UNITS
@@ -54,6 +56,31 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     )
 
 
+def about_covariates(
+    log: Log, fitted: Fitted, covariates: Estimate, effects: Estimate
+) -> list[str]:
+    """The warnings about coefficients, and effects, that too little of the log bears on."""
+    warnings = []
+    absent = has(covariates.status, Status.NOT_IDENTIFIED)
+    for found, message in ((absent, _ABSENT), (thin_covariates(log, fitted) & ~absent, _THIN)):
+        if found.any():
+            arms = listed(log.arms[arm] for arm in np.flatnonzero(found.any(axis=1)))
+            labels = listed(log.covariate_labels[j] for j in np.flatnonzero(found.any(axis=0)))
+            warnings.append(f"Arm {arms}, covariate {labels}. {message}")
+    if not absent.any() and has(effects.status, Status.NOT_IDENTIFIED).any():
+        warnings.append(
+            "An average effect has no interval: some kinds of context never occur in one arm's "
+            "rounds. Pool rare rows or columns, or leave those rounds out."
+        )
+    return warnings
+
+
+def thin_covariates(log: Log, fitted: Fitted) -> Bool[np.ndarray, "arms q"]:
+    """Which coefficients rest on too few rounds, units or events."""
+    count = len(log.covariate_labels)
+    return np.array([np.broadcast_to(arm.thin_covariates, count) for arm in fitted.checks])
+
+
 def better_link(request: Request) -> str | None:
     """Advice, if the rewards are 0 or 1, or counts, and the link is the identity."""
     if request.link is not IDENTITY:
@@ -83,6 +110,14 @@ _SEPARATED = (
     "finite only because their bias is reduced, and their intervals are too short. Pool rare "
     "levels, drop the column that gives the reward away, or collect more rounds."
 )
+_ABSENT = (
+    "A level never occurs in the arm's rounds, or the covariate follows there from the others or "
+    "the context. So it has no interval, and the arm's effect may have none. Pool rare levels."
+)
+_THIN = (
+    "The coefficient rests on a handful of rounds, units or events, so its interval may be too "
+    "short. Pool rare levels."
+)
 _FEW_UNITS = (
     f"Few units: its rounds are worth under {MIN_UNITS} units of equal size, so its standard "
     "errors are themselves uncertain, and the test of its rank has little power. Collect more."
@@ -109,9 +144,7 @@ def _message(finding: Status, request: Request, method: str) -> str:
         Status.DIVERGED: 'Use method="glm", which needs no step size.',
     }
     if finding == Status.NOT_CONVERGED and method in ("glm", "gram"):
-        return (
-            "The search for the best fit did not settle. Give a lower rank, or collect more rounds."
-        )
+        return "The search for the best fit did not settle. Simplify the model, or collect more."
     return f"{cause}. {cures[finding]}" if finding in cures else MESSAGES[finding]
 
 

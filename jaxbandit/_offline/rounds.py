@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from .._logs.log import Log, batches
 from .._logs.store import Store
@@ -68,6 +68,17 @@ class ArmRounds(NamedTuple):
     def first(self, count: int) -> "ArmRounds":
         turns, rewards, propensities, covariates, units = (x[:count] for x in self[:-1])
         contexts = self.contexts.first(count)
+        return ArmRounds(turns, rewards, propensities, covariates, units, contexts)
+
+    def only(self, chosen: Bool[np.ndarray, " n"]) -> "ArmRounds":
+        """Some of the rounds. Unless that is all of them, their contexts are copied."""
+        if chosen.all():
+            return self
+        contexts = Blocks(int(chosen.sum()) * next(iter(self.contexts))[1][0].size)
+        for rows, block in self.contexts:
+            if chosen[rows].any():
+                contexts.append(block[chosen[rows]])
+        turns, rewards, propensities, covariates, units = (x[chosen] for x in self[:-1])
         return ArmRounds(turns, rewards, propensities, covariates, units, contexts)
 
 

@@ -13,9 +13,11 @@ from .choices import Chooser
 class Weights:
     """What one policy's weights say about how well the log covers it."""
 
-    def __init__(self, name: str, policy: Chooser) -> None:
+    def __init__(self, name: str, policy: Chooser, units: int) -> None:
         self.name, self.policy = name, policy
         self.moments, self.largest, self.impossible = np.zeros(3), (0.0, 0), []
+        self.by_unit = np.zeros((2, units))
+        """Each unit's rounds and its total weight, if there are units."""
 
     def add(
         self, batch: Batch, scores: np.ndarray, merits: np.ndarray
@@ -32,6 +34,8 @@ class Weights:
                 chance, expected = table[played], np.einsum("na,na->n", table, scores)
         weights = chance / batch.propensities
         self.moments += np.array([len(weights), weights.sum(), weights @ weights])
+        if units := self.by_unit.shape[1]:
+            self.by_unit += [np.bincount(batch.units, part, units) for part in (None, weights)]
         self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
         forced = batch.rows[(batch.propensities == 1) & (chance < 1 - 1e-4)]
         self.impossible = self.impossible or forced[:1].tolist()
@@ -50,7 +54,9 @@ class Weights:
             return f"it plays {listed(self.policy.strangers)}, which the log never did"
         if self.impossible:
             return f"data row {self.impossible[0]} has propensity 1, and it may play another arm"
-        error = np.sqrt(max(squares / rounds - mean**2, 0) / rounds)
+        counts, totals = self.by_unit
+        spread = np.sum((totals - mean * counts) ** 2) if len(counts) else squares - mean * total
+        error = np.sqrt(max(spread, 0)) / rounds
         if 1 - mean > max(STANDARD_ERRORS * error, 0.01):
             return f"its weights average {mean:.2g}, where full support gives 1"
         return None

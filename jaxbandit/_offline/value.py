@@ -169,7 +169,9 @@ class _Tally:
 
     def __init__(self, log: Log, policy: Target, baseline: Target | None) -> None:
         given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-        self.sides = [Weights(name, chooser(name, side, log)) for name, side in given.items()]
+        self.sides = [
+            Weights(name, chooser(name, side, log), log.unit_count) for name, side in given.items()
+        ]
         self.signs = np.array([1.0, -1.0])[: len(given)]
         self.first_stretch = REFITS[-1] * any(side.policy.learnt for side in self.sides)
         # The logged policy changes as it learns, so weighting its rounds would change the question.
@@ -179,7 +181,6 @@ class _Tally:
         self.sums = np.zeros((len(ESTIMATORS), 2 * len(given)))
         self.covariance = covariance_for(log)
         self.spreads = self.covariance.empty(self.sums.size)
-        self.unit_weights = np.zeros((len(given), max(log.unit_count, 1)))
         self.surprises = np.zeros(2)
 
     def reweigh(self, unexplained: float) -> None:
@@ -203,8 +204,6 @@ class _Tally:
         terms = np.concatenate([weighted, ones, weighted, weights, robust, self.weight * ones])
         self.sums += terms.sum(axis=1).reshape(self.sums.shape)
         self.covariance.add(self.spreads, batch.units, terms.T)
-        for totals, side in zip(self.unit_weights, weights, strict=True):
-            totals += np.bincount(batch.units, side, len(totals))
         contrast = self.signs @ weights
         self.recent += len(contrast), contrast @ contrast
         squares = (self.weight * (contrast != 0) * residuals) ** 2
@@ -220,7 +219,8 @@ class _Tally:
                 "so the intervals may not cover. Collect more rounds."
             )
             findings.append((Status.FEW_OBSERVATIONS, message))
-        counts = (self.covariance.effective_units(np.arange(len(x)), x) for x in self.unit_weights)
+        totals = [side.by_unit[1] for side in self.sides]
+        counts = (self.covariance.effective_units(np.arange(len(x)), x) for x in totals)
         units = min((count for count in counts if count is not None), default=None)
         if units is not None and units < MIN_UNITS:
             message = f"The value rests on {units:.1f} effective units, so its intervals are rough."

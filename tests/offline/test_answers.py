@@ -226,7 +226,7 @@ def test_few_units_get_students_t_and_a_warning():
     found = jb.analyze(log | {"person": np.arange(ROUNDS) % 5}, unit="person")
     assert warned(found, "Arm 0, 1. Few units") and found.effects.status & Status.FEW_OBSERVATIONS
     effect, degrees = found.effects, found.effects.degrees_of_freedom
-    assert 3.9 < degrees <= 4
+    assert 3.9 < degrees.item() <= 4
     assert_allclose(effect.conf_int(), stats.t.interval(0.95, degrees, effect.value, effect.stderr))
     assert_allclose(effect.p_value(), 2 * stats.t.sf(abs(effect.value / effect.stderr), degrees))
     assert_allclose(
@@ -269,3 +269,70 @@ def test_many_arms_are_warned_of_once():
     log = logged() | {"action": np.arange(ROUNDS) % 100, "propensity": np.full(ROUNDS, 0.01)}
     lines = jb.analyze(log).summary().splitlines()
     assert len(lines) < 25 and sum("does not show" in line for line in lines) == 1
+
+
+def by_unit(seed, units=80, rounds=2000):
+    """Each unit keeps one arm and one context, and no arm has any effect."""
+    generator = np.random.default_rng(seed)
+    people = generator.integers(units, size=rounds)
+    contexts = generator.normal(size=(units, 4, 3))[people]
+    rewards = (
+        contexts[:, 0, 0] + generator.normal(size=units)[people] + generator.normal(size=rounds) / 2
+    )
+    actions = generator.integers(2, size=units)[people]
+    return {"context": contexts, "action": actions, "reward": rewards, "person": people}
+
+
+def test_a_learnt_policy_gets_no_credit_for_remembering_units():
+    options = {"baseline": "uniform", "unit": "person", "propensity": 0.5}
+    leads = [jb.policy_value(by_unit(seed), "learnt", **options) for seed in range(40)]
+    values = [lead.doubly_robust.value for lead in leads]
+    assert abs(np.mean(values)) < 3 * stats.sem(values)
+    assert not any("no chance" in warning for lead in leads for warning in lead.warnings)
+
+
+def test_an_arm_with_two_units_widens_no_other_arms_intervals():
+    log = by_unit(0)
+    log["action"] = np.where(log["person"] < 2, 2, log["action"])
+    first, second = jb.analyze(log, unit="person", propensity=0.5).effects.degrees_of_freedom
+    assert first > 25 and second == 1
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e3])
+def test_amounts_under_the_log_link_may_have_any_unit(scale):
+    log = logged("log")
+    log["reward"] = log["reward"] + 0.25
+    expected, found = (
+        jb.analyze(log | {"reward": x * log["reward"]}, link="log", rank=2)
+        for x in (1, np.pi * scale)
+    )
+    assert_allclose(found.entries.conf_int(), expected.entries.conf_int(), atol=1e-5)
+    assert_allclose(found.effects.value, np.pi * scale * expected.effects.value, rtol=1e-4)
+    assert found.warnings == expected.warnings
+
+
+def test_rare_levels_are_named():
+    log = logged("logit")
+    one = np.arange(ROUNDS) == log["action"].argmin()
+    cases = [
+        (log["person"] == 0, {"unit": "person"}, "Arm 0, 1, covariate 'site=b'. The coefficient"),
+        (
+            np.arange(ROUNDS) < 12,
+            {"link": "logit"},
+            "Arm 0, 1, covariate 'site=b'. The coefficient",
+        ),
+        (one, {}, "Arm 1, covariate 'site=b'. A level never occurs"),
+    ]
+    for rare, options, words in cases:
+        found = jb.analyze(
+            log | {"site": np.where(rare, "b", "a")}, covariates="age,site", **options
+        )
+        assert warned(found, words)
+        assert found.covariates.status[:, 1].all() and not found.covariates.status[:, 0].any()
+
+
+def test_contexts_of_one_row_have_a_pattern():
+    for seed in range(8):
+        found = jb.analyze(simulate(seed, matrices=planted(1, shape=(1, 3)) * [[[1]], [[3]]]))
+        (pattern,) = found.to_dict()["patterns"]
+        assert pattern["rows"]["estimate"] == pytest.approx(1)

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from jaxtyping import Bool
 
 from ..._core.progress import progress_bar
 from ..._core.status import Status
@@ -23,8 +24,11 @@ from .newton import Expansion, Problem, minimise
 from .rank import MAX_CHOSEN_RANK, climb, pilot_start
 from .sandwich import ArmEstimate, Sandwich, arm_estimate
 
-PRECISE = 1e-5
-"""Standard errors within which the estimate lies from the exact minimum."""
+PRECISE, CONVERGED = 1e-5, 0.05
+"""Standard errors from the exact minimum: what the search aims for, and what is near enough."""
+
+MIN_SUPPORT = 10
+"""Effective groups, or events, on which a covariate's coefficient must rest."""
 
 WEAK = 0.7
 """The noise to signal at which noise alone could give the weakest singular value. Up to there the
@@ -50,9 +54,8 @@ def _fit_arms(request: Request, weight_power: float) -> tuple[Sandwich, list[Arm
             checks.append(found)
             advance(1)
     status = np.array([arm.evidence.status for arm in checks], np.int32)
-    informed = [arm for arm in checks if not int(arm.evidence.status) & Status.NO_INFORMATION]
-    fewest = min((arm.effective_units for arm in informed if arm.effective_units), default=None)
-    return Sandwich(estimates, covariance, status, degrees_of_freedom(fewest)), checks
+    units = [arm.effective_units for arm in checks] if request.log.unit_count else None
+    return Sandwich(estimates, covariance, status, degrees_of_freedom(units)), checks
 
 
 def _fit_arm(
@@ -64,24 +67,29 @@ def _fit_arm(
     informed = len(weights) >= MIN_PULLS and groups > 1 and np.ptp(rounds.rewards) > 0
     highest = (request.rank or MAX_CHOSEN_RANK) if informed else 0
     here, p_value = climb(pilot_start(problem, covariance, highest), covariance, least, highest)
-    here, converged = minimise(here, PRECISE)
+    here, remaining = minimise(here, PRECISE)
     left_out = covariance.left_out(here.design, rounds.units, here.residuals)
     estimate = arm_estimate(here, covariance, left_out)
 
     effective = weights.sum() ** 2 / (weights @ weights)
     units = covariance.effective_units(rounds.units, weights)
     if not informed or here.model.rank < least or len(weights) < here.model.size + MIN_PULLS - 1:
-        status = Status.NOT_IDENTIFIED if informed else Status.NO_INFORMATION
         return estimate, ArmChecks(
-            Evidence(status, least, effective, 0.0, np.nan), effective_units=units
+            Evidence(Status.NO_INFORMATION, least, effective, 0.0, np.nan), effective_units=units
         )  # pyright: ignore[reportArgumentType]
 
     # A rare event is worth more than a round without one, so events are what must be many.
-    events = effective * min(1, 4 * here.design.weights.sum() / weights.sum())
+    events = effective * min(1, 4 * here.design.weights.sum() / weights.sum() / here.dispersion)
     noise_to_signal = _noise_to_signal(estimate, covariance)
     parameters = here.design.directions.identified.shape[1]
     status = doubts(
-        events, parameters, noise_to_signal, p_value, converged, len(request.rounds), WEAK
+        events,
+        parameters,
+        noise_to_signal,
+        p_value,
+        remaining < CONVERGED,
+        len(request.rounds),
+        WEAK,
     )
     separated = link is not IDENTITY and _is_separated(here)
     if separated or (units is not None and units < MIN_UNITS):
@@ -92,7 +100,9 @@ def _fit_arm(
     linear = linearity_p_value(
         request.log, rounds, here.design, here.scores, here.adjusted_residuals, left_out, variances
     )
-    return estimate, ArmChecks(evidence, linear, separated, units)
+    return estimate, ArmChecks(
+        evidence, linear, separated, units, _thin_covariates(here, covariance)
+    )
 
 
 def _noise_to_signal(estimate: ArmEstimate, covariance: Covariance) -> float:
@@ -103,6 +113,21 @@ def _noise_to_signal(estimate: ArmEstimate, covariance: Covariance) -> float:
     weakest = estimate.influence[:, (model.rank - 1) * (len(model.right) + 1)]
     noise = np.sqrt(sum(model.centre.shape) * covariance.variance([weakest]))
     return float(noise / model.values[-1]) if model.values[-1] else np.inf
+
+
+def _thin_covariates(here: Expansion, covariance: Covariance) -> Bool[np.ndarray, " q"]:
+    """Which coefficients rest on so few groups or events that their residuals show too little."""
+    (rounds, weights, _), design = here.problem, here.design
+    count, groups = len(here.model.coefficients) - 1, covariance.groups(rounds.units)
+    slopes = design.solve(np.eye(here.model.size, count, count - here.model.size))
+    # Each round's share in each coefficient's variance, summed within the groups.
+    shares, events = np.zeros((groups.max() + 1, count)), np.zeros(count)
+    for rows, block in design.features:
+        squares = design.weights[rows, None] * (block @ slopes) ** 2
+        np.add.at(shares, groups[rows], squares)
+        events += 4 * design.weights[rows] / weights[rows] / here.dispersion @ squares
+    totals = shares.sum(axis=0)
+    return totals * np.minimum(totals, events) < MIN_SUPPORT * np.sum(shares**2, axis=0)
 
 
 def _is_separated(here: Expansion) -> bool:
@@ -117,5 +142,5 @@ def _is_separated(here: Expansion) -> bool:
     sums, errors = rows.empty(basis.shape[1]), here.residuals / np.sqrt(weights)
     for place, block in here.design.features:
         rows.add(sums, rounds.units[place], block @ basis * errors[place, None])
-    variances = np.linalg.eigvalsh(sums)
+    variances = np.linalg.eigvalsh(sums) / here.dispersion
     return bool(variances[0] < SEPARATED * min(variances[-1], 1))

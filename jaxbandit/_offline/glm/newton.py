@@ -43,10 +43,9 @@ class Problem(NamedTuple):
             wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
             stride = 1 + len(rewards) // wanted
             sample.append(block[-rows.start % stride :: stride].astype(float))
-        # Half a success and half a failure keep the mean inside the link's range.
-        mean = (
-            rewards.mean() if self.link is IDENTITY else (rewards.sum() + 0.5) / (len(rewards) + 1)
-        )
+        (low, high), mean = self.link.reward_range, rewards.mean()
+        # Half a success and half a failure bring a mean at the edge inside the link's range.
+        mean = mean if low < mean < high else (rewards.sum() + 0.5) / (len(rewards) + 1)
         coefficients = np.zeros(self.rounds.covariates.shape[1])
         coefficients[0] = self.link.score(mean)
         return null_model(np.concatenate(sample), coefficients)
@@ -92,10 +91,24 @@ class Expansion:
         return np.eye(basis.shape[1]) - basis.T @ self.model.bend(self.context_score) @ basis
 
     @cached_property
+    def dispersion(self) -> float:
+        """The rewards' variance over the link's slope, which for clicks and counts is taken as 1.
+
+        For shares and amounts it depends on their unit, and so does the size of the bias.
+        """
+        rounds, weights, link = self.problem
+        if link is IDENTITY or not np.any(rounds.rewards % 1):
+            return 1.0
+        squares = self.residuals @ (self.residuals / weights) + self.rounding
+        return float(squares / self.design.weights.sum())
+
+    @cached_property
     def penalty_weights(self) -> Float[np.ndarray, " n"] | float:
-        """w times the leverage, for Firth's penalty. Least squares has no bias to remove."""
+        """For Firth's penalty: w times the leverage. Least squares has no bias to remove."""
         return (
-            0.0 if self.problem.link is IDENTITY else self.problem.weights * self.design.leverages
+            0.0
+            if self.problem.link is IDENTITY
+            else self.dispersion * self.problem.weights * self.design.leverages
         )
 
     @cached_property
@@ -137,8 +150,8 @@ class Expansion:
         return core, self._in_standard_errors(size * values[0])
 
     def _in_standard_errors(self, gain: float) -> float:
-        dispersion = (self.residuals @ self.residuals + self.rounding) / self.design.weights.sum()
-        return float(np.sqrt(max(gain, 0) / (dispersion or np.inf)))
+        noise = (self.residuals @ self.residuals + self.rounding) / self.design.weights.sum()
+        return float(np.sqrt(max(gain, 0) / (noise or np.inf)))
 
     def descend(self, core: np.ndarray, coefficients: np.ndarray, rank: int) -> "Expansion | None":
         """After a step in C and b, halved until the loss falls; None if it never does."""
@@ -152,21 +165,21 @@ class Expansion:
         return None
 
 
-def minimise(here: Expansion, tolerance: float, share: float = 0.0) -> tuple[Expansion, bool]:
-    """The minimum at the present rank, to `tolerance` standard errors, and whether it was met.
+def minimise(here: Expansion, tolerance: float, share: float = 0.0) -> tuple[Expansion, float]:
+    """The minimum at the present rank, to `tolerance` standard errors, and how far off it still is.
 
     Steps shorter than `share` of the one that a higher rank would allow are not worth taking.
     """
     for _ in range(MAX_STEPS):
         step, length = here.newton_step()
         if length <= tolerance or (share and length <= share * here.next_direction()[1]):
-            return here, True
+            return here, length
         model = here.model
         moved = here.descend(model.core(step), step[-len(model.coefficients) :], model.rank)
         if moved is None:
             break
         here = moved
-    return here, False
+    return here, here.newton_step()[1]
 
 
 def raise_rank(here: Expansion) -> Expansion:

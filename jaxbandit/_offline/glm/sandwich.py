@@ -45,7 +45,7 @@ class Sandwich(JointFit):
     arms: list[ArmEstimate]
     covariance: Covariance
     status: Any
-    degrees_of_freedom: float | None = None
+    degrees_of_freedom: Any = None
 
     @cached_property
     def matrices(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
