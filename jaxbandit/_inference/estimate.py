@@ -101,9 +101,9 @@ def miss_rate(estimate: Estimate, level: ArrayLike, joint: bool) -> Array:
     """How often each interval may miss. It is NaN for a traced level outside (0, 1)."""
     check_probability("level", level)
     xp = namespace(estimate, level)
-    level = xp.asarray(level, float if xp is np else xp.result_type(estimate.stderr, float))
-    miss = -xp.expm1(xp.log(level) / np.size(estimate.value)) if joint else 1 - level
-    return xp.where((level > 0) & (level < 1), miss, xp.nan)
+    hit = xp.asarray(level, float if xp is np else xp.result_type(estimate.stderr, float))
+    miss = -xp.expm1(xp.log(hit) / np.size(estimate.value)) if joint else 1 - hit
+    return xp.where((hit > 0) & (hit < 1), miss, xp.nan)
 
 
 def critical_value(miss: Array) -> Array:

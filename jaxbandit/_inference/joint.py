@@ -78,12 +78,12 @@ class JointFit(abc.ABC):
         variance = self.variance(Functional(arms, covariates=signed(arms, unit)))
         return self.estimate(arms, values[term], variance)
 
-    def scores(self, arms: Arms, contexts: Array, covariates: Array) -> Float[Array, "asked n"]:
+    def scores(self, arms: Arms, contexts: Any, covariates: Any) -> Float[Array, "asked n"]:
         """Each arm's score for a stack of rounds."""
         products = namespace(self.status).tensordot(self.matrices[arms], contexts, ((1, 2), (1, 2)))
         return products + self.coefficients[arms] @ covariates.T
 
-    def prediction(self, arms: Arms, contexts: Array, covariates: Array, link: Link) -> Estimate:
+    def prediction(self, arms: Arms, contexts: Any, covariates: Any, link: Link) -> Estimate:
         """The mean reward for a stack of rounds, with its variance by the delta method."""
         scores: Any = self.scores(arms, contexts, covariates)
         slopes: Any = signed(arms, 1.0)[:, None] * link.slope(scores)

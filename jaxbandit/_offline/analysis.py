@@ -145,8 +145,9 @@ class Analysis:
         def flat(values: np.ndarray, shape: tuple[int, ...]) -> Any:
             return np.broadcast_to(values, stack + shape).reshape(int(np.prod(stack)), *shape)
 
-        rounds: Any = flat(contexts, contexts.shape[-2:]), with_constant(flat(centred, means.shape))
-        found = self._kept.fit.prediction(self._positions(arm, baseline), *rounds, LINKS[self.link])
+        contexts, z = flat(contexts, contexts.shape[-2:]), with_constant(flat(centred, means.shape))
+        arms = self._positions(arm, baseline)
+        found = self._kept.fit.prediction(arms, contexts, z, LINKS[self.link])
         return jax.tree.map(lambda part: np.reshape(part, stack)[()], found)
 
     def factors(self, *, arm: Label, baseline: Label | None = None) -> Patterns:

@@ -140,13 +140,17 @@ class Units(Covariance):
         return standard * roots
 
     def effective_units(self, units: np.ndarray, weights: np.ndarray) -> float:
-        totals = np.bincount(units, weights)
-        return float(totals.sum() ** 2 / (totals @ totals)) if totals.any() else 0.0
+        return effective_count(np.bincount(units, weights))
 
 
 def covariance_for(log: Log) -> Covariance:
     """The covariance that a log's columns call for."""
     return Units(log.unit_count) if log.unit_count else IndependentRounds()
+
+
+def effective_count(weights: Float[np.ndarray, " n"]) -> float:
+    """How many equal weights would give a mean as precise as these do (Kish, 1965)."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def degrees_of_freedom(units: Any) -> Any:

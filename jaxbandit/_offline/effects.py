@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
+from .._core.pytree import take
 from .._core.status import NO_INTERVAL, has
 from .._core.threads import one_blas_thread
 from .._inference.estimate import Estimate, stacked
@@ -50,10 +50,10 @@ class Share(NamedTuple):
 
 def scored(log: Log, fit: JointFit) -> Iterator[tuple[Batch, Float[np.ndarray, "arms n"]]]:
     """One pass, with every arm's score. The batches' covariates begin with the intercept's 1."""
+    arms = np.arange(len(log.arms))
     for batch in batches(log):
         batch = batch._replace(covariates=with_constant(batch.covariates))
-        rounds: Any = batch.contexts, batch.covariates
-        yield batch, np.asarray(fit.scores(np.arange(len(log.arms)), *rounds))
+        yield batch, np.asarray(fit.scores(arms, batch.contexts, batch.covariates))
 
 
 def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effects:
@@ -79,8 +79,7 @@ def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effec
         pair, signs = np.array([arm, baseline]), np.array([1, -1])
         gradient: Any = signs[:, None, None] * contexts[pair], signs[:, None] * covariates[pair]
         variance = fit.variance(Functional(pair, *gradient)) + sampling[arm]
-        typical: Any = contexts[-1:], covariates[-1:]
-        on_link = jax.tree.map(np.squeeze, fit.prediction(pair, *typical, IDENTITY))
+        on_link = take(fit.prediction(pair, contexts[-1:], covariates[-1:], IDENTITY), 0)
         return Effects(fit.estimate(pair, gains[arm], variance), on_link)
 
     return stacked(effect(arm) for arm in range(arms) if arm != baseline)
@@ -106,7 +105,7 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
         rounds = np.flatnonzero(np.all(pairs == pair, axis=1))
         # Padding to a power of four keeps a compiled fit from compiling for every length.
         padded = np.resize(rounds, 4 ** int(np.ceil(np.log2(len(rounds)) / 2)))
-        lead = fit.prediction(pair, contexts[padded], covariates[padded], IDENTITY)  # pyright: ignore[reportArgumentType]
+        lead = fit.prediction(pair, contexts[padded], covariates[padded], IDENTITY)
         clear[padded] = np.asarray(lead.p_value()) < 1 - level
 
     names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]

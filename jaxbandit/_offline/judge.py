@@ -43,17 +43,14 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     statuses &= ~(np.logical_or(few, doubts[_SEPARATED]) * int(Status.FEW_OBSERVATIONS))
     for finding in Status(int(reduce(or_, statuses))):
         doubts[_message(finding, request, method)] = list(statuses & int(finding))
-    about_arms = [
+    warnings = [*_about_misfit(request, fitted), *_about_neighbours(request, fitted)]
+    if method == "streaming" and fitted.weight_power != 1:
+        warnings.append(_BIASED)
+    return warnings + [
         f"Arm {listed(log.arms[arm] for arm in np.flatnonzero(arms))}. {message}"
         for message, arms in doubts.items()
         if any(arms)
     ]
-    biased = method == "streaming" and fitted.weight_power != 1
-    return (
-        [*_about_misfit(request, fitted), *_about_neighbours(request, fitted)]
-        + [_BIASED] * biased
-        + about_arms
-    )
 
 
 def about_covariates(

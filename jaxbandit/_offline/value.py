@@ -226,18 +226,15 @@ class _Tally:
             message = f"The value rests on {units:.1f} effective units, so its intervals are rough."
             findings.append((Status.FEW_OBSERVATIONS, message))
         effective = min(side.effective for side in self.sides)
-        status = (
-            Status.OK if effective > 1 and (units is None or units > 1) else Status.NO_INFORMATION
-        )
+        informed = effective > 1 and (units is None or units > 1)
+        status = Status.OK if informed else Status.NO_INFORMATION
         for finding, _ in findings:
             status |= finding
-        meats = np.einsum(
-            "eiej->eij", self.covariance.meat(self.spreads).reshape(2 * self.sums.shape)
-        )
+        meat = self.covariance.meat(self.spreads).reshape(2 * self.sums.shape)
         return PolicyValue(
             *(
-                _ratio(*parts, self.signs, status, units)
-                for parts in zip(self.sums, meats, strict=True)
+                _ratio(sums, meat[i, :, i], self.signs, status, units)
+                for i, sums in enumerate(self.sums)
             ),
             effective_sample_size=effective,
             largest_weight=float(max(side.largest[0] for side in self.sides)),

@@ -137,7 +137,7 @@ class Expansion:
         except np.linalg.LinAlgError:
             # Far from a minimum the Hessian may point uphill, but the information never does.
             step = gradient
-        return basis @ step, self._in_standard_errors(step @ gradient)
+        return basis @ step, self._in_standard_errors(float(step @ gradient))
 
     def next_direction(self) -> tuple[Float[np.ndarray, "rows columns"], float]:
         """The step in C along the strongest direction that the rank leaves out, and its length."""
@@ -165,21 +165,21 @@ class Expansion:
         return None
 
 
-def minimise(here: Expansion, tolerance: float, share: float = 0.0) -> tuple[Expansion, float]:
-    """The minimum at the present rank, to `tolerance` standard errors, and how far off it still is.
+def minimise(here: Expansion, tolerance: float, share: float = 0.0) -> Expansion:
+    """The minimum at the present rank, to `tolerance` standard errors, or as near as the steps get.
 
     Steps shorter than `share` of the one that a higher rank would allow are not worth taking.
     """
     for _ in range(MAX_STEPS):
         step, length = here.newton_step()
         if length <= tolerance or (share and length <= share * here.next_direction()[1]):
-            return here, length
+            break
         model = here.model
         moved = here.descend(model.core(step), step[-len(model.coefficients) :], model.rank)
         if moved is None:
             break
         here = moved
-    return here, here.newton_step()[1]
+    return here
 
 
 def raise_rank(here: Expansion) -> Expansion:

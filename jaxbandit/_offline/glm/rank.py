@@ -64,7 +64,7 @@ def climb(
 ) -> Climb:
     """A rough fit at the first rank in a range that the test accepts, or else at the last."""
     while True:
-        here, _ = minimise(here, ROUGH, ROUGH_SHARE)
+        here = minimise(here, ROUGH, ROUGH_SHARE)
         rank = here.model.rank
         p_value = rank_p_value(here, covariance, draws) if rank >= lowest else 0.0
         if p_value >= level or rank >= highest or not can_afford(here, rank + 1):
