@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._core.progress import progress_bar
+from .._core.threads import one_blas_thread
 from .source import batch_length
 from .store import Fields, Store
 
@@ -52,7 +53,7 @@ def fill(store: Store, fields: Sequence[str], names: Sequence[str], progress: bo
     blocks = [np.concatenate([block, shared]) for block in blocks]
     model = cache(lambda number: fit_normal(sample[:, blocks[number]].astype(np.float64)))
 
-    with progress_bar("Filling empty cells", store.rounds, progress) as advance:
+    with one_blas_thread(), progress_bar("Filling empty cells", store.rounds, progress) as advance:
         for chunk, parts in enumerate(store.read(*fields)):
             cells = side_by_side(parts).astype(np.float64)
             filled = cells.copy()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.progress import progress_bar
+from .._core.threads import one_blas_thread
 from .labels import listed
 from .log import Batch, Log, Overlap, batches
 
@@ -99,6 +100,7 @@ def _cross_fit(
     models = [LogisticRegression(solver=solver, warm_start=True) for _ in range(FOLDS)]
     best, least = models, np.inf
     with (
+        one_blas_thread(),
         progress_bar("Estimating propensities", None, progress) as advance,
         # The held-out loss judges each fit, whether or not its solver came to rest.
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
