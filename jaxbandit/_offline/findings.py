@@ -15,13 +15,15 @@ MAX_SENTENCES = 5
 def headlines(results: Results) -> list[str]:
     """Each arm's average effect, and who should get which arm."""
     effects = [effect for effect in results["effects"] if np.isfinite(effect["stderr"])]
+    unknown = [effect["arm"] for effect in results["effects"] if not np.isfinite(effect["stderr"])]
     if len(effects) > MAX_SENTENCES:
-        effects = sorted(effects, key=lambda effect: effect["p_value"])[:MAX_SENTENCES]
-    lines = [_about_effect(results, effect) for effect in effects]
-    if rest := len(results["effects"]) - len(effects):
-        lines.append(
-            f"The effects of {rest} more arm{'s' * (rest > 1)} are less clear, or unknown."
-        )
+        effects.sort(key=lambda effect: effect["p_value"])
+    lines = [_about_effect(results, effect) for effect in effects[:MAX_SENTENCES]]
+    if rest := [effect["arm"] for effect in effects[MAX_SENTENCES:]]:
+        lines.append(f"The effect of arm {listed(rest)} is less clear than those.")
+    if unknown:
+        baseline = results["effects"][0]["baseline"]
+        lines.append(f"There is no interval for arm {listed(unknown)} against arm {baseline!r}.")
     return lines + [_about_share(share) for share in results["allocation"][:MAX_SENTENCES]]
 
 

@@ -217,6 +217,8 @@ def test_an_arm_with_no_successes_is_named(link):
     log = logged("logit")
     found = jb.analyze(log | {"reward": log["reward"] * log["action"]}, link=link)
     assert warned(found, "Arm 0. Its rewards never vary")
+    assert "no interval for arm 1 against arm 0" in found.summary()
+    assert len(jb.analyze(log | {"reward": 0 * log["reward"]}, link=link).warnings) == 1
     assert np.isfinite(found.entries.value).all() and np.isfinite(found.entries.stderr[1]).all()
     assert found.effects.stderr == np.inf and 0.3 < found.effects.value < 0.7
 
