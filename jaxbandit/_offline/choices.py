@@ -23,6 +23,8 @@ class Chooser(NamedTuple):
     learnt: bool = False
     strangers: Sequence[str] = ()
     """Arms that the policy plays and the log never did. A function's show as it is called."""
+    ambiguous: bool = False
+    """Whether it lists the rounds by position, although `time` has put them in another order."""
 
 
 def chooser(name: str, policy: Target, log: Log) -> Chooser:
@@ -63,7 +65,8 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
             f"{name} has probabilities for {table.shape[:-1]} rounds, but the log has {log.rounds}."
         )
     table = _checked(name, table[_lines(log, len(table))])[:, :arms]
-    return Chooser(lambda batch, _: table[batch.places], strangers=strangers)
+    ambiguous = not is_pandas(policy) and bool(np.any(np.diff(log.rows) < 0))
+    return Chooser(lambda batch, _: table[batch.places], strangers=strangers, ambiguous=ambiguous)
 
 
 def _by_arm(

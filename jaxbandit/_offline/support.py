@@ -63,6 +63,12 @@ class Weights:
 
     def findings(self) -> list[tuple[Status, str]]:
         found, (weight, row) = [], self.largest
+        if self.policy.ambiguous:
+            message = (
+                f"The {self.name}'s probabilities are taken in the file's order, not in that of "
+                "time. If they were computed from log.contexts, pass the function itself."
+            )
+            found.append((Status.OK, message))
         if evidence := self.unsupported():
             message = (
                 f"The log gave some of the {self.name}'s choices no chance, or next to none: "

@@ -213,7 +213,7 @@ class _Tally:
         findings = [finding for side in self.sides for finding in side.findings()]
         # For clicks, second^2 / fourth is about the number of clicks.
         second, fourth = self.surprises
-        if not findings and second**2 < MIN_PULLS * fourth:
+        if not any(status for status, _ in findings) and second**2 < MIN_PULLS * fourth:
             message = (
                 "A handful of rounds with a rare reward make up the variance, "
                 "so the intervals may not cover. Collect more rounds."

@@ -12,6 +12,8 @@ import pytest
 import jaxbandit as jb
 from jaxbandit._logs.labels import arm_position
 
+from ..logs.samples import simulate
+
 GENERATOR = np.random.default_rng(0)
 PLAYED, SIGNAL = GENERATOR.integers(2, size=400), GENERATOR.normal(size=400)
 REWARDS = 3 * PLAYED + GENERATOR.normal(size=400)
@@ -140,3 +142,11 @@ def test_a_frame_of_rounds_follows_the_logs_index():
     late = jb.read_log(FRAME[100:])
     assert ipw(policy, late) == expected(NEW, slice(100, None))
     assert ipw(policy[100:].reset_index(drop=True), late) == expected(NEW, slice(100, None))
+
+
+def test_a_table_of_rounds_says_which_order_it_is_taken_in():
+    arrays = simulate(rounds=400)
+    table = np.full((400, 2), 0.5)
+    for days, count in ((np.arange(400), 0), (-np.arange(400), 1)):
+        value = jb.policy_value(arrays | {"day": days}, table, time="day")
+        assert sum("file's order" in warning for warning in value.warnings) == count
