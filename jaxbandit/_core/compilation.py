@@ -68,6 +68,12 @@ def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     return lambda *args: set_xla_metadata(jax.jit(function)(*args), **marks)
 
 
+def compiled_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """A whole program as one optimised kernel, for eager calls on a CPU."""
+    options = cpu_options(True, **KERNEL_OPTIONS)
+    return jax.jit(precisely(as_one_kernel(function)), compiler_options=options)
+
+
 def always(*args: Any, **kwargs: Any) -> bool:
     """For programs that loop for long, however small their arguments are."""
     return True
@@ -82,26 +88,15 @@ def is_large(*args: Any, **kwargs: Any) -> bool:
 def compiled(
     function: Callable[Parameters, Result],
     optimise: Callable[..., bool] = is_large,
-    one_kernel: Callable[..., bool] | None = None,
     **options: Any,
 ) -> Callable[Parameters, Result]:
     """`jax.jit` with full-precision products, which on a CPU optimises only if that pays.
 
     `optimise` decides from the arguments' shapes, never from timings, so that the same call always
-    gives the same bits. `one_kernel` decides likewise whether to use `as_one_kernel`. Inside a
-    trace neither applies, since the outer program's options hold.
+    gives the same bits. Inside a trace, the outer program's options apply.
     """
-    precise = precisely(function)
-
-    @functools.wraps(function)
-    def fused(*args: Any) -> Result:
-        return (as_one_kernel(precise) if one_kernel and one_kernel(*args) else precise)(*args)
-
-    nested = jax.jit(precise, **options)
-    body, flags = (fused, KERNEL_OPTIONS) if one_kernel and OLDER_EMITTERS else (precise, {})
-    eager = [
-        jax.jit(body, compiler_options=cpu_options(x, **flags), **options) for x in (False, True)
-    ]
+    jit = functools.partial(jax.jit, precisely(function), **options)
+    nested, eager = jit(), [jit(compiler_options=cpu_options(x)) for x in (False, True)]
 
     @functools.wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:

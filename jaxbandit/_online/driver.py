@@ -1,6 +1,5 @@
 """Running an experiment: one round at a time, or many."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,8 +9,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.checks import check_shape
-from .._core.compilation import always, compiled, eager_on_cpu
+from .._core.compilation import compiled, eager_on_cpu
 from .._core.pytree import as_array, take
+from ..estimators._base import BLOCK
 from .block import (
     Decision,
     Info,
@@ -24,13 +24,12 @@ from .block import (
     rounds_seen,
     uniforms,
 )
-from .kernel import is_tiny, suits_one_kernel
+from .kernel import is_tiny
+from .packed import live
 from .rounds import play_chunk, play_rounds
 from .state import State
 
 ARRAYS = (np.ndarray, np.generic, int, float, jax.Array)
-
-_live = partial(compiled, optimise=always, one_kernel=suits_one_kernel)
 
 
 def predict(
@@ -67,7 +66,7 @@ def act(state: State, X: Float[ArrayLike, "*batch rows columns"], key: PRNGKeyAr
         >>> print(decision.probabilities)
         [0.95 0.05]
     """
-    return _act(state, _array(X), key)
+    return _act(state, _array(X), key)[1]
 
 
 def observe(
@@ -87,10 +86,7 @@ def observe(
         >>> print(state.round, info.residual)
         1 0.7
     """
-    outcome = _array(action), _array(reward), _array(propensity)
-    if is_tiny(state) and eager_on_cpu():
-        return _as_a_chunk(state, X, _logged("action reward propensity", outcome, (), state), None)
-    return _observe(state, _array(X), *outcome)
+    return _observe(state, _array(X), _array(action), _array(reward), _array(propensity))
 
 
 def update(
@@ -106,8 +102,10 @@ def update(
         >>> print(state.round, info.skipped)
         1 False
     """
-    if is_tiny(state) and eager_on_cpu():
-        return _as_a_chunk(state, X, _floats("y", y, (state.arms,), state), key)
+    if eager_on_cpu() and is_tiny(state):  # Through `rollout`'s program, so that one serves both.
+        one = _floats("X", X, state.shape, state), _floats("y", y, (state.arms,), state)
+        state, _, info = play_chunk(state, *(np.asarray(part)[None] for part in one), key)
+        return state, info
     return _update(state, _array(X), _array(y), key)
 
 
@@ -185,40 +183,36 @@ def _learner_estimate(state: State) -> Array:
     return state.estimator.matrices(state.learner)
 
 
-@_live
-def _act(state: State, X: Array, key: PRNGKeyArray) -> Decision:
+@live
+def _act(state: State, X: Array, key: PRNGKeyArray) -> tuple[None, Decision]:
     X = _floats("X", X, (..., *state.shape), state)
-    contexts, _, _ = clean(state, X.reshape(-1, *state.shape))
+    contexts = X.reshape(-1, *state.shape)
     draws = uniforms(key, rounds_seen(state) + jnp.arange(len(contexts), dtype=jnp.int32))
 
-    def choose(context: Array, uniform: Array) -> Decision:
-        scores = state.estimator.predict(state.learner, context)
+    def score(context: Array) -> Array:
+        return state.estimator.predict(state.learner, clean(state, context[None])[0][0])
+
+    def choose(scores: Array, uniform: Array) -> Decision:
         return decide(probabilities_for(state, scores, state.round), uniform)
 
     if X.ndim == 2:
-        return choose(contexts[0], draws[0])
-    decisions = jax.vmap(choose)(contexts, draws)
-    return jax.tree.map(lambda x: x.reshape(*X.shape[:-2], *x.shape[1:]), decisions)
+        return None, choose(score(X), draws[0])
+    # A block of contexts stays in the cache from the check on its values to its scores.
+    decisions = jax.vmap(choose)(jax.lax.map(score, contexts, batch_size=BLOCK), draws)
+    return None, jax.tree.map(lambda x: x.reshape(*X.shape[:-2], *x.shape[1:]), decisions)
 
 
-@_live
+@live
 def _observe(state: State, X: Array, *outcome: Array) -> tuple[State, Info]:
     logged = _logged("action reward propensity", outcome, (), state)
     return _advance_one(state, _floats("X", X, state.shape, state), logged)
 
 
-@_live
+@live
 def _update(state: State, X: Array, y: Array, key: PRNGKeyArray) -> tuple[State, Info]:
     uniform = uniforms(key, rounds_seen(state)[None])[0]
     simulated = Simulated(_floats("y", y, (state.arms,), state), uniform)
     return _advance_one(state, _floats("X", X, state.shape, state), simulated)
-
-
-def _as_a_chunk(state: State, X: Any, outcome: Any, key: Any) -> tuple[State, Info]:
-    """One round through the program of `rollout` or `replay`, which then need not compile."""
-    one = _floats("X", X, state.shape, state), outcome
-    state, _, info = play_chunk(state, *jax.tree.map(lambda x: np.asarray(x)[None], one), key)
-    return state, info
 
 
 def _advance_one(state: State, context: Array, outcome: Logged | Simulated) -> tuple[State, Info]:

@@ -1,5 +1,6 @@
 """Many rounds, block by block: in one scan under a trace, and otherwise in chunks of one size."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.compilation import always, compiled, eager_on_cpu
+from .._core.compilation import always, compiled, compiled_as_one_kernel, eager_on_cpu
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from ..estimators._base import BLOCK
@@ -52,7 +53,7 @@ def play_chunk(
 
 
 def _chunk_length(state: State) -> int:
-    blocks = CHUNK_BYTES // (BLOCK * state.memory.previous.nbytes)
+    blocks = CHUNK_BYTES // (BLOCK * math.prod(state.shape) * state.dtype.itemsize)
     return BLOCK * min(max(blocks, 1), MAX_CHUNK_BLOCKS)
 
 
@@ -100,7 +101,7 @@ def _play(
 
 
 _play_blocks = compiled(partial(_play, block=BLOCK), always)
-_play_singly = compiled(partial(_play, block=1), always, one_kernel=always)
+_play_singly = compiled_as_one_kernel(partial(_play, block=1))
 
 
 @compiled

@@ -1,8 +1,9 @@
 """The state of an experiment: one pytree whose size does not grow with the rounds."""
 
-from dataclasses import field
-from typing import Any, NamedTuple
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
@@ -23,7 +24,7 @@ class History(NamedTuple):
     """What the driver itself carries from round to round."""
 
     counts: Int32[Array, "3"]
-    """Rounds accepted, rounds skipped, and accepted rounds with a foreign propensity."""
+    """Rounds accepted, rounds skipped, and those accepted with a propensity unlike the policy's."""
     previous: Float[Array, "rows columns"]
     """The last accepted context."""
     origin: Float[Array, ""]
@@ -36,6 +37,11 @@ class State:
 
     `shape`, `rank`, `arms`, `dtype`, `round`, `skipped`, `policy` and `estimator` are public;
     the layout of the rest may change.
+
+    Examples:
+        >>> state = jb.init((8, 6), rank=2)
+        >>> print(state.round, state.shape, state.dtype)
+        0 (8, 6) float32
     """
 
     estimator: Estimator
@@ -62,6 +68,26 @@ class State:
     def dtype(self) -> jnp.dtype:
         """The floating type of everything in the state."""
         return self.memory.origin.dtype
+
+    @classmethod
+    def _from_packed(cls, layout: Any, buffers: Any) -> Self:
+        """A state whose fields are unpacked only if one is read: see `_online/packed.py`."""
+        state = object.__new__(cls)
+        vars(state).update(packed=(layout, buffers), shape=layout.shape)
+        return state
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(f"A State has no attribute {name!r}.")
+            layout, buffers = vars(self)["packed"]
+            with jax.core.eval_context():  # The fields are concrete, even if a trace reads them.
+                vars(self).update(vars(layout.unpack(buffers)))
+            return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self))
 
     def __repr__(self) -> str:
         return (

@@ -15,7 +15,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import check_count
-from .._core.compilation import KERNEL_OPTIONS, OLDER_EMITTERS, cpu_options, precisely
+from .._core.compilation import KERNEL_OPTIONS, cpu_options, precisely
 from .._core.progress import progress_bar
 from .._core.pytree import as_pytree, take
 from .._online.kernel import suits_one_kernel
@@ -90,11 +90,7 @@ class Engine:
         self.devices = min(count, jax.device_count())
         on_cpu = devices[0].platform == "cpu"
         self.threads = max(1, _cores() // len(devices)) if on_cpu else 1
-        one_kernel = (
-            on_cpu
-            and OLDER_EMITTERS
-            and all(suits_one_kernel(r.state, r.state.memory.previous) for r in runs)
-        )
+        one_kernel = on_cpu and all(suits_one_kernel(run.state) for run in runs)
         width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
         # Chunks are made equal, so that the last one is not mostly padding.
         workers = len(devices) * self.threads
