@@ -26,7 +26,13 @@ VALUE_BATCHES, VALUE_BATCH = 2000, 500
 
 
 class Draw(NamedTuple):
-    """One round: its context, and each arm's expected and realised reward."""
+    """One round: its context, and each arm's expected and realised reward.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> world.sample(jax.random.key(0), 2000).rewards.shape
+        (2000, 2)
+    """
 
     context: Float[Array, "rows columns"]
     means: Float[Array, " arms"]
@@ -46,6 +52,11 @@ class Environment:
         contexts: `key -> X`. The default is standard normal entries.
         noise: `(key, X, means) -> noise` for each arm, before `sigma`. The default is normal.
         value: The true optimal value, if you know it. See `optimal_value`.
+
+    Examples:
+        >>> world = jb.Environment(np.stack([np.eye(2), -np.eye(2)]), sigma=0.5)
+        >>> print(f"{world.optimal_value():.3f}")  # |M_1 - M_0| / sqrt(2 pi)
+        1.128
     """
 
     matrices: Float[Array, "arms rows columns"]
@@ -138,6 +149,11 @@ def low_rank(
     """Arms with these singular values and random singular vectors; by default, the article's.
 
     Other keywords go to `Environment`.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> print(np.linalg.svd(world.matrices[0], compute_uv=False).round(3))
+        [1. 1. 0. 0. 0. 0.]
     """
     values = np.asarray(singular_values, float)
     check_value("singular_values", values, lambda x: (x > 0) & (x < np.inf), "positive and finite")
@@ -202,6 +218,11 @@ def from_contexts(
     """Real contexts, drawn with replacement, and rewards simulated from planted matrices.
 
     `low_rank(shape, singular_values).matrices` gives some. Other keywords go to `Environment`.
+
+    Examples:
+        >>> world = jb.environments.from_contexts([[[1.0]], [[-3.0]]], [[[1.0]], [[-1.0]]])
+        >>> print(world.optimal_value())  # the mean of |X|
+        2.0
     """
     samples = _checked_samples(contexts)
     matrices = jnp.asarray(matrices, samples.dtype)
@@ -219,6 +240,11 @@ def from_labels(
     An arm pays 1 if it names the context's class, and 0 if not. No matrix gives such rewards, so a
     study's truths are each arm's least-squares fit of this `rank`, with an intercept, over all the
     contexts, and its value is the share of contexts that those fits classify rightly.
+
+    Examples:
+        >>> contexts = np.random.default_rng(0).normal(size=(200, 2, 2))
+        >>> jb.environments.from_labels(contexts, contexts[:, 0, 0] > 0, rank=1).matrices.shape
+        (2, 2, 2)
     """
     samples = _checked_samples(contexts)
     check_shape("labels", np.asarray(labels), (len(samples),))
@@ -243,7 +269,13 @@ def _checked_samples(contexts: ArrayLike) -> Float[Array, "n rows columns"]:
 
 
 def reference_targets(environment: Environment) -> dict[str, np.ndarray]:
-    """The article's T1 = e1 e1' and T2 = T1 + 2 e2 e2' - 3 e3 e3', and each arm's T3 = u1 v1'."""
+    """The article's T1 = e1 e1' and T2 = T1 + 2 e2 e2' - 3 e3 e3', and each arm's T3 = u1 v1'.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> print(jb.environments.reference_targets(world)["T2"].diagonal())
+        [ 1.  2. -3.  0.  0.  0.]
+    """
     matrices = np.asarray(environment.matrices, float)
     shape = matrices.shape[1:]
     first, second = np.zeros(shape), np.zeros(shape)

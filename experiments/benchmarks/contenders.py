@@ -139,7 +139,14 @@ def live() -> Work:
     return work, len(Xs)
 
 
-def vowpal_wabbit(prepared: bool = True) -> Work:
+def batch_of_decisions() -> Work:
+    """`act` on a stack of contexts that NumPy holds, with the arms brought back to NumPy."""
+    (Xs, ys), key = _live_rounds(), jax.random.key(0)
+    state, Xs = jb.rollout(jb.init((50, 50), 3), Xs, ys, key)[0], Xs.copy()
+    return lambda: [np.asarray(jb.act(state, Xs, key).action) for _ in range(20)], 20 * len(Xs)
+
+
+def vowpal_wabbit(prepared: bool = True, learns: bool = True) -> Work:
     """Predict and learn on the same contexts. If `prepared`, writing their text is not timed."""
     import vowpalwabbit
 
@@ -158,6 +165,7 @@ def vowpal_wabbit(prepared: bool = True) -> Work:
         for text, y, uniform in zip(texts, ys, uniforms, strict=True):
             probabilities = model.predict(text)
             action = int(uniform >= probabilities[0])
-            model.learn(f"{action + 1}:{-y[action]}:{probabilities[action]} {text}")
+            if learns:
+                model.learn(f"{action + 1}:{-y[action]}:{probabilities[action]} {text}")
 
     return work, len(Xs)

@@ -1,27 +1,14 @@
-"""Time the reference study every way, in one run on the same cores, and write `speed.md`.
+"""Time the reference study every way, in one run on the same cores, and write `speed.md`."""
 
-Each contender has a process of its own, so that its compilation and memory are its own. They are
-then timed in turns, so that a slow spell of the machine falls on all of them.
-"""
-
-import os
 import platform
-import resource
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
-from multiprocessing import get_context
-from typing import NamedTuple
-
-import jaxbandit as jb
-from jaxbandit._core.progress import progress_bar
 
 from ..tables import markdown, page_of
 from . import contenders
 from .contenders import CORES, Work, engine
+from .timing import Timing, measure
 
 EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
 
@@ -33,19 +20,15 @@ REFERENCE: dict[str, Callable[[], Work]] = {
     "Numba": contenders.numba_version,
     "vmap of scan of update": contenders.plain_vmap,
     "rollout on stored contexts": contenders.rollout,
-    "Live round": contenders.live,
-    "Vowpal Wabbit, from ready text": contenders.vowpal_wabbit,
     "Vowpal Wabbit, from arrays": partial(contenders.vowpal_wabbit, prepared=False),
+    "Live round": contenders.live,
     "Grid of 8 epsilons": partial(engine, reps=6 * CORES, epsilons=EPSILONS),
     "8 separate studies": partial(engine, reps=6 * CORES, epsilons=EPSILONS, as_grid=False),
 }
 RATIOS = [
-    ("Engine, paper", "Draw time"),
-    ("Engine, streaming", "Draw time"),
     ("Numba", "Engine, paper"),
     ("NumPy", "Engine, paper"),
     ("vmap of scan of update", "Engine, paper"),
-    ("Vowpal Wabbit, from ready text", "Live round"),
     ("Vowpal Wabbit, from arrays", "Live round"),
     ("8 separate studies", "Grid of 8 epsilons"),
 ]
@@ -59,53 +42,6 @@ SCALING: dict[str, Callable[[], Work]] = {
     "Ten times the rounds": partial(engine, steps=30_000),
     "Ten times the replications": partial(engine, reps=60 * CORES),
 }
-
-
-class Timing(NamedTuple):
-    microseconds: float
-    """For each round, in the quickest turn."""
-    first_call: float
-    """Seconds that the first call took beyond that: tracing and compiling."""
-    megabytes: float
-
-
-_prepared: list[Work] = []
-
-
-def _turn(contender: Callable[[], Work]) -> tuple[float, int, float]:
-    """Runs in the contender's process: the seconds, the rounds and the peak memory."""
-    if not _prepared:
-        _prepared.append(contender())
-    work, rounds = _prepared[0]
-    began = time.perf_counter()
-    work()
-    seconds = time.perf_counter() - began
-    return seconds, rounds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def measure(named: dict[str, Callable[[], Work]], turns: int) -> dict[str, Timing]:
-    """One turn to compile, and then so many that count."""
-    results: dict[str, list[tuple[float, int, float]]] = {name: [] for name in named}
-    with ExitStack() as stack:
-        advance = stack.enter_context(progress_bar("Timing", len(named) * (turns + 1)))
-        pools = {
-            name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-            for name in named
-        }
-        for _ in range(turns + 1):
-            for name, contender in named.items():
-                results[name].append(pools[name].submit(_turn, contender).result())
-                advance(1)
-    timings = {}
-    for name, ((first, rounds, _), *later) in results.items():
-        best = min(seconds for seconds, _, _ in later)
-        timings[name] = Timing(1e6 * best / rounds, max(first - best, 0), later[-1][2])
-    return timings
-
-
-def _set_up() -> float:
-    environment = jb.environments.low_rank()
-    return jb.study(environment, "paper", steps=(1000, 2000, 3000), reps=4 * CORES).seconds_setup
 
 
 def _table(timings: dict[str, Timing], baseline: str) -> str:
@@ -126,10 +62,7 @@ def _table(timings: dict[str, Timing], baseline: str) -> str:
 
 def main() -> None:
     """Write the tables."""
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        set_up = pool.submit(_set_up).result()
-    reference, scaling = measure(REFERENCE, turns=6), measure(SCALING, turns=2)
+    reference, scaling = measure(REFERENCE, turns=4), measure(SCALING, turns=2)
     ratios = [
         [f"{slow} / {fast}", f"{reference[slow].microseconds / reference[fast].microseconds:.2f}"]
         for slow, fast in RATIOS
@@ -137,9 +70,7 @@ def main() -> None:
     page_of(__file__).write_text(
         "# Speed\n\n"
         f"`python -m experiments.benchmarks.speed` on {CORES} {platform.machine()} cores, "
-        f"jax {version('jax')}, float32. The reference setting: 50 x 50, rank 3, two arms. "
-        f"Setting up a study of `paper` (nuclear start and compilation, no cache) "
-        f"took {set_up:.0f} s.\n\n"
+        f"jax {version('jax')}, float32. The reference setting: 50 x 50, rank 3, two arms.\n\n"
         + _table(reference, "Draw time")
         + "\n"
         + markdown(["Ratio of times", ""], ratios)

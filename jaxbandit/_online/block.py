@@ -80,7 +80,7 @@ def clean(state: State, contexts: Float[Array, "block rows columns"]) -> tuple[A
 def probabilities_for(state: State, scores: Array, accepted: Array) -> Float[Array, " arms"]:
     """The policy's probabilities after so many rounds, or NaN if they are not probabilities."""
     t = accepted.astype(state.dtype) + 1
-    # A diverged learner still has to choose, so that the status blames it and not the data.
+    # A diverged learner still has to choose, or its rounds would be reported as bad data.
     scores = jnp.where(jnp.isfinite(scores), scores, 0)
     probabilities = jnp.asarray(state.policy(scores, t), state.dtype)
     valid = jnp.all(probabilities >= 0) & (jnp.abs(jnp.sum(probabilities) - 1) < 1e-4)

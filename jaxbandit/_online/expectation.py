@@ -45,6 +45,7 @@ def expected_gradient(
 ) -> Expectation:
     """The gradient of E[outcome], with the part that `jax.grad` misses: other arms get played.
 
+    This is the likelihood-ratio estimator (Williams, 1992), added to the pathwise one.
     It is the mean of grad(outcome) + (outcome - baseline) grad(log P(the arms played)), where a
     replication's baseline is the mean outcome of the others. That is unbiased if the policy's
     probabilities are continuous in the parameters. A change in which arm is greedy is not seen.
@@ -57,6 +58,14 @@ def expected_gradient(
         reps: How many replications, at least 2.
         mode: `"forward"` is quicker for a few parameters, and `"reverse"` for many.
         chunk: The most replications at a time. It changes only speed and memory.
+
+    Examples:
+        >>> def experiment(epsilon, key):  # whether a new state's first round explores arm 1
+        ...     _, info = jb.update(jb.init((2, 2), 1, epsilon=epsilon), np.eye(2), [0, 1], key)
+        ...     return info.reward, info
+        >>> result = jb.expected_gradient(experiment, 0.5, jax.random.key(0), reps=1000)
+        >>> print(f"{result.gradient:.1f}")  # the chance of arm 1 is epsilon / 2
+        0.5
     """
     reps, chunk = check_count("reps", reps, least=2), check_count("chunk", chunk)
     check_choice("mode", mode, tuple(MODES))
@@ -71,12 +80,12 @@ def _expected_gradient(
     experiment: Experiment, parameters: Any, key: PRNGKeyArray, reps: int, mode: str, chunk: int
 ) -> Expectation:
     def replicate(index: Array) -> Any:
-        def twice(parameters: Any) -> Any:
+        def with_value(parameters: Any) -> Any:
             return (
                 _outcome_and_likelihood(experiment(parameters, jax.random.fold_in(key, index))),
             ) * 2
 
-        return MODES[mode](twice, has_aux=True)(parameters)
+        return MODES[mode](with_value, has_aux=True)(parameters)
 
     # Chunks are made equal, because a shorter last one would be compiled separately.
     chunks = -(-reps // chunk)

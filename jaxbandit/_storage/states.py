@@ -30,6 +30,9 @@ def save(state: State, path: Path, *, extra: Any = None) -> None:
         path: The file.
         extra: What else must survive a restart, such as a key and the decisions that still await
             their rewards: numbers, text and arrays, in lists, tuples and dicts. See `load_extra`.
+
+    Examples:
+        >>> jb.save(jb.init((8, 6), 2), "state.npz", extra={"week": 2})
     """
     if not isinstance(state, State):
         raise ValueError(f"state must be a State, but is a {type(state).__name__}.")
@@ -51,6 +54,11 @@ def load(path: Path, *, like: State | None = None) -> State:
         path: The file.
         like: A state from the same call of `init`, if that call was given your own policy,
             schedule, optimiser or estimator. It supplies the code; every number is the file's.
+
+    Examples:
+        >>> jb.save(jb.init((8, 6), 2), "state.npz")
+        >>> jb.load("state.npz")
+        State(Streaming, shape=(8, 6), rank=2, arms=2)
     """
     header, arrays = _read(path)
     settings, batch = header["settings"], tuple(header["batch"])
@@ -81,7 +89,13 @@ def load(path: Path, *, like: State | None = None) -> State:
 
 
 def load_extra(path: Path) -> Any:
-    """The `extra` that `save` was given. Arrays come back as NumPy's, and tuples unnamed."""
+    """The `extra` that `save` was given. Arrays come back as NumPy's, and tuples unnamed.
+
+    Examples:
+        >>> jb.save(jb.init((8, 6), 2), "state.npz", extra={"week": 2})
+        >>> jb.load_extra("state.npz")
+        {'week': 2}
+    """
     header, arrays = _read(path)
     return unpack_extra(header["extra"], arrays)
 

@@ -73,7 +73,7 @@ def named_methods(methods: Methods) -> dict[str, Mapping[str, Any] | State]:
             "methods must be a name, some names, or a mapping from labels to settings."
         )
     named = {k: {"method": v} if isinstance(v, Estimator) else v for k, v in named.items()}
-    # Rebuilding a state leaves its fields alone, which are what a study's folder describes.
+    # A live state may be packed. Rebuilding it gives the fields that a study's folder describes.
     named = {k: replace(v) if isinstance(v, State) else v for k, v in named.items()}
     return named  # pyright: ignore[reportReturnType]
 

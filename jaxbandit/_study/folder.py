@@ -113,7 +113,14 @@ def merge(folder: Path) -> None:
 
 
 def load_study(folder: str | os.PathLike[str]) -> Study:
-    """The study in a folder that `study(out=...)` wrote, with every replication that finished."""
+    """The study in a folder that `study(out=...)` wrote, with every replication that finished.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> result = jb.study(world, "streaming", steps=2000, reps=2, out="study")
+        >>> jb.load_study("study").rows == result.rows
+        True
+    """
     folder = Path(folder)
     header, parts = _read_header(folder), _read_replications(folder)
     if not parts:

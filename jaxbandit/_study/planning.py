@@ -67,6 +67,12 @@ def rounds_needed(
             of five short simulations in it, so it allows for the start and the policy. A state's
             start must be one for this world, such as `explored_start(environment)`.
         key: Draws those simulations. The default is `jax.random.key(0)`.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> print(jb.rounds_needed(state, "value", length=1.0))  # the goal is met already
+        0.0
     """
     if (length is None) == (effect is None):
         raise ValueError("Give either length or effect, and not both.")

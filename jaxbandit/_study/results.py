@@ -22,7 +22,13 @@ LATEX_ESCAPES = str.maketrans(
 
 @dataclass(frozen=True, repr=False)
 class Study:
-    """The results of `study`. Row i of `estimates` and `regret` belongs to `rows[i]`."""
+    """The results of `study`. Row i of `estimates` and `regret` belongs to `rows[i]`.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> jb.study(world, "streaming", steps=2000, reps=2).estimates.value.shape
+        (8, 2)
+    """
 
     cells: list[dict[str, Any]]
     """What each row is about: its method, settings, horizon, arm, target and true value."""

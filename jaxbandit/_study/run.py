@@ -59,6 +59,12 @@ def study(
         **settings: For every method: keywords of `init`, `variance` and `inference_rank` (`infer`'s
             `rank`). `rank` defaults to the true one. `start` may also be `"nuclear"`, the default
             for `"paper"`, or `"cold"`.
+
+    Examples:
+        >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
+        >>> row = jb.study(world, "streaming", steps=2000, reps=2).rows[0]
+        >>> row["target"], row["reps"], row["failed"]
+        ('T1', 2, 0)
     """
     began = time.perf_counter()
     check_environment(environment)

@@ -25,7 +25,12 @@ def true_rank(environment: Environment) -> int:
 def explored_start(
     environment: Environment, *, pulls: int | None = None, seed: int = 0
 ) -> Float[Array, "arms rows columns"]:
-    """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 4 r (d1 + d2 - r)."""
+    """`nuclear_start` on a fresh sample with `pulls` of each arm: by default 4 r (d1 + d2 - r).
+
+    Examples:
+        >>> jb.explored_start(jb.environments.low_rank((8, 6), (1.0, 1.0))).shape
+        (2, 8, 6)
+    """
     arms, rows, columns = environment.matrices.shape
     rank = true_rank(environment)
     rounds = arms * (pulls or PULLS_PER_PARAMETER * tangent_dimension((rows, columns), rank))

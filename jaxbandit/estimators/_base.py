@@ -110,6 +110,7 @@ class Estimator(abc.ABC):
 
     The learner is any pytree that moves round by round. The sums are any pytree of arrays that
     blocks of rounds add to. The driver skips bad rounds and keeps the sums from drifting.
+    docs/extending.md has a whole estimator as an example.
     """
 
     assumes_isotropy: ClassVar[bool] = True

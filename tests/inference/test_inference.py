@@ -81,3 +81,11 @@ def test_an_estimate_prints_as_a_table():
     assert text.splitlines()[1].split() == ["1", "0.5", "0.02002", "1.98", "0.0455"]
     assert 'rank="auto"' in text
     assert "28 more" in repr(jb.entries(finished("streaming"), arm=0))
+
+
+def test_a_finding_about_many_arms_is_said_once():
+    arm_status, ones = np.array([0] + [int(jb.Status.WEAK_SIGNAL)] * 79), np.ones(80)
+    diagnosis = jb.Diagnosis(arm_status[1], arm_status, 9000, 0, 0.0, 0.0, ones, ones, ones)
+    (finding,) = diagnosis.findings
+    assert finding.startswith("Arm 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 69 more. The signal")
+    assert diagnosis.summary().count("Warning") == 1

@@ -3,11 +3,14 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit._study.engine import _width
+from jaxbandit._study.replication import Run
 
 from ..problems import DEBIASED, ROUNDS, assert_rate, near, new_state, unit_target, world
 
@@ -152,3 +155,15 @@ def test_a_folder_of_format_1_opens_whole_and_resumes(tmp_path):
 def test_a_wrong_study_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         small_study(**change)
+
+
+@pytest.mark.parametrize(
+    ("stats", "free"), [(None, 2**31), ({"bytes_limit": 9e6, "bytes_in_use": 1e6}, 8e6)]
+)
+def test_a_chunk_fits_an_accelerator_whether_or_not_it_reports_its_memory(stats, free):
+    state, device = (
+        new_state("streaming"),
+        SimpleNamespace(platform="gpu", memory_stats=lambda: stats),
+    )
+    block_of_contexts = 25 * 8 * 6 * 4
+    assert free / 20 < _width([Run(state, 0, None)], device) * block_of_contexts < free / 8

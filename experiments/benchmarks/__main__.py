@@ -1,0 +1,7 @@
+"""Run every benchmark, each in a process of its own."""
+
+import subprocess
+import sys
+
+for name in ("against_release", "speed", "methods", "gradient", "analyze"):
+    subprocess.run([sys.executable, "-m", f"{__package__}.{name}"], check=True)

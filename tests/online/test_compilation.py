@@ -1,0 +1,113 @@
+"""Eager calls share their programs, and give what the traced ones give."""
+
+import copy
+import pickle
+from contextlib import contextmanager
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+
+from ..problems import KEY, METHODS, finished, new_state, rounds, unit_target
+
+LARGER = (12, 10)
+"""Too large for the kernel that takes rounds singly, so these contexts go in blocks."""
+
+
+@contextmanager
+def lowered_programs():
+    """Collects one entry for each program that is lowered, whether or not a cache then has it."""
+    found = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            found.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def larger_rounds(count):
+    generator = np.random.default_rng(0)
+    return generator.normal(size=(count, *LARGER)), generator.normal(size=(count, 2))
+
+
+def test_a_new_program_is_noticed():
+    with lowered_programs() as programs:
+        jax.jit(lambda x: x + 1)(np.ones(2))
+    assert len(programs) == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_other_lengths_and_other_questions_compile_nothing(method):
+    state, (Xs, ys) = finished(method), rounds()
+    jb.entries(state, arm=1)
+    with lowered_programs() as programs:
+        for length in (0, 7, 999):
+            state, infos = jb.rollout(state, Xs[:length], ys[:length], KEY)
+            assert infos.action.shape == (length,)
+        str(jb.infer(state, unit_target(), arm=0, rank=1))
+        str(jb.contrast(state, unit_target(), arm=0, baseline=1))
+        str(jb.entries(state, arm=1, baseline=0))
+        str(jb.optimal_value(state))
+        str(jb.diagnose(state))
+    assert programs == []
+    assert state.round == 3006
+
+
+@pytest.mark.parametrize("method", ["streaming", "gram"])
+def test_chunks_give_what_one_traced_scan_gives(float64, method):
+    Xs, ys = larger_rounds(613)
+    Xs[[3, 260], 0, 0] = np.nan
+    # Thirteen rounds first, so that gram's blocks do not begin with the call.
+    state, _ = jb.rollout(jb.init(LARGER, 1, method=method), Xs[:13], ys[:13], KEY)
+    eager, traced = (f(state, Xs[13:], ys[13:], KEY) for f in (jb.rollout, jax.jit(jb.rollout)))
+    chex.assert_trees_all_close(eager, traced, rtol=1e-7, atol=1e-7)
+    chex.assert_trees_all_equal_shapes_and_dtypes(eager, traced)
+
+
+def test_questions_about_some_of_three_arms_are_the_traced_ones():
+    Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0), arms=3).sample(KEY, 2000)
+    state, _ = jb.rollout(new_state("streaming", arms=3), Xs, ys, KEY)
+
+    def ask(state):
+        gap = jb.contrast(state, unit_target(), arm=2, baseline=0)
+        return gap, jb.entries(state, arm=2), jb.optimal_value(state)
+
+    chex.assert_trees_all_close(ask(state), jax.jit(ask)(state), rtol=1e-4, atol=1e-6)
+
+
+def test_a_live_state_is_a_state_like_any_other(tmp_path):
+    state, X = finished("streaming"), rounds(count=1)[0][0]
+    expected, _ = jax.jit(jb.observe)(state, X, 1, 0.5, 0.25)
+
+    def saved(state):
+        jb.save(state, tmp_path / "state")
+        return jb.load(tmp_path / "state")
+
+    def read_under_a_trace(state):
+        assert jax.jit(lambda: state.round + 1)() == 2002
+        return state
+
+    for use in (saved, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), read_under_a_trace):
+        live, _ = jb.observe(state, X, 1, 0.5, 0.25)
+        chex.assert_trees_all_close(use(live), expected, rtol=1e-4, atol=1e-4)
+    assert state.round == 2000
+
+
+def test_a_stack_of_contexts_is_decided_as_successive_rounds_would_be():
+    state, (Xs, _) = finished("streaming", epsilon=0.8), rounds(count=60, seed=1)
+    decisions = jb.act(state, Xs.reshape(2, 30, 8, 6), KEY)
+    assert decisions.probabilities.shape == (2, 30, 2)
+    for i, X in enumerate(Xs):
+        alone = jb.act(state, X, KEY)
+        chex.assert_trees_all_equal(
+            alone, jax.tree.map(lambda x, i=i: np.asarray(x)[divmod(i, 30)], decisions)
+        )
+        state, _ = jb.observe(state, X, 0, np.nan, 0.5)  # A skipped round only uses its draw up.
