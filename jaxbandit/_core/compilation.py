@@ -65,7 +65,8 @@ def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     hold no LAPACK call, sort or scatter, and the program needs `KERNEL_OPTIONS`.
     """
     marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    return lambda *args: set_xla_metadata(jax.jit(function)(*args), **marks)
+    mark: Any = set_xla_metadata
+    return lambda *args: mark(jax.jit(function)(*args), **marks)
 
 
 def compiled_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -23,7 +23,7 @@ from .._online.state import State
 from .._online.value import allows_for_mistakes, measured_shortfall, value_estimate
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS, Fit
 from .estimate import Estimate, from_variance
-from .joint import IndependentArms
+from .joint import Arms, IndependentArms
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 """The state's own rank (None), a smaller one, one for each arm, or `"auto"`."""
@@ -37,7 +37,7 @@ def checked_arm(name: str, arm: Any, state: State) -> Any:
     return arm
 
 
-def checked_arms(arm: Any, baseline: Any, state: State) -> Int32[Array, " asked"]:
+def checked_arms(arm: Any, baseline: Any, state: State) -> Arms:
     """The arm, and after it the baseline if there is one."""
     arms = [checked_arm("arm", arm, state)]
     if baseline is not None:
@@ -80,21 +80,21 @@ def experiment_status(state: State) -> Int32[Array, ""]:
 
 
 def fit_arms(
-    state: State, ranks: Int32[Array, " arms"] | None, arms: Int32[Array, " asked"] | None = None
+    state: State, ranks: Int32[Array, " arms"] | None, arms: Arms = None
 ) -> IndependentArms:
     """The fit of these arms, in this order, or by default of all.
 
     Eager calls on a CPU all go through one program, which has a place for every arm and leaves
     zeros in those that were not asked for.
     """
-    arms = np.arange(state.arms, dtype=np.int32) if arms is None else arms
+    asked: Any = np.arange(state.arms, dtype=np.int32) if arms is None else arms
     if eager_on_cpu():
-        return _fit_arms(state, ranks, np.resize(arms, state.arms), np.int32(len(arms)))
-    return _fit_arms(state, ranks, arms, None)
+        return _fit_arms(state, ranks, np.resize(asked, state.arms), np.int32(len(asked)))
+    return _fit_arms(state, ranks, asked, None)
 
 
 @compiled
-def _fit_arms(state: State, ranks: Array | None, arms: Array, count: Array | None) -> Any:
+def _fit_arms(state: State, ranks: Array | None, arms: Any, count: Any) -> Any:
     @jax.jit  # So that the fit is traced once, for its shapes and its values.
     def fit_arm(arm: Array) -> IndependentArms:
         rank = None if ranks is None else ranks[arm]

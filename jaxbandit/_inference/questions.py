@@ -173,7 +173,7 @@ def _ask(
 def _answers(
     state: State,
     fitted: IndependentArms,
-    target: Array,
+    target: Any,
     questions: tuple[tuple[str, int], ...],
     form: str,
 ) -> dict[tuple[str, int], Any]:

@@ -104,7 +104,8 @@ def update(
     """
     if eager_on_cpu() and is_tiny(state):  # Through `rollout`'s program, so that one serves both.
         one = _floats("X", X, state.shape, state), _floats("y", y, (state.arms,), state)
-        state, _, info = play_chunk(state, *(np.asarray(part)[None] for part in one), key)
+        contexts, rewards = take(jax.tree.map(np.asarray, one), None)
+        state, _, info = play_chunk(state, contexts, rewards, key)
         return state, info
     return _update(state, _array(X), _array(y), key)
 

@@ -98,9 +98,9 @@ def init(
     }
     setup = Setup(shape, rank, arms, dtype, logged_by, has_start=start is not None)
     estimator = _with_options(method, options).configured(setup)
-    start = setup.matrices("start", np.zeros((arms, *shape)) if start is None else start, arms)
+    begin = setup.matrices("start", np.zeros((arms, *shape)) if start is None else start, arms)
     key = jax.random.key(0) if key is None else key
-    state = assemble(cast(estimator, dtype), cast(policy, dtype), start, key, rank, logged_by)
+    state = assemble(cast(estimator, dtype), cast(policy, dtype), begin, key, rank, logged_by)
     if type(policy) not in POLICIES:  # Those have been checked by their settings.
         _check_probabilities(state)
     return state

@@ -35,8 +35,8 @@ def play_rounds(
     size, parts = _chunk_length(state), []
     for first in range(-_lead(state, jax.device_get), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
-        chunk = take(columns, slice(first + start, first + stop))
-        state, infos, _ = play_chunk(state, *chunk, key, start)
+        chunk, results = take(columns, slice(first + start, first + stop))
+        state, infos, _ = play_chunk(state, chunk, results, key, start)
         parts.append((infos, slice(start, stop)))
     pieces = [take(jax.device_get(infos), played) for infos, played in parts]
     return state, jax.device_put(jax.tree.map(lambda *x: np.concatenate(x), *pieces))
@@ -48,8 +48,8 @@ def play_chunk(
     """Pad NumPy's rounds to a chunk, and play them. Gives every place's `Info`, and the first's."""
     pad = partial(_padded, start=start, size=_chunk_length(state))
     ends = np.array([start, start + len(contexts)], np.int32)
-    program = _play_singly if is_tiny(state) else _play_blocks
-    return program(state, *jax.tree.map(pad, (contexts, outcomes)), key, ends)
+    program: Any = _play_singly if is_tiny(state) else _play_blocks
+    return program(state, pad(contexts), jax.tree.map(pad, outcomes), key, ends)
 
 
 def _chunk_length(state: State) -> int:

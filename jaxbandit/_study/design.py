@@ -37,7 +37,7 @@ ENVIRONMENT_SETTINGS = ("sigma", "intercepts")
 class Questions:
     """A study's measure: each arm's targets, arm 1 minus arm 0 on the first, and the value."""
 
-    targets: Float[Array, "arms targets rows columns"]
+    targets: Float[Array, "arms targets rows columns"] | Any
     ranks: Int32[Array, " arms"] | None
     form: str = field(metadata=STATIC)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.compilation import always, compiled
@@ -21,7 +22,7 @@ class Run(NamedTuple):
     """A state, which of the plan's environments it meets, and what to ask it at each horizon."""
 
     state: State
-    environment: Int32[Array, ""]
+    environment: Int32[ArrayLike, ""]
     measure: Callable[[State], Any]
 
 
@@ -75,7 +76,7 @@ def _keys(key: PRNGKeyArray, index: Int32[Array, ""] | int) -> tuple[PRNGKeyArra
     return world, policy
 
 
-def _draws(environment: Environment, key: PRNGKeyArray, rounds: Int32[Array, " n"]) -> Draw:
+def _draws(environment: Environment, key: PRNGKeyArray, rounds: Int32[ArrayLike, " n"]) -> Draw:
     return jax.vmap(lambda t: environment.draw(jax.random.fold_in(key, t)))(rounds)
 
 

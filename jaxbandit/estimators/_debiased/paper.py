@@ -28,7 +28,7 @@ from .projection import (
     weighted_products,
 )
 
-_value_at = compiled(value_at)
+_value_at: Any = compiled(value_at)
 
 
 class Learner(NamedTuple):
