@@ -11,9 +11,11 @@ from ._inference.discoveries import discoveries
 from ._inference.equality import Comparison, equal_arms
 from ._inference.estimate import Estimate
 from ._inference.questions import (
+    coefficients,
     contrast,
     diagnose,
     entries,
+    factors,
     infer,
     intercept,
     optimal_value,
@@ -60,6 +62,7 @@ __all__ = [
     "act",
     "analyze",
     "cache_compilations",
+    "coefficients",
     "confidence_sequence",
     "contrast",
     "diagnose",
@@ -70,6 +73,7 @@ __all__ = [
     "estimators",
     "expected_gradient",
     "explored_start",
+    "factors",
     "infer",
     "init",
     "intercept",

@@ -6,7 +6,7 @@ solves sum w (y - mean) f = 0 for features f. The formulas take NumPy's arrays o
 
 import abc
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ._core.arrays import AnyArray, namespace, special
 
@@ -18,8 +18,14 @@ class Link(abc.ABC):
     reward_range: ClassVar[tuple[float, float]]
 
     @abc.abstractmethod
-    def score(self, mean: float) -> float:
+    def score(self, mean: Any) -> Any:
         """The score that has this mean."""
+
+    def level(self, total: Any, count: Any) -> Any:
+        """The score of a mean reward. Half a success and half a failure keep it off the edges."""
+        (low, high), mean = self.reward_range, total / count
+        inside = (low < mean) & (mean < high)
+        return self.score(namespace(total).where(inside, mean, (total + 0.5) / (count + 1)))
 
     @abc.abstractmethod
     def mean(self, scores: AnyArray) -> AnyArray:
@@ -47,7 +53,7 @@ class Identity(Link):
 
     name, reward_range = "identity", (-math.inf, math.inf)
 
-    def score(self, mean: float) -> float:
+    def score(self, mean: Any) -> Any:
         return mean
 
     def mean(self, scores: AnyArray) -> AnyArray:
@@ -68,8 +74,8 @@ class Logit(Link):
 
     name, reward_range = "logit", (0.0, 1.0)
 
-    def score(self, mean: float) -> float:
-        return math.log(mean / (1 - mean))
+    def score(self, mean: Any) -> Any:
+        return namespace(mean).log(mean / (1 - mean))
 
     def mean(self, scores: AnyArray) -> AnyArray:
         return special(scores).expit(scores)
@@ -89,8 +95,8 @@ class Logarithm(Link):
 
     name, reward_range = "log", (0.0, math.inf)
 
-    def score(self, mean: float) -> float:
-        return math.log(mean)
+    def score(self, mean: Any) -> Any:
+        return namespace(mean).log(mean)
 
     def mean(self, scores: AnyArray) -> AnyArray:
         # No reward is near e^80, and the cap keeps a wild trial step from overflowing.

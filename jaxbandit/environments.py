@@ -12,9 +12,17 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ._core.arrays import float64_on_cpu
-from ._core.checks import check_count, check_finite, check_rank, check_shape, check_value
+from ._core.checks import (
+    check_choice,
+    check_count,
+    check_finite,
+    check_rank,
+    check_shape,
+    check_value,
+)
 from ._core.compilation import MAX_UNOPTIMISED_BYTES, always, compiled
-from ._core.pytree import as_array, as_pytree, pytree
+from ._core.pytree import STATIC, as_array, as_pytree, pytree
+from ._links import LINKS
 from ._numerics.linalg import rows_times
 from ._numerics.normal import expected_positive_part, normal
 from .estimators._least_squares.gram import best_fits, check_memory
@@ -23,6 +31,8 @@ __all__ = ["Draw", "Environment", "from_contexts", "from_labels", "low_rank", "r
 
 VALUE_BATCHES, VALUE_BATCH = 2000, 500
 """The Monte Carlo sample behind an optimal value that has no closed form."""
+
+REWARDS = {"logit": jax.random.bernoulli, "log": jax.random.poisson}
 
 
 class Draw(NamedTuple):
@@ -52,6 +62,9 @@ class Environment:
         contexts: `key -> X`. The default is standard normal entries.
         noise: `(key, X, means) -> noise` for each arm, before `sigma`. The default is normal.
         value: The true optimal value, if you know it. See `optimal_value`.
+        link: With `"logit"` the rewards are 0 or 1, and with `"log"` they are Poisson counts.
+            Their mean is the link's inverse of the score, and `sigma` is not used unless `noise`
+            is given too. The default is the identity.
 
     Examples:
         >>> world = jb.Environment(np.stack([np.eye(2), -np.eye(2)]), sigma=0.5)
@@ -65,6 +78,7 @@ class Environment:
     contexts: Callable[[PRNGKeyArray], Array] | None = None
     noise: Callable[[PRNGKeyArray, Array, Array], Array] | None = None
     value: ArrayLike | None = None
+    link: str | None = field(default=None, metadata=STATIC, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, setting in list(vars(self).items()):
@@ -80,6 +94,9 @@ class Environment:
         check_shape("the environment's context", context, shape)
         context = context.astype(matrices.dtype)
         means = rows_times(matrices.reshape(len(matrices), -1), context.ravel()) + self.intercepts
+        means = self._means(means)
+        if self.link in REWARDS and not self.noise:
+            return Draw(context, means, REWARDS[self.link](noise_key, means).astype(means.dtype))
         noise = (
             self.noise(noise_key, context, means) if self.noise else normal(noise_key, means.shape)
         )
@@ -95,15 +112,19 @@ class Environment:
         over a million draws."""
         if self.value is not None:
             return jnp.asarray(self.value)
-        if self.contexts is None and len(self.matrices) == 2:
+        if self.contexts is None and len(self.matrices) == 2 and self.link not in REWARDS:
             return _value_of_two_arms(self.matrices, self.intercepts)
         return _simulated_value(self)
+
+    def _means(self, scores: Any) -> Any:
+        return LINKS[self.link or "identity"].mean(scores)
 
 
 def check_environment(environment: Environment) -> None:
     """Refuse an environment whose concrete numbers cannot be right."""
     check_shape("matrices", as_array(environment.matrices), (None, None, None))
     check_finite("matrices", environment.matrices)
+    check_choice("link", environment.link or "identity", tuple(LINKS))
     check_value("sigma", environment.sigma, lambda x: (x >= 0) & (x < np.inf), "finite and >= 0")
     for name in ("sigma", "intercepts"):
         if (values := as_array(getattr(environment, name))).ndim:
@@ -191,7 +212,7 @@ class _Resampled(Environment):
 
     def _scores(self) -> Float[np.ndarray, "n arms"]:
         products = np.einsum("nij,aij->na", self.samples, np.asarray(self.matrices, float))
-        return products + np.asarray(self.intercepts)
+        return self._means(products + np.asarray(self.intercepts))
 
 
 @pytree

@@ -20,7 +20,15 @@ from ._core.pytree import pytree
 from ._numerics.linalg import divide
 from .schedules import Schedule, value_at
 
-__all__ = ["EpsilonGreedy", "InverseGap", "Policy", "Softmax", "Thompson", "Uniform"]
+__all__ = [
+    "EpsilonGreedy",
+    "InverseGap",
+    "Policy",
+    "PosteriorSampling",
+    "Softmax",
+    "Thompson",
+    "Uniform",
+]
 
 Policy = Callable[[Float[Array, " arms"], Float[Array, ""]], Float[Array, " arms"]]
 
@@ -126,12 +134,47 @@ class Thompson:
 
     def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
         scale = value_at(self.scale, t)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(QUADRATURE_NODES)
         leads = (scores[:, None] - scores[None, :]) * jnp.sqrt(t) / scale
-        beats = log_ndtr(jnp.clip(leads, -12, 12)[..., None] + nodes.astype(scores.dtype))
-        rivals = ~jnp.eye(len(scores), dtype=bool)[..., None]
-        wins = jnp.exp(jnp.sum(beats, axis=1, where=rivals)) @ weights.astype(scores.dtype)
-        return _if_valid(scale > 0, _raise_to(self.floor, wins / jnp.sum(wins)), self.floor)
+        chances = _chances_of_winning(leads, jnp.ones((1, 1), scores.dtype))
+        return _if_valid(scale > 0, _raise_to(self.floor, chances), self.floor)
+
+
+@pytree
+class PosteriorSampling:
+    """Thompson sampling from the fit's own covariance, for `method="newton"`.
+
+    Each arm gets its chance of being the best, if the scores are normal with the standard
+    deviations that the fit gives them at this context. So there is no scale to set.
+
+    Examples:
+        >>> policy, deviations = jb.policies.PosteriorSampling(), jnp.array([0.6, 0.8])
+        >>> print(policy(jnp.array([0.0, 1.0]), jnp.float32(1), deviations).round(2))  # Phi(1)
+        [0.16 0.84]
+    """
+
+    floor: ArrayLike = 0.01
+
+    def __call__(
+        self, scores: Float[Array, " arms"], t: Float[Array, ""], deviations: ArrayLike = 1.0
+    ) -> Float[Array, " arms"]:
+        # Before the first fit there are no deviations, and then no arm is preferred.
+        known = jnp.all(jnp.isfinite(deviations) & (jnp.asarray(deviations) > 0))
+        deviations = jnp.where(known, deviations, jnp.ones_like(scores))
+        leads = jnp.where(known, scores[:, None] - scores[None, :], 0) / deviations
+        chances = _chances_of_winning(leads, deviations[:, None] / deviations)
+        return _if_valid(jnp.bool_(True), _raise_to(self.floor, chances), self.floor)
+
+
+def _chances_of_winning(
+    leads: Float[Array, "arms arms"], ratios: Float[Array, "arms arms"]
+) -> Float[Array, " arms"]:
+    """From each arm's lead over each rival, and its deviation, both in the rival's deviations."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(QUADRATURE_NODES)
+    leads = jnp.clip(leads, -12 * jnp.maximum(ratios, 1), 12 * jnp.maximum(ratios, 1))
+    beats = log_ndtr(leads[..., None] + ratios[..., None] * nodes.astype(leads.dtype))
+    rivals = ~jnp.eye(len(leads), dtype=bool)[..., None]
+    wins = jnp.exp(jnp.sum(beats, axis=1, where=rivals)) @ weights.astype(leads.dtype)
+    return wins / jnp.sum(wins)
 
 
 def _is_best(scores: Float[Array, " arms"]) -> Array:
@@ -173,6 +216,8 @@ def check_policy(policy: Policy, arms: int) -> None:
             check_positive("strength", first(strength))
         case Thompson(scale):
             check_positive("scale", first(scale))
+        case PosteriorSampling():
+            pass
         case _:
             return
     check_value("floor", policy.floor, lambda x: (x >= 0) & (x * arms <= 1), f"in [0, 1/{arms}]")

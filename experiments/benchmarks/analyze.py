@@ -86,7 +86,8 @@ def against_the_release(folder: Path) -> list[list[object]]:
     }
     rows = []
     with released_package() as released:
-        run(released, "-c", "import jaxbandit._cli")  # Both then have their bytecode.
+        for package in (ROOT, released):  # Both then have their bytecode, and Matplotlib its fonts.
+            run(package, *tasks["The example log to its report"])
         for name, arguments in tasks.items():
             now, then = (run(package, *arguments).seconds for package in (ROOT, released))
             rows.append([name, f"{now:.1f}", f"{then:.1f}", f"{now / then:.2f}"])

@@ -22,7 +22,7 @@ def _option(name: str, metavar: str, help: str) -> Any:
 
 
 # Options are text, so that they and a file's values are parsed and refused in one place.
-METHOD = _option("method", "NAME", "One or several of streaming, paper and gram.")
+METHOD = _option("method", "NAME", "One or several of streaming, paper, gram and newton.")
 SHAPE = _option("shape", "ROWSxCOLUMNS", "The shape of a context.")
 RANK = _option("rank", "R", "The rank that is fitted: 3, or as many as the singular values.")
 VALUES = _option("singular_values", "LIST", "Those of every true matrix: 1, rank times.")
@@ -33,6 +33,7 @@ SIGMA = _option("sigma", "LIST", "The noise level. Several make a grid.")
 EPSILON = _option("epsilon", "LIST", "The exploration rate. Several make a grid.")
 START = _option("start", "nuclear|cold", "Where the learner starts.")
 SEED = _option("seed", "N", "Fixes the truth, the start and every replication.")
+LINK = _option("link", "NAME", "logit for rewards of 0 or 1, or log for counts. Both need newton.")
 CONFIG = typer.Option(metavar="FILE.toml", help="A file of settings. Options override it.")
 OUT = typer.Option(metavar="DIR", help="A folder for the results, from which a study resumes.")
 JSON = typer.Option("--json", help="Print one JSON object in place of the table.")
@@ -53,6 +54,7 @@ def study_command(
     config: Annotated[Path | None, CONFIG] = None,
     out: Annotated[Path | None, OUT] = None,
     json: Annotated[bool, JSON] = False,
+    link: Annotated[str | None, LINK] = None,
 ) -> None:
     """Run a coverage study. The defaults are the article's setting."""
     options = {

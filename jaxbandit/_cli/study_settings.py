@@ -19,14 +19,19 @@ DEFAULTS: dict[str, Any] = {
     "epsilon": "0.1",
     "start": "nuclear",
     "seed": "0",
+    "link": None,
 }
+LINKED = {"method": "newton", "start": "cold"}
+"""The defaults that change under a link: the other methods and the nuclear start are linear."""
 FILE_ONLY = ("weight_power", "step_size")
 MAX_ENTRIES = 10**6
 
 
 def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments for `low_rank`, and those for `study`."""
-    given = DEFAULTS | (_read(config) if config else {}) | options
+    chosen = (_read(config) if config else {}) | options
+    linked = chosen.get("link", "identity") != "identity"
+    given = DEFAULTS | (LINKED if linked else {}) | chosen
 
     def several(name: str, kind: Callable[[str], Any], separator: str = ",") -> list[Any]:
         value = given[name]
@@ -68,6 +73,7 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
         "rank": rank,
         "grid": grid,
     }
+    world |= {"link": given["link"]} if linked else {}
     return world | {"seed": seed}, arguments | {"seed": seed}
 
 

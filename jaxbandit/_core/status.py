@@ -51,9 +51,9 @@ MESSAGES = {
         "weight_power is in [0, 1], the arm exists and the policy's probabilities sum to 1."
     ),
     Status.SKIPPED_ROUNDS: (
-        "Some rounds were skipped for a NaN, an infinity, an unknown arm or a propensity outside "
-        "(0, 1]. Find them with info.skipped: if they are not missing at random, they bias "
-        "the estimate."
+        "Some rounds were skipped for a NaN, an infinity, an unknown arm, a propensity outside "
+        "(0, 1] or a reward that the link rules out. Find them with info.skipped: if they are not "
+        "missing at random, they bias the estimate."
     ),
     Status.FEW_OBSERVATIONS: (
         "Few effective observations: a handful of rounds carries an arm's estimate. "
@@ -73,7 +73,7 @@ MESSAGES = {
     ),
     Status.NOT_ISOTROPIC: (
         "The contexts are not isotropic (centred, uncorrelated, of unit variance), so the "
-        'intervals are wrong. Use method="gram", or give method="streaming" their known '
+        'intervals are wrong. Use method="newton" or "gram", or give "streaming" their known '
         "context_mean, row_covariance and column_covariance."
     ),
     Status.FOREIGN_PROPENSITIES: (

@@ -39,7 +39,7 @@ class Diagnosis:
     noise_to_signal: Float[Array, " arms"]
     """The noise's largest singular value, roughly, over the smallest one that was kept."""
     fit_p_value: Float[Array, " arms"] | None = None
-    """For `"gram"`: the p-value of a test of each arm's rank against a matrix of any rank."""
+    """For `"gram"` and `"newton"`: the p-value of a test of each arm's rank against any higher."""
 
     @property
     def ok(self) -> Bool[Array, ""]:

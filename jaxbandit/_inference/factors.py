@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -25,6 +27,12 @@ class Patterns(NamedTuple):
     values: Estimate
     rows: Estimate
     columns: Estimate
+
+
+def leading_patterns(fit: JointFit, arms: Arms, count: int) -> Patterns:
+    """The strongest patterns, stacked: that many, or all that the shape allows."""
+    found = islice(patterns(fit, arms), count)
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *found)
 
 
 def patterns(fit: JointFit, arms: Arms) -> Iterator[Patterns]:

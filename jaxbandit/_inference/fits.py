@@ -70,7 +70,7 @@ def experiment_status(state: State) -> Int32[Array, ""]:
     """The findings that concern every arm."""
     _, distorted = anisotropy(totals(state.sums.contexts))
     foreign = foreign_share(state) > MAX_FOREIGN_SHARE
-    probabilities = probabilities_for(state, jnp.zeros(state.arms, state.dtype), state.round)
+    probabilities = probabilities_for(state, state.round, jnp.zeros(state.arms, state.dtype))
     return (
         flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
         | flag(Status.NOT_ISOTROPIC, distorted & state.estimator.assumes_isotropy)

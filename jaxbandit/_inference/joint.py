@@ -15,6 +15,7 @@ from .._core.pytree import pytree, take
 from .._core.status import Status, flag
 from .._links import Link
 from ..estimators._base import Fit
+from ..estimators._newton.fit import NewtonFit
 from .estimate import Estimate, from_variance
 
 Arms = Int[Array, " asked"] | Any
@@ -114,13 +115,17 @@ class IndependentArms(JointFit):
         return jax.vmap(lambda fit: fit.matrix)(self.fits)
 
     @property
-    def coefficients(self) -> Float[Array, "arms 1"]:
+    def coefficients(self) -> Float[Array, "arms terms"]:
+        if isinstance(self.fits, NewtonFit):
+            return jax.vmap(lambda fit: fit.coefficients)(self.fits)
         return jax.vmap(lambda fit: fit.intercept()[0])(self.fits)[:, None]
 
     def variance(self, functional: Functional, form: str = "tangent") -> Float[Array, "*stack"]:
         def of_one(fit: Any, target: Array | None, weights: Array | None) -> Array:
             if weights is None:
                 return fit.variance(target, form)
+            if isinstance(fit, NewtonFit):
+                return fit.joint_variance(0 * fit.matrix if target is None else target, weights)
             if target is None:
                 return weights[0] ** 2 * fit.intercept()[1]
             return weights[0] ** 2 * fit.score_variance(target / weights[0])

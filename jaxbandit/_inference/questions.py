@@ -17,6 +17,7 @@ from .._online.state import State
 from ..estimators._debiased.projection import FORMS
 from .diagnosis import Diagnosis, diagnosis_from
 from .estimate import Estimate
+from .factors import Patterns, leading_patterns
 from .fits import Rank, checked_arm, checked_arms, checked_ranks, fit_arms, value_from
 from .joint import Arms, IndependentArms
 
@@ -95,6 +96,45 @@ def intercept(
     return _ask(state, "intercept", rank, checked_arms(arm, baseline, state))
 
 
+def coefficients(
+    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+) -> Estimate:
+    """The coefficient of each covariate for an arm, or its difference from the baseline's.
+
+    Examples:
+        >>> state = jb.init((8, 6), 2, method="newton", covariates=3)
+        >>> print(jb.coefficients(state, arm=0).stderr)  # no rounds yet
+        [inf inf inf]
+    """
+    if not state.estimator.covariate_count:
+        raise ValueError(
+            'This state has no covariates: give init their number and method="newton".'
+        )
+    return _ask(state, "coefficients", rank, checked_arms(arm, baseline, state))
+
+
+def factors(
+    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+) -> Patterns:
+    """The singular `values`, `rows` and `columns` of M_arm, or of M_arm - M_baseline.
+
+    They are as in `Analysis.factors`. Their number depends on the data, so this question alone
+    cannot be asked under `jit`, `vmap` or `grad`.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> jb.factors(state, arm=1).rows.value.shape
+        (2, 8)
+    """
+    arms = checked_arms(arm, baseline, state)
+    if is_traced((state, arms)):
+        raise ValueError("factors needs a concrete state: call it outside jit, vmap and grad.")
+    fitted, places = fit_arms(state, checked_ranks(rank, state), arms), np.arange(len(arms))
+    ranks = np.asarray(fitted.fits.evidence.rank)[places]
+    return leading_patterns(fitted, places, int(ranks.sum()))
+
+
 def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
     """V* = E max_a <M_a, X>, intercepts included. `rank` bears only on the status.
 
@@ -113,7 +153,7 @@ def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
 def select_rank(state: State) -> Int32[Array, " arms"]:
     """The rank that the data support for each arm, from 1 to the state's.
 
-    It counts the singular values that stand above the noise, or for `gram` tests each rank in turn.
+    It counts the singular values that stand above the noise, or tests each rank in turn.
 
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
@@ -164,6 +204,7 @@ def _ask(
     # own estimator is asked only what its user asks, since its fit may offer no more than that.
     usual = type(state.estimator) in BUILT_IN and target.shape == state.shape and form == "tangent"
     kinds = ["target", "entries"] + ["intercept"] * state.estimator.intercept
+    kinds += ["coefficients"] * bool(state.estimator.covariate_count)
     together = (("value", 0), ("diagnosis", 0), *itertools.product(kinds, (1, 2)))
     questions = together if usual and eager_on_cpu() else (question,)
     return _answers(state, fitted, target, questions, form)[question]
@@ -183,6 +224,8 @@ def _answers(
         if not count:
             return (value_from if kind == "value" else diagnosis_from)(state, fitted)
         arms = np.arange(count)
+        if kind == "coefficients":
+            return fitted.coefficient(arms, slice(1, None))
         if kind != "target":
             return fitted.entries(arms) if kind == "entries" else fitted.coefficient(arms)
         if target.ndim < 2 and state.estimator.targets is not None:

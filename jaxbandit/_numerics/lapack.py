@@ -4,7 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
+from .._core.compilation import precisely
 from .._core.pytree import Tree
 
 
@@ -15,3 +18,16 @@ def unbatched(function: Callable[..., Tree], *arguments: Any) -> Tree:
     sequential = jax.custom_batching.sequential_vmap(function)
     fixed = jax.lax.stop_gradient(arguments)
     return jax.lax.platform_dependent(*fixed, cpu=sequential, default=function)
+
+
+@jax.custom_jvp
+def inverse(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """The inverse of any square matrix, with a derivative. `linalg.inverse` is for small ones."""
+    return unbatched(jnp.linalg.inv, matrix)
+
+
+@inverse.defjvp
+@precisely
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = inverse(*primals)
+    return result, -result @ tangents[0] @ result

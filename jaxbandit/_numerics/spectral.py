@@ -54,6 +54,26 @@ def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
     return rank * (shape[-2] + shape[-1] - rank)
 
 
+def singular_bases(
+    matrix: Float[Array, "rows columns"], cuts: Sequence[ArrayLike]
+) -> tuple[Float[Array, "rows rows"], Float[Array, "columns columns"]]:
+    """All the left and the right singular vectors, in groups that end at the `cuts`.
+
+    They have the first derivative of each group's span, and do not turn within a group. That is
+    right for whatever depends only on the spans, even where a group's singular values tie.
+    """
+    left, values, right = decompose(matrix)
+    unit, values = divide(matrix, values[0]), divide(values, values[0])
+
+    def basis(tall: Array, vectors: Array) -> Array:
+        squares = jnp.pad(values**2, (0, len(vectors) - len(values)))
+        levels = sum(jnp.arange(len(vectors)) < cut for cut in cuts)
+        rotation = _rotation(tall @ tall.T, vectors, squares, jnp.asarray(levels))
+        return vectors + vectors @ (rotation - rotation.T)
+
+    return basis(unit, left), basis(unit.T, right)
+
+
 def leading_subspaces(
     matrix: Float[Array, "rows columns"], decomposition: Decomposition, rank: ArrayLike
 ) -> Subspaces:
@@ -75,11 +95,16 @@ def _spectral_projector(symmetric: Array, vectors: Array, values: Array, kept: A
     """The projector on the kept eigenvectors, as a function of `symmetric` alone.
 
     Reverse mode through a scan drops custom rules from the values that it computes, and a second
-    derivative then goes through this body. `change` is zero, and gives it the right slope.
+    derivative then goes through this body, to which `_rotation` gives the right slope.
     """
-    change = jnp.where(jnp.isfinite(symmetric), symmetric - jax.lax.stop_gradient(symmetric), 0)
-    rotation = vectors.T @ change @ vectors * _reciprocal_gaps(values, kept, otherwise=0)
+    rotation = _rotation(symmetric, vectors, values, kept)
     return vectors @ (jnp.diag(kept) + rotation + rotation.T) @ vectors.T
+
+
+def _rotation(symmetric: Array, vectors: Array, values: Array, kept: Array) -> Array:
+    """Zero, with the derivative by which kept eigenvectors turn towards dropped ones."""
+    change = jnp.where(jnp.isfinite(symmetric), symmetric - jax.lax.stop_gradient(symmetric), 0)
+    return vectors.T @ change @ vectors * _reciprocal_gaps(values, kept, otherwise=0)
 
 
 def _reciprocal_gaps(values: Array, kept: Array, otherwise: int) -> Array:

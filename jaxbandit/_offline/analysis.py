@@ -13,8 +13,8 @@ from .._core.checks import check_finite, check_shape
 from .._core.pytree import take
 from .._core.status import NO_INTERVAL, Status, has
 from .._inference.discoveries import discoveries
-from .._inference.estimate import Estimate, stacked
-from .._inference.factors import Patterns, patterns
+from .._inference.estimate import Estimate
+from .._inference.factors import Patterns, leading_patterns
 from .._inference.joint import JointFit
 from .._links import LINKS
 from .._logs.encoding import Encoding
@@ -161,7 +161,7 @@ class Analysis:
         count = min(sum(self.rank[place] for place in arms), *self.entries.value.shape[1:])
         if not count:
             raise ValueError(f"{self.name} has no contexts, so its arms have no patterns.")
-        return stacked(islice(patterns(self._kept.fit, arms), count))
+        return leading_patterns(self._kept.fit, arms, count)
 
     @property
     def verdict(self) -> str:

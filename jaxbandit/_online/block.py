@@ -12,8 +12,9 @@ from .._core.compilation import as_one_kernel
 from .._core.pytree import select, take_arm
 from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
-from .._numerics.summation import add, totals
+from .._numerics.summation import add, empty_sums, totals
 from ..estimators._base import Round
+from ..policies import PosteriorSampling
 from .monitor import context_terms, propensity_differs
 from .state import History, State, Sums
 from .value import value_terms
@@ -74,15 +75,31 @@ def clean(state: State, contexts: Float[Array, "block rows columns"]) -> tuple[A
     good = jnp.isfinite(norms)
     zeroed = jnp.where(good[:, None, None], contexts, 0)
     prepared = state.estimator.prepare(zeroed)
-    return prepared, good, norms if prepared is zeroed else squared_norms(prepared)
+    if prepared is not zeroed or state.estimator.covariate_count:
+        norms = squared_norms(prepared[:, : state.shape[0]])
+    return prepared, good, norms
 
 
-def probabilities_for(state: State, scores: Array, accepted: Array) -> Float[Array, " arms"]:
+def beliefs_at(state: State, learner: Any, context: Array) -> tuple[Array, ...]:
+    """What the policy chooses by: the predictions, or the scores and their deviations."""
+    if not isinstance(state.policy, PosteriorSampling):
+        return (state.estimator.predict(learner, context),)
+    if (posterior := state.estimator.posterior(learner, context)) is None:
+        raise ValueError(
+            'PosteriorSampling needs a covariance: give it to init, with method="newton". '
+            "With other methods, use policies.Thompson."
+        )
+    return posterior
+
+
+def probabilities_for(
+    state: State, accepted: Array, scores: Array, *deviations: Array
+) -> Float[Array, " arms"]:
     """The policy's probabilities after so many rounds, or NaN if they are not probabilities."""
     t = accepted.astype(state.dtype) + 1
     # A diverged learner still has to choose, or its rounds would be reported as bad data.
     scores = jnp.where(jnp.isfinite(scores), scores, 0)
-    probabilities = jnp.asarray(state.policy(scores, t), state.dtype)
+    probabilities = jnp.asarray(state.policy(scores, t, *deviations), state.dtype)
     valid = jnp.all(probabilities >= 0) & (jnp.abs(jnp.sum(probabilities) - 1) < 1e-4)
     return jnp.where(valid, probabilities, jnp.nan)
 
@@ -113,12 +130,13 @@ def advance(
 
     def play(carry: tuple[Any, Array], inputs: tuple[Array, Any, Array]) -> tuple[Any, Any]:
         (learner, rounds), (context, outcome, usable) = carry, inputs
-        scores = estimator.predict(learner, context)
-        probabilities = probabilities_for(state, scores, rounds)
+        beliefs = beliefs_at(state, learner, context)
+        scores = beliefs[0] if len(beliefs) == 1 else estimator.predict(learner, context)
+        probabilities = probabilities_for(state, rounds, *beliefs)
         if isinstance(outcome, Simulated):
             action, propensity, _ = decide(probabilities, outcome.uniform)
             outcome = Logged(action, take_arm(outcome.rewards, action), propensity)
-        accepted = usable & _is_valid(outcome, state.arms)
+        accepted = usable & _is_valid(outcome, state)
         # Bad values are replaced before use: masking afterwards would leave NaN gradients.
         action, reward, propensity = select(accepted, outcome, Logged(*_HARMLESS))
         action = action.astype(jnp.int32)
@@ -151,7 +169,9 @@ def advance(
     origin = jnp.where(state.round == 0, observed.reward[jnp.argmax(accepted)], memory.origin)
     origin = jax.lax.stop_gradient(origin)
     values = jax.vmap(value_terms, (0, 0, None))(observed, reliability, origin)
-    overlaps, previous = _successive_overlaps(memory.previous, contexts, accepted)
+    overlaps, previous = _successive_overlaps(
+        memory.previous, contexts[:, : state.shape[0]], accepted
+    )
     learner, records = estimator.settle(learner, jax.tree.map(kept, records))
     terms = Sums(
         estimator.accumulate(records, contexts),
@@ -178,10 +198,11 @@ def advance(
 _HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
 
 
-def _is_valid(outcome: Logged, arms: int) -> Bool[Array, ""]:
-    action, reward, propensity = outcome
-    known = (action >= 0) & (action < arms) & (action == action.astype(jnp.int32))
-    return known & jnp.isfinite(reward**2) & (propensity > 0) & (propensity <= 1)
+def _is_valid(outcome: Logged, state: State) -> Bool[Array, ""]:
+    (action, reward, propensity), (low, high) = outcome, state.estimator.reward_range
+    known = (action >= 0) & (action < state.arms) & (action == action.astype(jnp.int32))
+    possible = jnp.isfinite(reward**2) & (reward >= low) & (reward <= high)
+    return known & possible & (propensity > 0) & (propensity <= 1)
 
 
 def _successive_overlaps(
@@ -220,9 +241,12 @@ def _refresh_if_due(state: State, moved: Bool[Array, ""]) -> State:
     if period is None:
         return state
     due = moved & (rounds_seen(state) % period == 0)
+    due &= state.estimator.is_due(state.learner, state.round)
+    old = state.learner, state.sums.estimator
 
     def refresh() -> Any:
-        fresh = state.estimator.refresh(state.learner, totals(state.sums.estimator))
-        return select(due, fresh, state.learner)
+        learner, sums = state.estimator.renew(old[0], totals(old[1]), state.round)
+        return select(due, (learner, old[1] if sums is None else add(empty_sums(sums), sums)), old)
 
-    return replace(state, learner=jax.lax.cond(_anywhere(due), refresh, lambda: state.learner))
+    learner, sums = jax.lax.cond(_anywhere(due), refresh, lambda: old)
+    return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))

@@ -11,13 +11,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._core.checks import check_shape
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.pytree import as_array, take
-from ..estimators._base import BLOCK
+from ..estimators._base import BLOCK, join_inputs
 from .block import (
     Decision,
     Info,
     Logged,
     Simulated,
     advance,
+    beliefs_at,
     clean,
     decide,
     probabilities_for,
@@ -29,19 +30,24 @@ from .packed import live
 from .rounds import play_chunk, play_rounds
 from .state import State
 
-ARRAYS = (np.ndarray, np.generic, int, float, jax.Array)
+ARRAYS = (np.ndarray, np.generic, int, float, jax.Array, type(None))
+
+Covariates = Float[ArrayLike, "*batch count"] | None
+"""The numbers that come with each context, for a state that `init` gave `covariates`."""
 
 
 def predict(
-    state: State, X: Float[ArrayLike, "*batch rows columns"]
+    state: State, X: Float[ArrayLike, "*batch rows columns"], *, covariates: Covariates = None
 ) -> Float[Array, "*batch arms"]:
     """Each arm's predicted reward, for one context or a stack of them: <Mhat, X> + intercept.
+
+    With covariates, their terms are added. Under a link, this is the mean that the sum gives.
 
     Examples:
         >>> jb.predict(jb.init((8, 6), 2), np.ones((5, 8, 6))).shape
         (5, 2)
     """
-    return _predict(state, _array(X))
+    return _predict(state, _array(X), _array(covariates))
 
 
 def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
@@ -54,7 +60,13 @@ def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
     return _learner_estimate(state)
 
 
-def act(state: State, X: Float[ArrayLike, "*batch rows columns"], key: PRNGKeyArray) -> Decision:
+def act(
+    state: State,
+    X: Float[ArrayLike, "*batch rows columns"],
+    key: PRNGKeyArray,
+    *,
+    covariates: Covariates = None,
+) -> Decision:
     """Choose an arm for a context, or for each of a stack. The state is unchanged.
 
     The draw depends on the key and on how many rounds the state has seen, and the i-th context of
@@ -66,7 +78,7 @@ def act(state: State, X: Float[ArrayLike, "*batch rows columns"], key: PRNGKeyAr
         >>> print(decision.probabilities)
         [0.95 0.05]
     """
-    return _act(state, _array(X), key)[1]
+    return _act(state, _array(X), _array(covariates), key)[1]
 
 
 def observe(
@@ -75,6 +87,8 @@ def observe(
     action: ArrayLike,
     reward: ArrayLike,
     propensity: ArrayLike,
+    *,
+    covariates: Covariates = None,
 ) -> tuple[State, Info]:
     """Learn from one round, in which `action` was played with probability `propensity`.
 
@@ -86,7 +100,7 @@ def observe(
         >>> print(state.round, info.residual)
         1 0.7
     """
-    return _observe(state, _array(X), _array(action), _array(reward), _array(propensity))
+    return _observe(state, *map(_array, (X, covariates, action, reward, propensity)))
 
 
 def update(
@@ -94,6 +108,8 @@ def update(
     X: Float[ArrayLike, "rows columns"],
     y: Float[ArrayLike, " arms"],
     key: PRNGKeyArray,
+    *,
+    covariates: Covariates = None,
 ) -> tuple[State, Info]:
     """One simulated round: `act`, then `observe`. Only the played arm's entry of `y` is read.
 
@@ -103,11 +119,11 @@ def update(
         1 False
     """
     if eager_on_cpu() and is_tiny(state):  # Through `rollout`'s program, so that one serves both.
-        one = _floats("X", X, state.shape, state), _floats("y", y, (state.arms,), state)
+        one = _inputs("X", X, covariates, (), state), _floats("y", y, (state.arms,), state)
         contexts, rewards = take(jax.tree.map(np.asarray, one), None)
         state, _, info = play_chunk(state, contexts, rewards, key)
         return state, info
-    return _update(state, _array(X), _array(y), key)
+    return _update(state, _array(X), _array(covariates), _array(y), key)
 
 
 def rollout(
@@ -115,6 +131,8 @@ def rollout(
     Xs: Float[ArrayLike, "n rows columns"],
     ys: Float[ArrayLike, "n arms"],
     key: PRNGKeyArray,
+    *,
+    covariates: Covariates = None,
 ) -> tuple[State, Info]:
     """`update` over a leading time axis, with the same key in every round, but faster.
 
@@ -124,7 +142,7 @@ def rollout(
         >>> print(state.round)
         2000
     """
-    Xs = _floats("Xs", Xs, (None, *state.shape), state)
+    Xs = _inputs("Xs", Xs, covariates, (None,), state)
     return play_rounds(state, Xs, _floats("ys", ys, (len(Xs), state.arms), state), key)
 
 
@@ -134,6 +152,8 @@ def replay(
     actions: ArrayLike,
     rewards: ArrayLike,
     propensities: ArrayLike,
+    *,
+    covariates: Covariates = None,
 ) -> tuple[State, Info]:
     """`observe` over a leading time axis, but faster.
 
@@ -142,7 +162,7 @@ def replay(
         >>> print(state.round, state.skipped)  # there is no arm 5
         1 1
     """
-    Xs = _floats("Xs", Xs, (None, *state.shape), state)
+    Xs = _inputs("Xs", Xs, covariates, (None,), state)
     logged = _logged(
         "actions rewards propensities", (actions, rewards, propensities), (len(Xs),), state
     )
@@ -160,6 +180,20 @@ def _floats(name: str, values: Any, shape: tuple[Any, ...], state: State) -> Arr
     return values
 
 
+def _inputs(name: str, X: Any, covariates: Any, stack: tuple[Any, ...], state: State) -> Array:
+    """Contexts as the driver takes them: checked, and joined to their covariates."""
+    X, count = _floats(name, X, (*stack, *state.shape), state), state.estimator.covariate_count
+    if (covariates is None) != (count == 0):
+        raise ValueError(
+            f"This state takes {count} covariates with each context: pass them as covariates=."
+            if count
+            else 'This state takes no covariates. Give init their number, and method="newton".'
+        )
+    if count:
+        return join_inputs(X, _floats("covariates", covariates, (*X.shape[:-2], count), state))
+    return X
+
+
 def _logged(names: str, values: tuple[Any, ...], shape: tuple[int, ...], state: State) -> Logged:
     """A log's columns. Actions keep their type, so that arm 0.5 is skipped and not rounded."""
     action, reward, propensity = names.split()
@@ -172,9 +206,9 @@ def _logged(names: str, values: tuple[Any, ...], shape: tuple[int, ...], state: 
 
 
 @compiled
-def _predict(state: State, X: Array) -> Array:
-    X = _floats("X", X, (..., *state.shape), state)
-    contexts = state.estimator.prepare(X.reshape(-1, *state.shape))
+def _predict(state: State, X: Array, covariates: Any) -> Array:
+    X = _inputs("X", X, covariates, (...,), state)
+    contexts = state.estimator.prepare(X.reshape(-1, *X.shape[-2:]))
     scores = jax.vmap(state.estimator.predict, (None, 0))(state.learner, contexts)
     return scores.reshape(*X.shape[:-2], state.arms)
 
@@ -185,16 +219,16 @@ def _learner_estimate(state: State) -> Array:
 
 
 @live
-def _act(state: State, X: Array, key: PRNGKeyArray) -> tuple[None, Decision]:
-    X = _floats("X", X, (..., *state.shape), state)
-    contexts = X.reshape(-1, *state.shape)
+def _act(state: State, X: Array, covariates: Any, key: PRNGKeyArray) -> tuple[None, Decision]:
+    X = _inputs("X", X, covariates, (...,), state)
+    contexts = X.reshape(-1, *X.shape[-2:])
     draws = uniforms(key, rounds_seen(state) + jnp.arange(len(contexts), dtype=jnp.int32))
 
-    def score(context: Array) -> Array:
-        return state.estimator.predict(state.learner, clean(state, context[None])[0][0])
+    def score(context: Array) -> tuple[Array, ...]:
+        return beliefs_at(state, state.learner, clean(state, context[None])[0][0])
 
-    def choose(scores: Array, uniform: Array) -> Decision:
-        return decide(probabilities_for(state, scores, state.round), uniform)
+    def choose(beliefs: tuple[Array, ...], uniform: Array) -> Decision:
+        return decide(probabilities_for(state, state.round, *beliefs), uniform)
 
     if X.ndim == 2:
         return None, choose(score(X), draws[0])
@@ -204,16 +238,18 @@ def _act(state: State, X: Array, key: PRNGKeyArray) -> tuple[None, Decision]:
 
 
 @live
-def _observe(state: State, X: Array, *outcome: Array) -> tuple[State, Info]:
+def _observe(state: State, X: Array, covariates: Any, *outcome: Array) -> tuple[State, Info]:
     logged = _logged("action reward propensity", outcome, (), state)
-    return _advance_one(state, _floats("X", X, state.shape, state), logged)
+    return _advance_one(state, _inputs("X", X, covariates, (), state), logged)
 
 
 @live
-def _update(state: State, X: Array, y: Array, key: PRNGKeyArray) -> tuple[State, Info]:
+def _update(
+    state: State, X: Array, covariates: Any, y: Array, key: PRNGKeyArray
+) -> tuple[State, Info]:
     uniform = uniforms(key, rounds_seen(state)[None])[0]
     simulated = Simulated(_floats("y", y, (state.arms,), state), uniform)
-    return _advance_one(state, _floats("X", X, state.shape, state), simulated)
+    return _advance_one(state, _inputs("X", X, covariates, (), state), simulated)
 
 
 def _advance_one(state: State, context: Array, outcome: Logged | Simulated) -> tuple[State, Info]:

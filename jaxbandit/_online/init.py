@@ -22,19 +22,20 @@ from .._core.checks import (
 from .._core.compilation import compiled
 from .._core.pytree import as_array, as_pytree, cast, take
 from .._numerics.summation import empty_sums
-from ..estimators._base import Estimator, Round, Setup
+from ..estimators._base import Estimator, Round, Setup, join_inputs
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
 from ..estimators._least_squares.gram import Gram
-from ..policies import EpsilonGreedy, Policy, check_policy
+from ..estimators._newton.newton import Newton
+from ..policies import EpsilonGreedy, Policy, PosteriorSampling, check_policy
 from ..schedules import Schedule
-from .block import probabilities_for
+from .block import beliefs_at, probabilities_for
 from .kernel import POLICIES
 from .monitor import CONTEXT_TERMS
 from .state import History, State, Sums
 from .value import TERMS
 
-METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram}
+METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram, "newton": Newton}
 BUILT_IN = tuple(METHODS.values())
 
 
@@ -58,6 +59,8 @@ def init(
     context_mean: ArrayLike | None = None,
     row_covariance: ArrayLike | None = None,
     column_covariance: ArrayLike | None = None,
+    link: str | None = None,
+    covariates: int | None = None,
 ) -> State:
     """The state of a new experiment. Numeric settings are leaves: `vmap` and `grad` reach them.
 
@@ -65,8 +68,8 @@ def init(
         shape: The rows and columns of a context.
         rank: The rank of the arms' matrices, or an upper bound on it.
         arms: How many arms there are.
-        method: `"streaming"`, `"paper"` or `"gram"`; the same with settings, as
-            `estimators.Streaming(...)`, `Paper(...)` or `Gram(...)`; or your own `Estimator`.
+        method: `"streaming"`, `"paper"`, `"gram"` or `"newton"`; the same with settings, as in
+            `estimators.Newton(...)`; or your own `Estimator`.
         epsilon: The exploration rate of the default policy: a number or a schedule.
         start: The matrices to start from, which are cut to `rank`. `"paper"` needs them.
         key: Draws the learner's first directions. The default is `jax.random.key(0)`.
@@ -74,8 +77,8 @@ def init(
         policy: A function `(scores, t) -> probabilities`, in place of epsilon-greedy.
         logged_by: `"self"` if this state chooses the arms, `"other"` if anything else does.
         intercept, weight_power, targets, step_size, optimizer, context_mean, row_covariance,
-            column_covariance: The method's own settings, which replace those in `method`. See
-            `estimators.Streaming`, `estimators.Paper` and `estimators.Gram`.
+            column_covariance, link, covariates: The method's own settings, which replace those in
+            `method`. See `Streaming`, `Paper`, `Gram` and `Newton` in `estimators`.
 
     Examples:
         >>> jb.init((8, 6), rank=2, epsilon=0.2)
@@ -95,14 +98,19 @@ def init(
         "context_mean": context_mean,
         "row_covariance": row_covariance,
         "column_covariance": column_covariance,
+        "link": link,
+        "covariates": covariates,
     }
-    setup = Setup(shape, rank, arms, dtype, logged_by, has_start=start is not None)
+    samples = isinstance(policy, PosteriorSampling)
+    setup = Setup(shape, rank, arms, dtype, logged_by, start is not None, samples)
     estimator = _with_options(method, options).configured(setup)
     begin = setup.matrices("start", np.zeros((arms, *shape)) if start is None else start, arms)
     key = jax.random.key(0) if key is None else key
     state = assemble(cast(estimator, dtype), cast(policy, dtype), begin, key, rank, logged_by)
     if type(policy) not in POLICIES:  # Those have been checked by their settings.
         _check_probabilities(state)
+    if samples and not isinstance(estimator, Newton):
+        beliefs_at(state, state.learner, begin[0])  # This refuses a method with no covariance.
     return state
 
 
@@ -144,6 +152,13 @@ def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator
     given = {name: value for name, value in options.items() if value is not None}
     if not (given.get("intercept") or takes(type(estimator), "intercept")):
         given.pop("intercept", None)
+    for name, plain in (("link", "identity"), ("covariates", 0)):  # What the other methods assume.
+        if (
+            np.ndim(given.get(name)) == 0
+            and given.get(name) == plain
+            and not takes(type(estimator), name)
+        ):
+            del given[name]
     for name in sorted(name for name in given if not takes(type(estimator), name)):
         owners = " or ".join(f'"{owner}"' for owner, kind in METHODS.items() if takes(kind, name))
         raise ValueError(f"{name} is not a setting of method={method!r}. Use method={owners}.")
@@ -160,10 +175,11 @@ def assemble(
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
 
     def terms_of_a_round() -> Sums:
-        observed = Round(blank, jnp.int32(0), zero, zero, jnp.full(arms, zero), zero, zero)
+        inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))
+        observed = Round(inputs, jnp.int32(0), zero, zero, jnp.full(arms, zero), zero, zero)
         _, record = estimator.learn(learner, observed)
         _, records = estimator.settle(learner, take(record, None))
-        terms = estimator.accumulate(records, blank[None])
+        terms = estimator.accumulate(records, inputs[None])
         return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero))
 
     sums = empty_sums(jax.eval_shape(terms_of_a_round))
@@ -175,6 +191,6 @@ def _check_probabilities(state: State) -> None:
     scores = jnp.zeros(state.arms, state.dtype)
     first = jnp.asarray(state.policy(scores, jnp.ones((), state.dtype)))
     check_shape("the policy's result", first, (state.arms,))
-    checked = probabilities_for(state, scores, state.round)
+    checked = probabilities_for(state, state.round, scores)
     if not is_traced(checked) and jnp.isnan(checked).any():
         raise ValueError(f"policy must give probabilities that sum to 1, but gives {first}.")

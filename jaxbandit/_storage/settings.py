@@ -14,10 +14,11 @@ from .._online.kernel import POLICIES
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import MOMENTS, Streaming
 from ..estimators._least_squares.gram import Gram
+from ..estimators._newton.newton import Newton
 from ..schedules import Power
 
 BUILT_IN = {
-    kind.__name__: kind for kind in (*(Paper, Streaming, Gram, Whitening), *POLICIES, Power)
+    kind.__name__: kind for kind in (*(Paper, Streaming, Gram, Newton, Whitening), *POLICIES, Power)
 }
 """The only classes that a file can name."""
 

@@ -17,7 +17,7 @@ from .._core.pytree import STATIC, pytree
 from .._inference.estimate import Estimate
 from .._inference.fits import checked_ranks, fit_arms, value_from
 from .._inference.joint import Functional
-from .._online.init import init
+from .._online.init import BUILT_IN, init
 from .._online.state import State
 from ..environments import Environment, check_environment, reference_targets
 from ..estimators._base import Estimator
@@ -167,12 +167,25 @@ def _prepare(
             )
         rank = true_rank(environment) if rank is None else rank
         options = {"arms": arms, "dtype": jnp.asarray(environment.matrices).dtype, **options}
+        if options["method"] == "newton":
+            options.setdefault("link", environment.link)
         if isinstance(start, str):
             check_choice("start", start, ("nuclear", "cold"))
             start = nuclear() if start == "nuclear" else None
         state = init((rows, columns), rank, start=start, **options)
+    _check_link(state, environment)
     ranks = checked_ranks(inference_rank, state)
     return state, Questions(stacked.astype(state.dtype), ranks, variance)
+
+
+def _check_link(state: State, environment: Environment) -> None:
+    """Under another link a method estimates other matrices, so its coverage would mean nothing."""
+    true, fitted = environment.link or "identity", getattr(state.estimator, "link", "identity")
+    if isinstance(state.estimator, BUILT_IN) and fitted != true:
+        raise ValueError(
+            f"The environment's link is {true}, but {type(state.estimator).__name__} fits the "
+            f'{fitted} link. Use method="newton", which takes the environment\'s.'
+        )
 
 
 def _truths(environment: Environment, targets: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:

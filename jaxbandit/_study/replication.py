@@ -161,5 +161,7 @@ def check_fresh(state: State, environment: Environment) -> None:
             f"The state's arms and shape are {(state.arms, *state.shape)}, "
             f"but the environment's are {expected}."
         )
+    if state.estimator.covariate_count:
+        raise ValueError("An environment has no covariates: build the state without them.")
     if np.any(np.asarray(state.memory.counts)):
         raise ValueError("A study begins from a new state: pass what was learnt to init as start.")

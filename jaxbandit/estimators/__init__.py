@@ -5,6 +5,7 @@ from ._base import Estimator, Evidence, Fit, Reliability, Round
 from ._debiased.paper import Paper
 from ._debiased.streaming import Streaming
 from ._least_squares.gram import Gram
+from ._newton.newton import Newton
 
 __all__ = [
     "STATIC",
@@ -12,6 +13,7 @@ __all__ = [
     "Evidence",
     "Fit",
     "Gram",
+    "Newton",
     "Paper",
     "Reliability",
     "Round",

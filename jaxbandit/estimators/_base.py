@@ -1,11 +1,14 @@
 """What the driver and the inference functions ask of an estimator."""
 
 import abc
+import math
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, check_value
 from .._core.pytree import as_array
 
@@ -28,6 +31,7 @@ class Setup(NamedTuple):
     dtype: jnp.dtype
     logged_by: str
     has_start: bool
+    samples_posterior: bool = False
 
     def matrices(self, name: str, values: Any, count: int | None = None) -> Any:
         """A stack of finite matrices that are shaped like a context. None stays None."""
@@ -41,6 +45,27 @@ class Setup(NamedTuple):
 def check_weight_power(power: Any) -> None:
     """Refuse a concrete gamma, in the weight 1 / propensity^gamma, outside [0, 1]."""
     check_value("weight_power", power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
+
+
+def join_inputs(
+    contexts: Float[Any, "*n rows columns"], covariates: Float[Any, "*n count"]
+) -> Float[Any, "*n more_rows columns"]:
+    """Covariates travel in further rows of their context, so the driver checks and pads both."""
+    xp, (*stack, _, columns) = namespace(contexts, covariates), contexts.shape
+    count = covariates.shape[-1]
+    padded = xp.pad(covariates, [(0, 0)] * len(stack) + [(0, -count % columns)])
+    return xp.concatenate([contexts, padded.reshape(*stack, -(-count // columns), columns)], -2)
+
+
+def split_inputs(
+    inputs: Float[Array, "*n more_rows columns"], shape: tuple[int, ...], count: int
+) -> tuple[Float[Array, "*n rows columns"], Float[Array, "*n terms"]]:
+    """The contexts that `join_inputs` was given, and z: a 1 and then the covariates."""
+    stack, rows = inputs.shape[:-2], shape[0]
+    covariates = jax.lax.collapse(inputs[..., rows:, :], -2)[..., :count]
+    return inputs[..., :rows, :], jnp.concatenate(
+        [jnp.ones((*stack, 1), inputs.dtype), covariates], -1
+    )
 
 
 class Round(NamedTuple):
@@ -125,6 +150,16 @@ class Estimator(abc.ABC):
     targets: Float[Array, "targets rows columns"] | None
     """The targets declared up front."""
 
+    @property
+    def covariate_count(self) -> int:
+        """How many covariates come with each context."""
+        return 0
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """A round whose reward is outside these bounds is skipped."""
+        return -math.inf, math.inf
+
     @abc.abstractmethod
     def init(self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray) -> Any:
         """The learner. `start` is zero if the user gave none."""
@@ -169,6 +204,18 @@ class Estimator(abc.ABC):
     def refresh(self, learner: Any, sums: Any) -> Any:
         """The learner brought up to date with the sums: see `refresh_every`."""
         return learner
+
+    def posterior(self, learner: Any, context: Array) -> tuple[Array, Array] | None:
+        """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
+        return None
+
+    def is_due(self, learner: Any, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
+        """Whether a refresh is worth its cost after so many accepted rounds. By default it is."""
+        return jnp.bool_(True)
+
+    def renew(self, learner: Any, sums: Any, rounds: Int32[Array, ""]) -> tuple[Any, Any]:
+        """`refresh`, for an estimator that also replaces its sums. None keeps them as they are."""
+        return self.refresh(learner, sums), None
 
     def reliability(self, learner: Any, scores: Float[Array, " arms"]) -> Reliability:
         """By default every round counts alike, and the learner is taken at its word."""

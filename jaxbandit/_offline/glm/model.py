@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._numerics.spectral import tangent_dimension
+from ..._numerics.tangent import tangent_coordinates, tangent_places
 
 WHITENING_RIDGE = 1e-4
 """Added to the eigenvalues of the rows' and columns' correlations, which limits the whitening."""
@@ -64,20 +65,14 @@ class Model(NamedTuple):
         self, centred: Float[np.ndarray, "n rows columns"], covariates: Float[np.ndarray, "n terms"]
     ) -> Float[np.ndarray, "n size"]:
         """f: the derivative of each score in the coordinates."""
-        (count, rows, columns), rank = centred.shape, self.rank
-        top = (self.left[:, :rank].T @ centred).reshape(count * rank, columns) @ self.right
-        side = centred.reshape(count * rows, columns) @ self.right[:, :rank]
-        side = side.reshape(count, rows, rank).mT.reshape(count * rank, rows) @ self.left[:, rank:]
-        parts = top.reshape(count, rank * columns), side.reshape(count, rank * (rows - rank))
-        return np.concatenate([*parts, covariates], axis=1)
+        tangent = tangent_coordinates(centred, self.left, self.right, self.rank)
+        return np.concatenate([tangent, covariates], axis=1)
 
     def core(self, steps: Float[np.ndarray, "*m size"]) -> Float[np.ndarray, "*m rows columns"]:
         """Changes in the coordinates, as changes in C."""
-        (rows, columns), rank, stack = self.centre.shape, self.rank, steps.shape[:-1]
-        top, side = np.split(steps[..., : -len(self.coefficients)], [rank * columns], axis=-1)
-        core = np.zeros((*stack, rows, columns))
-        core[..., :rank, :] = top.reshape(*stack, rank, columns)
-        core[..., rank:, :rank] = side.reshape(*stack, rank, rows - rank).mT
+        core = np.zeros((*steps.shape[:-1], *self.centre.shape))
+        places = tangent_places(self.centre.shape, self.rank)
+        core[..., *places] = steps[..., : -len(self.coefficients)]
         return core
 
     def tangents(self, steps: Float[np.ndarray, "m size"]) -> Float[np.ndarray, "m rows columns"]:

@@ -43,11 +43,8 @@ class Problem(NamedTuple):
             wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
             stride = 1 + len(rewards) // wanted
             sample.append(block[-rows.start % stride :: stride].astype(float))
-        (low, high), mean = self.link.reward_range, rewards.mean()
-        # Half a success and half a failure bring a mean at the edge inside the link's range.
-        mean = mean if low < mean < high else (rewards.sum() + 0.5) / (len(rewards) + 1)
         coefficients = np.zeros(self.rounds.covariates.shape[1])
-        coefficients[0] = self.link.score(mean)
+        coefficients[0] = self.link.level(rewards.sum(), len(rewards))
         return null_model(np.concatenate(sample), coefficients)
 
     def expand(self, model: Model) -> "Expansion":

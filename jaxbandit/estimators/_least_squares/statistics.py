@@ -9,6 +9,7 @@ from jax.scipy.special import gammaincc
 from jaxtyping import Array, Float, Int32
 
 from ..._numerics.linalg import divide, identity_like, regularise, root
+from .doubts import norm_p_value
 from .moments import Problem
 from .solver import (
     Directions,
@@ -47,13 +48,10 @@ def rank_p_value(
     overall = gammaincc(degrees / 2, unexplained @ unexplained / 2)
 
     # That test has no power until pulls outnumber entries, so look along one more direction too.
-    # A normal m x n matrix's norm passes sqrt(m) + sqrt(n) + t with a chance under exp(-t^2 / 2),
-    # and so far under it that taking the smaller p-value leaves the level as it was.
+    # Its bound is so generous that taking the smaller p-value leaves the level as it was.
     strength = divide(jnp.abs(towards @ unexplained), root(towards @ towards))
-    excess = strength - sum(root((side - rank).astype(score.dtype)) for side in score.shape)
-    return jnp.where(
-        degrees > 0, jnp.minimum(overall, jnp.exp(-(jnp.maximum(excess, 0) ** 2) / 2)), 1
-    )
+    directional = norm_p_value(strength, score.shape, rank)
+    return jnp.where(degrees > 0, jnp.minimum(overall, directional), 1)
 
 
 def _next_direction(problem: Problem, score: Float[Array, "rows columns"]) -> Array:

@@ -1,0 +1,44 @@
+"""The variance that a policy adds when it chooses between arms by their estimates' noise."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from ..._core.pytree import take
+from ..._numerics.lapack import inverse
+from ..._numerics.linalg import divide
+from .epoch import Arm
+from .expansion import Expansion
+from .frame import Layout
+
+MAX_SEPARATION = 2 / jnp.pi
+"""That of a greedy policy on normal contexts."""
+
+
+def selection_factor(
+    layout: Layout, arms: Arm, sums: Expansion, arm: Int32[Array, ""]
+) -> Float[Array, ""]:
+    """What an arm's variances are multiplied by: 1, unless another arm is much the same.
+
+    A policy gives each arm the contexts on one side of their estimated difference D. If that
+    separates their means by the share s of <D, X>'s variance, fitting the intercepts stretches any
+    error along D by 1 / (1 - s). The sandwich takes D for one direction among many. But where the
+    arms are equal, D is the error itself, and all of it is stretched.
+    """
+    frames, own = arms.model.frame, take(sums, arm)
+    left, right = inverse(frames.left[arm]), inverse(frames.right[arm])
+    matrices, terms = arms.matrix - arms.matrix[arm], arms.coefficients - arms.coefficients[arm]
+    covariates = divide(jnp.diag(own.information)[layout.entries :], own.mass).at[0].set(0)
+    spreads = jnp.sum((left @ matrices @ right.T) ** 2, axis=(1, 2)) + terms**2 @ covariates
+
+    def gaps(centres: Array, covariate_centres: Array) -> Float[Array, " arms"]:
+        products = jnp.sum(matrices * centres, axis=(1, 2))
+        return products + jnp.sum(terms * covariate_centres, axis=1) + terms[:, 0]
+
+    here = gaps(frames.centre[arm], frames.covariate_centre[arm])
+    there = gaps(frames.centre, frames.covariate_centre)
+    separations = jnp.minimum(divide((there - here) ** 2 / 4, spreads), MAX_SEPARATION)
+    errors = jax.vmap(lambda arm_sums: arm_sums.squared_error(layout))(sums)
+    # D is taken for pure noise up to twice its expected square, since the stretch enlarges it.
+    noise = jnp.minimum(divide(2 * (errors + errors[arm]), spreads + (there + here) ** 2 / 4), 1)
+    return (1 - jnp.max(noise * separations)) ** -2
