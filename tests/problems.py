@@ -8,7 +8,7 @@ import jaxbandit as jb
 SHAPE, RANK, ROUNDS = (8, 6), 2, 2000
 KEY = jax.random.key(7)
 DEBIASED = ("paper", "streaming")
-METHODS = (*DEBIASED, "gram")
+METHODS = (*DEBIASED, "gram", "newton")
 
 
 def world(singular_values=(1.0, 1.0), **settings):

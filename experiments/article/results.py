@@ -12,11 +12,11 @@ import jaxbandit as jb
 from jaxbandit._core.files import json_text, write_text
 
 from ..tables import RESULTS
-from . import alternatives, bias, exploration, limits, rate, variance
+from . import alternatives, bias, choosing, exploration, limits, rate, variance
 from . import reference as article
 from .common import Row
 
-STUDIES = (bias, variance, rate, exploration, alternatives, limits)
+STUDIES = (bias, variance, rate, exploration, alternatives, limits, choosing)
 QUICK_ARTICLE_REPS = 50
 
 

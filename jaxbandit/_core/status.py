@@ -30,6 +30,7 @@ class Status(enum.IntFlag):
     FOREIGN_PROPENSITIES = 512
     NOT_IDENTIFIED = 1024
     NO_SUPPORT = 2048
+    UNEQUAL_NOISE = 4096
 
     @property
     def messages(self) -> list[str]:
@@ -87,6 +88,10 @@ MESSAGES = {
     Status.NO_SUPPORT: (
         "The log gave some of the policy's choices no chance, so it cannot show what they pay. "
         "Value a policy that stays within what the log explored."
+    ),
+    Status.UNEQUAL_NOISE: (
+        "The noise is larger at some contexts than at others, so some intervals are too short. "
+        'Use method="newton", or give the log to analyze: both allow for it.'
     ),
 }
 

@@ -16,8 +16,11 @@ from .._online.init import assemble
 from .._online.state import State
 from .settings import build_setting, describe_setting, is_key, pack_extra, unpack_extra
 
-FORMAT, VERSION = "jaxbandit state", 1
+FORMAT, VERSION = "jaxbandit state", 2
 """Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
+
+ADDED_IN = {"sums/estimator/noise": 2}
+"""Sums that older versions lack. They begin from zero when such a file is loaded."""
 
 Path = str | os.PathLike[str]
 
@@ -76,6 +79,9 @@ def load(path: Path, *, like: State | None = None) -> State:
             )
 
     expected, own_axes = _named_leaves(like), like.memory.origin.ndim
+    for name, blank in expected.items():
+        if header["version"] < ADDED_IN.get(name, 0):
+            arrays.setdefault(name, np.zeros(batch + blank.shape[own_axes:], blank.dtype))
     stored = {name for name in arrays if not name.startswith("extra/")}
     if unmatched := sorted(stored ^ expected.keys()):
         raise ValueError(f"{path} and the state to be filled differ in {', '.join(unmatched)}.")

@@ -11,7 +11,7 @@ from tensorly.datasets import load_covid19_serology
 import jaxbandit as jb
 from jaxbandit.environments import from_contexts, from_labels, low_rank
 
-from ..problems import assert_rate
+from ..problems import assert_rate, findings, new_state
 
 KEY = jax.random.key(0)
 DIGITS = load_digits()
@@ -181,3 +181,18 @@ def test_resampled_environments_know_their_value():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("driver", [None, "entry", "activity"])
+def test_unequal_noise_is_flagged_and_equal_noise_is_not(driver):
+    flagged = []
+    for seed in range(40):
+        generator = np.random.default_rng(seed)
+        activity = np.exp(generator.normal(size=(2000, 1)) / 2)
+        Xs = 3 + generator.normal(size=(2000, 8, 6)) * activity[..., None] ** (driver != "entry")
+        size = {None: 1, "entry": Xs[:, 0, :1] - 3, "activity": activity}[driver]
+        noise = size * generator.normal(size=(2000, 2)) / 2
+        ys = np.einsum("tij,aij->ta", Xs - 3, PLANTED) + noise
+        state, _ = jb.rollout(new_state("gram"), Xs, ys, KEY)
+        flagged.append(jb.Status.UNEQUAL_NOISE in findings(jb.diagnose(state)))
+    assert_rate(flagged, 0.95 if driver else 0.01)

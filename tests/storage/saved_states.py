@@ -15,7 +15,7 @@ from jaxbandit._storage.states import VERSION
 from jaxbandit.schedules import Power
 
 FOLDER = Path(__file__).with_name("states")
-SHAPE, METHODS = (8, 6), ("paper", "streaming", "gram")
+SHAPE, METHODS = (8, 6), ("paper", "streaming", "gram", "newton")
 
 
 def new_state(method):
@@ -30,6 +30,7 @@ def new_state(method):
         },
         "streaming": {"policy": jb.policies.Softmax(Power(2.0, 0.2, 1.0)), "context_mean": 0.0},
         "gram": {},
+        "newton": {"policy": jb.policies.PosteriorSampling()},
     }
     return jb.init(SHAPE, 2, method=method, **settings[method])
 

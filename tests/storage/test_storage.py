@@ -75,8 +75,10 @@ def test_a_kill_while_saving_leaves_the_earlier_file_whole(states, folder):
     assert_identical(jb.load(folder / "gram"), states["gram"])
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "version"),
+    [(x, v) for x in METHODS for v in range(2 if x == "newton" else 1, VERSION + 1)],
+)
 def test_files_of_every_version_give_the_estimates_that_they_gave(method, version):
     path = FOLDER / f"{method}-{version}.npz"
     state, expected = jb.load(path), jb.load_extra(path)

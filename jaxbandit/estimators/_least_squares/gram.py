@@ -17,6 +17,7 @@ from ..._numerics.spectral import decompose, leading_subspaces, tangent_dimensio
 from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_power
 from .fit import GramFit, fit_moments
 from .moments import Frame, Moments, Problem, block_moments, least_squares_problem, shifted_rows
+from .noise import is_unequal, noise_terms
 from .solver import minimiser
 
 MAX_BYTES = 2**31
@@ -24,6 +25,9 @@ MAX_BYTES = 2**31
 
 GROWTH = 1.2
 """An arm is fitted again once its pulls have grown by this factor, so n rounds cost log n fits."""
+
+SETTLED = 5
+"""Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
 
 
 class Model(NamedTuple):
@@ -48,6 +52,21 @@ class Record(NamedTuple):
 
     row: Float[Array, " entries+2"]
     weights: Float[Array, " arms"]
+    surprise: Float[Array, ""]
+    """The squared residual over the arm's loss, or 0 while its own error would swamp the noise."""
+
+
+class Sums(NamedTuple):
+    """Each arm's `Moments`, and the sums behind the check on its noise."""
+
+    weighted: Float[Array, "*arms entries+2 entries+2"]
+    squared: Float[Array, "*arms entries+2 entries+2"]
+    pulls: Float[Array, "*arms"]
+    noise: Float[Array, "*arms 3 5 entries"]
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.weighted, self.squared, self.pulls)
 
 
 @pytree
@@ -117,12 +136,17 @@ class Gram(Estimator):
         origins = jnp.where(first, jax.lax.stop_gradient(plain), origins)
         row = shifted_rows(observed.context, observed.reward, origins[observed.action, :-1])
         weights = played * observed.propensity**-self.weight_power  # pyright: ignore[reportOperatorIssue]
-        return learner._replace(origins=origins), Record(row, weights)
+        models = take(learner.models._replace(matrix=None), observed.action)
+        settled = models.pulls >= SETTLED * self._parameters(learner.models.matrix)
+        surprise = settled * divide(observed.residual**2, models.loss)
+        return learner._replace(origins=origins), Record(row, weights, surprise)
 
-    def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Moments:
-        return block_moments(records.row, records.weights.T)
+    def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Sums:
+        counted = ((records.weights > 0) & (records.surprise > 0)[:, None]).astype(contexts.dtype)
+        noise = noise_terms(records.row[:, :-2], records.surprise, counted)
+        return Sums(*block_moments(records.row, records.weights.T), noise)
 
-    def refresh(self, learner: Learner, sums: Moments) -> Learner:
+    def refresh(self, learner: Learner, sums: Sums) -> Learner:
         parameters = self._parameters(learner.models.matrix)
 
         def refit(arm: tuple[Model, Array, Moments]) -> Model:
@@ -135,14 +159,16 @@ class Gram(Estimator):
             )
             return select(due, _model(problem.with_ridge(ridge), frame, self.rank, due), model)
 
-        return learner._replace(models=jax.lax.map(refit, (learner.models, learner.origins, sums)))
+        return learner._replace(
+            models=jax.lax.map(refit, (learner.models, learner.origins, sums.moments))
+        )
 
     def fit(
-        self, learner: Learner, sums: Moments, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
+        self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> GramFit:
         arms, rows, columns = learner.models.matrix.shape
         fit = fit_moments(
-            take(sums, arm),
+            take(sums.moments, arm),
             learner.origins[arm, :-1],
             rank,
             shape=(rows, columns),
@@ -152,6 +178,7 @@ class Gram(Estimator):
         )
         power = jnp.asarray(self.weight_power)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
+        status |= flag(Status.UNEQUAL_NOISE, is_unequal(sums.noise[arm]))
         return replace(fit, evidence=fit.evidence._replace(status=status), targets=self.targets)
 
     def _parameters(self, matrices: Float[Array, "arms rows columns"]) -> int:
@@ -188,6 +215,5 @@ def check_memory(shape: tuple[int, int], arms: int, dtype: DTypeLike) -> None:
         raise ValueError(
             f'method="gram" would need {size / 2**30:,.1f} GiB of memory for {arms} arms of '
             f"{rows} x {columns}, and the limit is {MAX_BYTES // 2**30}. Pool or crop the "
-            'contexts, or use method="streaming" with their context_mean, row_covariance and '
-            "column_covariance."
+            'contexts, or use method="newton".'
         )

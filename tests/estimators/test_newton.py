@@ -1,0 +1,211 @@
+"""`newton` as a user meets it: any contexts, links, covariates and the policy that it feeds."""
+
+from dataclasses import replace
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import jaxbandit as jb
+from jaxbandit import Status
+
+from ..problems import KEY, SHAPE, assert_mean, findings, finished, new_state, rounds, world
+
+WIDE, SLOPES = (12, 9), np.array([[0.02, -0.5], [-0.01, 0.3]])
+"""Contexts too large for a frame to hold whole, and each arm's coefficients for two covariates."""
+
+
+def coverage(estimate, truth):
+    low, high = estimate.conf_int()
+    return np.mean((low <= truth) & (truth <= high) & np.isfinite(estimate.stderr))
+
+
+def assert_covers(shares):
+    """At least 95%, and no more than 97%, each within Monte Carlo error."""
+    assert_mean(shares, np.clip(np.mean(shares), 0.95, 0.97))
+
+
+def correlated(generator, count, shape):
+    """Uncentred, and sharing a pattern of full rank, so that no whitening makes them white."""
+    pattern = np.random.default_rng(0).normal(size=shape)
+    shared = generator.normal(size=(count, 1, 1)) * pattern / 4
+    return 2 + np.cumsum(generator.normal(size=(count, *shape)), axis=2) / 2 + shared
+
+
+CONTEXTS = {
+    "sparse": lambda g, n: g.normal(size=(n, *SHAPE)) * (g.random((n, *SHAPE)) < 0.02) * 7,
+    "one-hot": lambda g, n: 7 * np.eye(48)[g.integers(48, size=n)].reshape(n, *SHAPE),
+    "normal": lambda g, n: g.normal(size=(n, *SHAPE)),
+}
+
+
+def played(Xs, matrices, noise, seed):
+    ys = np.einsum("tij,aij->ta", Xs, matrices) + noise
+    return jb.rollout(new_state("newton"), Xs, ys, jax.random.key(seed))[0]
+
+
+@pytest.mark.parametrize("kind", ["sparse", "one-hot"])
+def test_entries_cover_on_contexts_far_from_normal(kind):
+    truth, shares = np.asarray(world().matrices), []
+    for seed in range(40):
+        generator = np.random.default_rng(seed)
+        Xs, noise = CONTEXTS[kind](generator, 2000), generator.normal(size=(2000, 2)) / 2
+        state = played(Xs, truth, noise, seed)
+        shares.append(coverage(jb.entries(state, arm=1, baseline=0), truth[1] - truth[0]))
+    assert_covers(shares)
+
+
+def test_the_entry_that_drives_the_noise_has_the_variance_of_its_errors():
+    truth, scores = np.asarray(world().matrices), []
+    for seed in range(60):
+        generator = np.random.default_rng(seed)
+        Xs = CONTEXTS["normal"](generator, 2000)
+        state = played(Xs, truth, Xs[:, 0, :1] * generator.normal(size=(2000, 2)), seed)
+        for arm in (0, 1):
+            found = jb.entries(state, arm=arm)
+            scores.append((found.value[0, 0] - truth[arm, 0, 0]) / found.stderr[0, 0])
+    assert_mean(np.square(scores), 1)
+
+
+def test_equal_arms_cover_although_the_policy_chases_their_noise():
+    truth, shares = np.asarray(world().matrices)[[0, 0]], []
+    for seed in range(100):
+        generator = np.random.default_rng(seed)
+        Xs, noise = CONTEXTS["normal"](generator, 2000), generator.normal(size=(2000, 2)) / 2
+        shares.append(coverage(jb.entries(played(Xs, truth, noise, seed), arm=1, baseline=0), 0))
+    assert_covers(shares)
+
+
+@cache
+def linked(link, seed):
+    """A state that has acted on correlated contexts and two covariates, and the true matrices."""
+    generator, count = np.random.default_rng(seed), 10_000
+    strength = {"logit": 1.5, "log": 0.3}[link]
+    truth = np.asarray(jb.environments.low_rank(WIDE, (strength,)).matrices)
+    Xs = correlated(generator, count, WIDE)
+    covariates = np.column_stack([generator.normal(40, 10, count), generator.random(count) < 0.3])
+    scores = np.einsum("tij,aij->ta", Xs - 2, truth) + (covariates - [40, 0]) @ SLOPES.T
+    clicks = generator.random(scores.shape) < special.expit(scores)
+    ys = clicks if link == "logit" else generator.poisson(np.exp(1 + scores))
+    policy = jb.policies.PosteriorSampling(floor=0.05) if link == "logit" else None
+    state = jb.init(WIDE, 1, method="newton", link=link, covariates=2, policy=policy)
+    return jb.rollout(state, Xs, ys, jax.random.key(seed), covariates=covariates)[0], truth
+
+
+@pytest.mark.parametrize("link", ["logit", "log"])
+def test_entries_and_covariates_cover_under_a_link(link):
+    entries, slopes, radial = [], [], []
+    for seed in range(30):
+        state, truth = linked(link, seed)
+        for arm in (0, 1):
+            entries.append(coverage(jb.entries(state, arm=arm), truth[arm]))
+            slopes.append(coverage(jb.coefficients(state, arm=arm), SLOPES[arm]))
+            along = jb.infer(state, truth[arm], arm=arm)
+            radial.append((along.value - np.sum(truth[arm] ** 2)) / along.stderr)
+    assert_covers(entries)
+    assert_covers(slopes)
+    assert_mean(np.square(radial), 1)
+
+
+def test_predictions_are_mean_rewards_and_sampling_is_surer_far_from_the_boundary():
+    state, truth = linked("logit", 0)
+    Xs, covariates = correlated(np.random.default_rng(99), 200, WIDE), np.tile([40.0, 0], (200, 1))
+    scores = np.einsum("tij,aij->ta", Xs - 2, truth)
+    assert_allclose(jb.predict(state, Xs, covariates=covariates), special.expit(scores), atol=0.2)
+    chances = np.asarray(jb.act(state, Xs, KEY, covariates=covariates).probabilities[:, 1])
+    gaps = scores[:, 1] - scores[:, 0]
+    assert_allclose(
+        chances[np.abs(gaps) > 1.5], 0.5 + 0.45 * np.sign(gaps[np.abs(gaps) > 1.5]), 1e-5
+    )
+    assert np.mean(np.abs(chances[np.abs(gaps) < 0.2] - 0.5) < 0.44) > 0.5
+
+
+def test_posterior_sampling_gives_each_arm_its_chance_of_being_best():
+    scores, deviations = np.float32([0.0, 0.4, -0.3]), np.float32([1.0, 0.6, 1.4])
+    draws = np.random.default_rng(0).normal(scores, deviations, (200_000, 3)).argmax(axis=1)
+    chances = jb.policies.PosteriorSampling(floor=0.0)(scores, np.float32(1), deviations)
+    assert_allclose(chances, np.bincount(draws) / len(draws), atol=4 * 0.5 / len(draws) ** 0.5)
+
+
+def test_a_reward_that_the_link_rules_out_is_skipped():
+    state, _ = linked("logit", 0)
+    Xs, covariates = np.zeros((3, *WIDE)), [[40, 0], [40, 0], [np.nan, 0]]
+    after, info = jb.rollout(state, Xs, [[2, 2], [1, 1], [1, 1]], KEY, covariates=covariates)
+    assert info.skipped.tolist() == [True, False, True]
+    assert Status.SKIPPED_ROUNDS in findings(jb.diagnose(after))
+
+
+def test_the_rank_is_chosen_and_one_too_low_is_flagged():
+    lower = world((1.0,))
+    assert jb.select_rank(finished("newton", lower)).tolist() == [1, 1]
+    assert Status.RANK_TOO_LOW in findings(jb.diagnose(finished("newton"), rank=1))
+
+
+def test_a_row_that_never_varies_is_not_identified_and_spoils_no_other():
+    Xs, _ = rounds()
+    Xs[:, 3] = 5
+    truth = np.asarray(world().matrices)
+    found = jb.entries(
+        played(Xs, truth, np.random.default_rng(1).normal(0, 0.1, (2000, 2)), 0), arm=0
+    )
+    unknown = (np.asarray(found.status) & Status.NOT_IDENTIFIED) != 0
+    assert np.array_equal(unknown, np.indices(SHAPE)[0] == 3)
+    assert np.max(np.abs(found.value - truth[0]) / found.stderr) < 4
+
+
+def test_units_and_large_means_do_not_matter():
+    Xs, ys = rounds()
+    plain = jb.entries(finished("newton"), arm=1)
+    state, _ = jb.rollout(new_state("newton"), 50 * Xs + 5000, 1000 * ys + 1e5, KEY)
+    moved = jb.entries(state, arm=1)
+    assert np.max(np.abs(moved.value / 20 - plain.value) / plain.stderr) < 1
+    assert_allclose(moved.stderr / 20, plain.stderr, rtol=0.1)
+
+
+def test_contexts_that_never_vary_give_no_interval_and_no_nan():
+    state = played(np.ones((2000, *SHAPE)), np.ones((2, *SHAPE)), rounds()[1], 0)
+    found = jb.entries(state, arm=0)
+    assert np.isinf(found.stderr).all() and np.isfinite(found.value).all()
+
+
+def test_patterns_are_those_of_the_true_matrix():
+    environment = world((2.0, 1.0))
+    found = jb.factors(finished("newton", environment), arm=1)
+    left = np.linalg.svd(environment.matrices[1]).U.T[:2]
+    left *= np.sign(np.sum(left * found.rows.value, axis=1, keepdims=True))
+    assert np.max(np.abs(found.values.value - [2, 1]) / found.values.stderr) < 4
+    squares = np.sum(((found.rows.value - left) / found.rows.stderr) ** 2)
+    assert 1e-4 < stats.chi2.sf(squares, left.size) < 1 - 1e-4
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: new_state("newton", link="probit"), "link must be"),
+        (lambda: new_state("gram", link="logit"), 'Use method="newton"'),
+        (lambda: new_state("newton", covariates=["age"]), "covariates must be"),
+        (lambda: new_state("gram", policy=jb.policies.PosteriorSampling()), 'method="newton"'),
+        (lambda: jb.rollout(new_state("newton"), *rounds(), KEY, covariates=[1]), "takes no cov"),
+        (lambda: jb.predict(linked("log", 0)[0], np.ones(WIDE)), "takes 2 covariates"),
+        (lambda: jb.predict(linked("log", 0)[0], np.ones(WIDE), covariates=[1]), "covariates"),
+        (lambda: jb.coefficients(new_state("newton"), arm=0), "no covariates"),
+        (lambda: jb.study(world(link="log"), "gram", steps=10, reps=1), "link is log"),
+        (lambda: world(link="probit"), "link must be"),
+    ],
+)
+def test_what_cannot_work_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize(("link", "mean"), [("logit", special.expit), ("log", np.exp)])
+def test_an_environment_draws_rewards_of_its_link(link, mean):
+    environment = replace(world((0.5,)), link=link, intercepts=0.3)
+    Xs, means, ys = map(np.asarray, environment.sample(KEY, 2000))
+    assert_allclose(means, mean(np.einsum("tij,aij->ta", Xs, environment.matrices) + 0.3), 1e-5)
+    assert not np.any(ys % 1)
+    assert_mean(np.ravel(ys - means), 0)
+    assert_mean(np.ravel((ys - means) ** 2 - means * (1 - means * (link == "logit"))), 0)
