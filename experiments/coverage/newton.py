@@ -14,7 +14,7 @@ from .. import kinds
 from ..tables import markdown, page_of
 from ._real_data import CREDIT, all_entries, ratio
 
-SMALL, LARGE, LOGS, FLOOR = (8, 6), (20, 20), 10, 0.01
+SMALL, LARGE, LOGS, FLOOR = (8, 6), (20, 20), 5, 0.01
 STEPS = {"identity": 2000, "logit": 8000, "log": 4000}
 HORIZONS, REGRET_REPS = (2000, 5000, 20_000), 20
 

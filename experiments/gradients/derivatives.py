@@ -48,7 +48,7 @@ def cases(method: str) -> dict[str, Inputs]:
     skipping = inputs(rotated, rotated + generator.normal(0, 0.02, rotated.shape))
     skipping.contexts[[0, 30, -9], 1, 2] = np.nan, np.inf, np.nan
     skipping.rewards[[1, -7]] = skipping.rewards[50:80] = np.nan
-    cold = {"no start": inputs(rotated, 0 * rotated)} if method == "streaming" else {}
+    cold = {"no start": inputs(rotated, 0 * rotated)} if method != "paper" else {}
     return cold | {
         "exact ties, exact rank": inputs(diagonal, diagonal),
         "ties up to rounding": inputs(rotated, rotated),

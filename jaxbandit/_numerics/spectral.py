@@ -55,20 +55,20 @@ def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
 
 
 def singular_bases(
-    matrix: Float[Array, "rows columns"], cuts: Sequence[ArrayLike]
+    matrix: Float[Array, "rows columns"], count: int
 ) -> tuple[Float[Array, "rows rows"], Float[Array, "columns columns"]]:
-    """All the left and the right singular vectors, in groups that end at the `cuts`.
+    """All the left and the right singular vectors. The first `count` have their first derivatives.
 
-    They have the first derivative of each group's span, and do not turn within a group. That is
-    right for whatever depends only on the spans, even where a group's singular values tie.
+    The others have that of their span, and do not turn within it. That is right for whatever
+    depends only on the span, even where their singular values tie.
     """
     left, values, right = decompose(matrix)
     unit, values = divide(matrix, values[0]), divide(values, values[0])
 
     def basis(tall: Array, vectors: Array) -> Array:
         squares = jnp.pad(values**2, (0, len(vectors) - len(values)))
-        levels = sum(jnp.arange(len(vectors)) < cut for cut in cuts)
-        rotation = _rotation(tall @ tall.T, vectors, squares, jnp.asarray(levels))
+        levels = jnp.maximum(count - jnp.arange(len(vectors)), 0)
+        rotation = _rotation(tall @ tall.T, vectors, squares, levels)
         return vectors + vectors @ (rotation - rotation.T)
 
     return basis(unit, left), basis(unit.T, right)

@@ -195,4 +195,4 @@ def test_unequal_noise_is_flagged_and_equal_noise_is_not(driver):
         ys = np.einsum("tij,aij->ta", Xs - 3, PLANTED) + noise
         state, _ = jb.rollout(new_state("gram"), Xs, ys, KEY)
         flagged.append(jb.Status.UNEQUAL_NOISE in findings(jb.diagnose(state)))
-    assert_rate(flagged, 0.95 if driver else 0.01)
+    assert_rate(flagged, 0.99 if driver else 0.01)

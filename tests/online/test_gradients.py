@@ -82,6 +82,7 @@ def test_a_zero_gap_leaves_the_gradient_finite(float64):
     [
         ("paper", "rollout", derivatives.reverse),
         ("streaming", "replay, update", derivatives.forward),
+        ("newton", "rollout", derivatives.forward),
     ],
 )
 def test_a_whole_experiment_matches_central_differences(float64, method, calls, mode):

@@ -14,6 +14,9 @@ MAX_RATIO = 1.4
 MARGIN = 1.2
 """Standard errors by which a ratio must also pass the largest that chance would give."""
 
+MAX_SURPRISE = 4.0
+"""No round counts for more, or the fit's own error at one wild context would raise the alarm."""
+
 MIN_ROUNDS = 100
 
 
@@ -24,7 +27,7 @@ def noise_terms(
 ) -> Float[Array, "arms 3 5 entries"]:
     """The sums of u^i x^j, for each entry x and u = e^2 over the noise that was expected."""
     entries, surprises = jax.lax.stop_gradient((jnp.clip(entries, -1e7, 1e7), surprises))
-    u_powers = jnp.stack([jnp.minimum(surprises, 1e3) ** i for i in range(3)])
+    u_powers = jnp.stack([jnp.minimum(surprises, MAX_SURPRISE) ** i for i in range(3)])
     x_powers = jnp.stack([entries**j for j in range(5)])
     return jnp.einsum("ta,it,jtn->aijn", counted, u_powers, x_powers)
 

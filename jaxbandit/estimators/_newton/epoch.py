@@ -15,11 +15,16 @@ from .whitening import whiteners
 GROWTH = 8
 """An epoch lasts for the rounds before it over this, so n rounds cost log n steps."""
 
-PRIOR_VARIANCE = 2.0
-"""Of the scores under a link. Under the identity, the rewards' own variance takes its place."""
+PRIOR_VARIANCES = 2.0, 8.0
+"""The bounds on that of the scores under a link, which grows with the fit's own.
+
+Less would leave the sums expanded around a shrunken model. More would let a score run off where
+an arm has never had a click. Under the identity link, the rewards' own variance is the prior's.
+"""
 
 YOUTH = 10
-"""Pulls for each parameter at which a round has half the weight of a late one."""
+"""Pulls for each parameter at which a round has half the weight of a late one. Under a link it is
+at least half as many units of information, since a click or its absence says less than a number."""
 
 MIN_SHARE, MIN_DAMPING = 0.7, 1e-4
 
@@ -73,7 +78,10 @@ def after_epoch(
     parameters = layout.parameters
     shift, square = divide(pooled.rewards, pooled.weight)
     mean, variance = arm.habits.origin + shift, jnp.maximum(square - shift**2, 0)
-    prior = variance if link is IDENTITY else PRIOR_VARIANCE
+    least, most = PRIOR_VARIANCES
+    prior = (
+        variance if link is IDENTITY else jnp.minimum(least + 3 * jnp.sum(arm.model.core**2), most)
+    )
 
     def ridge(sums: Expansion, dispersion: Array) -> Array:
         """The prior's precision, against H. It pulls a model that predicts badly back to 0."""
@@ -87,7 +95,7 @@ def after_epoch(
     step, allowed = newton_step(layout, link, penalised, layout.rank, damping)
     whitening = whiteners(layout, arm.model.frame, sums, pooled)
     model, new, move = take_step(layout, arm.model, sums, step.times(white), layout.rank, whitening)
-    share = _remembered(layout, arm, model, sums, move) * jnp.where(white, allowed, 1)
+    share = _remembered(layout, link, arm, model, sums, move) * jnp.where(white, allowed, 1)
     new = new.discounted(share)
 
     load = parameters / jnp.maximum(new.effective, 1)
@@ -110,7 +118,9 @@ def after_epoch(
     ), new
 
 
-def _remembered(layout: Layout, arm: Arm, model: Model, sums: Expansion, move: Array) -> Array:
+def _remembered(
+    layout: Layout, link: Link, arm: Arm, model: Model, sums: Expansion, move: Array
+) -> Array:
     """The share of their weight that the rounds so far keep.
 
     They were expanded around earlier models, and the worse those were, the more they bias the fit.
@@ -124,5 +134,6 @@ def _remembered(layout: Layout, arm: Arm, model: Model, sums: Expansion, move: A
     kept = jnp.sum(model.core**2, axis=1)
     strength = kept[layout.rank - 1] + 0.05 * jnp.sum(kept)
     steadiness = jnp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
-    youth = YOUTH * layout.parameters
+    dearth = 0 if link is IDENTITY else divide(sums.weight * sums.dispersion, 2 * sums.mass)
+    youth = YOUTH * layout.parameters * jnp.maximum(dearth, 1)
     return accuracy * steadiness * (1 - youth / (GROWTH * (sums.pulls + youth)))

@@ -129,6 +129,10 @@ def fit_arm(
     noise = divide(sums.meat[layout.entries, layout.entries], sums.mass)
     covariance = bread @ (sums.meat + jnp.diag(noise * ridge)) @ bread
     blindness = jax.lax.stop_gradient(2 * (bread * ridge) @ bread - bread)
+    if link is not IDENTITY:
+        # H was taken at scores that were off by some d, which changes a slope by up to e^d.
+        seen = jnp.diag(covariance * (jnp.diag(blindness) <= 0))[: layout.entries]
+        covariance *= 1 + jnp.minimum(jnp.sum(seen), 1)
 
     parameters = jnp.sum(layout.free(rank), dtype=noise.dtype)
     weakest = layout.diagonal(rank - 1)

@@ -1,5 +1,6 @@
 """One step of Newton's method on an arm's sums, and the frame that goes with its result."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ MAX_SCORE_MOVE = 1.0
 
 NORMAL_GAIN = 0.35
 """The share of a whole step that is taken outside the tangent space, where H is only guessed."""
+
+INERTIA = 1e-3
 
 
 class Step(NamedTuple):
@@ -55,9 +58,23 @@ def newton_step(
     return step.times(share), share
 
 
-def cut(layout: Layout, core: Array, rank: Any) -> tuple[Array, Array, Array]:
-    """The singular bases of a C, and in them the nearest matrix of the rank."""
-    left, right = singular_bases(core, (rank, layout.width + 1))
+def cut(
+    layout: Layout, core: Array, rank: Any, bases: Sequence[Array] | None = None
+) -> tuple[Array, Array, Array]:
+    """The singular vectors of C, or of bases[0] C bases[1]', and in them its cut to the rank.
+
+    Where singular values tie or vanish, rounding would choose the vectors. A slight preference for
+    the present ones makes the result a smooth function of the data.
+    """
+    count = min(layout.rank + 1, *layout.shape)
+    preference = (
+        np.eye(layout.shape[0], count) / np.arange(1, count + 1) @ np.eye(count, layout.shape[1])
+    )
+    both = jnp.stack(
+        [core, core + INERTIA * root(jnp.sum(core**2)) * preference.astype(core.dtype)]
+    )
+    core, nudged = both if bases is None else bases[0] @ both @ bases[1].T
+    left, right = singular_bases(nudged, count)
     inside = np.indices(layout.shape).max(axis=0) < jnp.asarray(rank)
     return left, jnp.where(inside, left.T @ core @ right, 0), right
 
@@ -73,8 +90,8 @@ def take_step(
     """The model after a step, cut to the rank; the sums in its frame; and the move's square."""
     frame = model.frame
     stretch = whitening or (identity_like(frame.left), identity_like(frame.right))
-    shrink = [inverse(side) for side in whitening] if whitening else stretch
-    left, core, right = cut(layout, shrink[0] @ (model.core + step.core) @ shrink[1].T, rank)
+    shrink = [inverse(side) for side in whitening] if whitening else None
+    left, core, right = cut(layout, model.core + step.core, rank, shrink)
     left, right = stretch[0] @ left, stretch[1] @ right
     taken = Step(left @ core @ right.T - model.core, step.terms)
     unseen = layout.scatter(taken.core, jnp.zeros_like(sums.score))

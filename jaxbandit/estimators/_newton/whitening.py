@@ -45,7 +45,8 @@ def whiteners(
     column_sizes = sizes(variances.T / sizes(variances))
     index = np.zeros(layout.shape, int)
     index[*layout.places] = np.arange(layout.entries)
+    full = slice(layout.width if layout.has_probe else None)
     return (
-        whitener(frame.left, index[:, : layout.width].T, sizes(variances / column_sizes)),
-        whitener(frame.right, index[: layout.width], column_sizes),
+        whitener(frame.left, index[:, full].T, sizes(variances / column_sizes)),
+        whitener(frame.right, index[full], column_sizes),
     )
