@@ -20,6 +20,7 @@ from . import (
     fig7_exploration,
     fig8_alternatives,
     fig9_limits,
+    fig10_choosing,
 )
 from .style import PRINT
 
@@ -33,6 +34,7 @@ SCRIPTS = {
     7: fig7_exploration,
     8: fig8_alternatives,
     9: fig9_limits,
+    10: fig10_choosing,
 }
 SCRATCH = Path(__file__).parent.parent / "scratch" / "figures"
 

@@ -31,6 +31,7 @@ PRINT: Any = {
 }
 
 METHOD_COLOURS = {"paper": BLUE, "streaming": VERMILION, "least squares": GREEN}
+METHOD_COLOURS |= {"gram": GREEN, "newton": "black"}
 THEORY: Any = {"color": "black", "linewidth": 0.8, "linestyle": "--"}
 Z = 1.96
 """Every band is a pointwise 95% Monte Carlo band."""

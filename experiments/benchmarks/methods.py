@@ -1,54 +1,80 @@
 """What each method costs: its state, a round, and a question."""
 
-import os
 import platform
-import timeit
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 
 import jaxbandit as jb
-from jaxbandit._core.files import write_text
+from jaxbandit._core.files import json_text, write_text
 
 from ..tables import markdown, page_of
+from .contenders import CORES, STEPS, draws, engine
+from .timing import measure
 
-SHAPES, RANK, ROUNDS = [(8, 6), (28, 28)], 2, 2000
-HEADER = ["shape", "method", "state, kB", "round, us", "over streaming", "entries, ms"]
+RANK, SIDES, MAX_GRAM_SIDE = 3, (8, 20, 50, 128), 50
+METHODS = ("paper", "streaming", "gram", "newton")
+STORED = page_of(__file__).with_suffix(".json")
 
 
 def seconds(call: Callable[[], object]) -> float:
-    """The best of three calls, after one that compiles."""
-    return min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=4)[1:])
+    """The best of as many calls as take a second, and at least one."""
+    times: list[float] = []
+    while sum(times) < 1:
+        began = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - began)
+    return min(times)
 
 
-def costs(method: str, world: jb.Environment) -> tuple[int, float, float]:
+def costs(method: str, side: int) -> dict[str, Any]:
     """A state's bytes, and the seconds for a round and for every entry of an arm."""
-    key, start = jax.random.key(0), world.matrices if method == "paper" else None
-    state = jb.init(world.matrices.shape[1:], RANK, method=method, start=start)
-    Xs, _, ys = world.sample(key, ROUNDS)
-    final, _ = jb.rollout(state, Xs, ys, key)
-    return (
-        sum(leaf.nbytes for leaf in jax.tree.leaves(state)),
-        seconds(lambda: jb.rollout(state, Xs, ys, key)) / ROUNDS,
-        seconds(lambda: jb.entries(final, arm=1)),
+    world, key = jb.environments.low_rank((side, side), [1.0] * RANK), jax.random.key(0)
+    start = world.matrices if method == "paper" else None
+    state = jb.init((side, side), RANK, method=method, start=start)
+    Xs, _, ys = world.sample(key, STEPS)
+    latest = [jb.rollout(state, Xs[:2], ys[:2], key)[0]]  # One program serves every length.
+    jax.block_until_ready(jb.entries(latest[0], arm=1))
+
+    def run() -> jb.State:
+        latest[0] = jb.rollout(state, Xs, ys, key)[0]
+        return latest[0]
+
+    found = {"side": side, "method": method, "round": seconds(run) / STEPS}
+    found["bytes"] = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+    found["entries"] = seconds(lambda: jb.entries(latest[0], arm=1))
+    print(found, flush=True)
+    return found
+
+
+def main() -> None:
+    cases = [(x, side) for side in SIDES for x in METHODS if x != "gram" or side <= MAX_GRAM_SIDE]
+    found = [costs(*case) for case in cases]
+    write_text(STORED, json_text(found, indent=1) + "\n")
+    rows = [
+        [f"{x['side']} x {x['side']}", x["method"]]
+        + [f"{figure:,.1f}" for figure in (x["bytes"] / 1e3, x["round"] * 1e6, x["entries"] * 1e3)]
+        for x in found
+    ]
+    timings = measure({"draws": draws, "newton": partial(engine, "newton", reps=2 * CORES)}, 5)
+    ratio = timings["newton"].microseconds / timings["draws"].microseconds
+    write_text(
+        page_of(__file__),
+        f"""# What each method costs
+
+`python -m experiments.benchmarks.methods`: two arms, rank {RANK}, float32, on {CORES}
+{platform.machine()} cores with JAX {jax.__version__}. A round's time is that of a `rollout` of
+{STEPS:,} from a new state, which includes `gram`'s refits and `newton`'s steps. Compilation is left
+out. `gram` refuses 128 x 128.
+
+{markdown(["shape", "method", "state, kB", "round, us", "entries, ms"], rows)}
+In a study at 50 x 50, a round of `newton` takes {ratio:.1f} draw times.
+""",
     )
-
-
-def rows(shape: tuple[int, int]) -> Iterator[list[str]]:
-    """One row for each method."""
-    world = jb.environments.low_rank(shape, [1.0] * RANK)
-    measured = {method: costs(method, world) for method in ("paper", "streaming", "gram")}
-    for method, (size, a_round, question) in measured.items():
-        figures = [size / 1e3, a_round * 1e6, a_round / measured["streaming"][1], question * 1e3]
-        yield [f"{shape[0]} x {shape[1]}", method, *(f"{figure:,.1f}" for figure in figures)]
 
 
 if __name__ == "__main__":
-    about = (
-        "# What each method costs\n\n`python -m experiments.benchmarks.methods`\n\n"
-        f"Two arms, rank {RANK}, float32, on {os.cpu_count()} {platform.machine()} cores with JAX "
-        f"{jax.__version__} ({jax.default_backend()}). A round's time is that of a `rollout` of "
-        f"{ROUNDS:,} from a new state, which includes `gram`'s refits. Compilation is left out.\n\n"
-    )
-    table = markdown(HEADER, [row for shape in SHAPES for row in rows(shape)])
-    write_text(page_of(__file__), about + table)
+    main()

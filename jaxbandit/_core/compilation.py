@@ -9,7 +9,11 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jaxlib.version
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import get_opaque_trace_state
+
+try:
+    from jax.extend.core import get_opaque_trace_state
+except ImportError:  # JAX 0.8 keeps it here.
+    from jax.core import get_opaque_trace_state  # pyright: ignore[reportAttributeAccessIssue]
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import jaxbandit as jb
-from experiments.article import alternatives, bias, exploration, limits, rate, variance
+from experiments.article import alternatives, bias, choosing, exploration, limits, rate, variance
 from experiments.article import reference as article
 from experiments.article.common import column, replications, where, world
 from experiments.article.results import STUDIES, Results
@@ -247,6 +247,16 @@ def test_figure_9_puts_each_cell_and_each_flag_in_its_place(results):
     hatched = {patch.get_xy() for patch in ax.patches}
     assert {(-0.5, 0.5), (0.5, 0.5)} <= hatched
     assert (0.5, -0.5) not in hatched
+
+
+def test_figure_10_marks_each_methods_stored_coverage_in_its_worlds_line():
+    stored = Results(as_stored=True)
+    marks = SCRIPTS[10].draw(stored).axes[0].lines[:-1]
+    rows = [x for x in stored.rows(choosing) if x["link"] == "identity" or x["method"] == "newton"]
+    for mark, row in zip(marks, rows, strict=True):
+        ((x, y),) = mark.get_xydata()
+        assert (x, list(choosing.WORLDS)[round(y)]) == (100 * row["coverage"], row["world"])
+        assert (mark.get_markerfacecolor() == "white") == (row["flagged"] > 0.5)
 
 
 def test_a_histogram_counts_what_it_cannot_show():
