@@ -14,7 +14,7 @@ from .._core.pytree import take
 from .._core.status import NO_INTERVAL, Status, has
 from .._inference.discoveries import discoveries
 from .._inference.estimate import Estimate
-from .._inference.factors import Patterns, leading_patterns
+from .._inference.factors import Patterns, leading_patterns, patterns
 from .._inference.joint import JointFit
 from .._links import LINKS
 from .._logs.encoding import Encoding

@@ -153,11 +153,7 @@ def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator
     if not (given.get("intercept") or takes(type(estimator), "intercept")):
         given.pop("intercept", None)
     for name, plain in (("link", "identity"), ("covariates", 0)):  # What the other methods assume.
-        if (
-            np.ndim(given.get(name)) == 0
-            and given.get(name) == plain
-            and not takes(type(estimator), name)
-        ):
+        if np.array_equal(given.get(name, ()), plain) and not takes(type(estimator), name):
             del given[name]
     for name in sorted(name for name in given if not takes(type(estimator), name)):
         owners = " or ".join(f'"{owner}"' for owner, kind in METHODS.items() if takes(kind, name))
