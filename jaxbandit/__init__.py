@@ -15,6 +15,7 @@ from ._inference.questions import (
     contrast,
     diagnose,
     entries,
+    expected_reward,
     factors,
     infer,
     intercept,
@@ -22,12 +23,15 @@ from ._inference.questions import (
     select_rank,
 )
 from ._inference.sequence import confidence_sequence
+from ._live.experiment import Experiment
 from ._logs.log import Log
 from ._logs.read import read_log
 from ._offline.analysis import Analysis
 from ._offline.analyze import analyze
 from ._offline.value import PolicyValue, policy_value
-from ._online.block import Decision, Info
+from ._online.arms import add_arm
+from ._online.block import Info
+from ._online.choice import Decision
 from ._online.driver import act, learner_estimate, observe, predict, replay, rollout, update
 from ._online.expectation import Expectation, expected_gradient
 from ._online.init import init
@@ -43,6 +47,7 @@ from ._study.run import study
 from ._study.start import explored_start
 from .environments import Environment
 from .estimators._debiased.nuclear import nuclear_start
+from .estimators._newton.shared import Outer
 
 __all__ = [
     "Analysis",
@@ -52,14 +57,17 @@ __all__ = [
     "Environment",
     "Estimate",
     "Expectation",
+    "Experiment",
     "Info",
     "Log",
     "Outcome",
+    "Outer",
     "PolicyValue",
     "State",
     "Status",
     "Study",
     "act",
+    "add_arm",
     "analyze",
     "cache_compilations",
     "coefficients",
@@ -72,6 +80,7 @@ __all__ = [
     "equal_arms",
     "estimators",
     "expected_gradient",
+    "expected_reward",
     "explored_start",
     "factors",
     "infer",

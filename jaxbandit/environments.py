@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ._core.arrays import float64_on_cpu
 from ._core.checks import (
@@ -26,8 +26,17 @@ from ._links import LINKS
 from ._numerics.linalg import rows_times
 from ._numerics.normal import expected_positive_part, normal
 from .estimators._least_squares.gram import best_fits, check_memory
+from .estimators._newton.shared import Outer
 
-__all__ = ["Draw", "Environment", "from_contexts", "from_labels", "low_rank", "reference_targets"]
+__all__ = [
+    "Draw",
+    "Environment",
+    "from_contexts",
+    "from_labels",
+    "low_rank",
+    "reference_targets",
+    "users_and_items",
+]
 
 VALUE_BATCHES, VALUE_BATCH = 2000, 500
 """The Monte Carlo sample behind an optimal value that has no closed form."""
@@ -38,15 +47,23 @@ REWARDS = {"logit": jax.random.bernoulli, "log": jax.random.poisson}
 class Draw(NamedTuple):
     """One round: its context, and each arm's expected and realised reward.
 
+    Both are NaN for an arm that is not on offer.
+
     Examples:
         >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
         >>> world.sample(jax.random.key(0), 2000).rewards.shape
         (2000, 2)
     """
 
-    context: Float[Array, "rows columns"]
+    context: Float[Array, "rows columns"] | Any
+    """Or an `Outer`, from `users_and_items`."""
     means: Float[Array, " arms"]
     rewards: Float[Array, " arms"]
+
+    @property
+    def available(self) -> Bool[Array, " arms"]:
+        """Which arms are on offer."""
+        return self.means == self.means
 
 
 @pytree
@@ -65,6 +82,7 @@ class Environment:
         link: With `"logit"` the rewards are 0 or 1, and with `"log"` they are Poisson counts.
             Their mean is the link's inverse of the score, and `sigma` is not used unless `noise`
             is given too. The default is the identity.
+        available: `(key, X) -> a boolean for each arm`. By default every arm is always on offer.
 
     Examples:
         >>> world = jb.Environment(np.stack([np.eye(2), -np.eye(2)]), sigma=0.5)
@@ -79,22 +97,39 @@ class Environment:
     noise: Callable[[PRNGKeyArray, Array, Array], Array] | None = None
     value: ArrayLike | None = None
     link: str | None = field(default=None, metadata=STATIC, kw_only=True)
+    available: Callable[[PRNGKeyArray, Any], Array] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, setting in list(vars(self).items()):
             listed = isinstance(setting, list | tuple)
             object.__setattr__(self, name, jnp.asarray(setting) if listed else as_pytree(setting))
 
+    @property
+    def arms(self) -> int:
+        """How many arms there are."""
+        return len(self.matrices)
+
     def draw(self, key: PRNGKeyArray) -> Draw:
         """One round. Its context depends only on the key and on `contexts`."""
-        matrices = jnp.asarray(self.matrices)
         context_key, noise_key = jax.random.split(key)
+        context, products = self._context(context_key)
+        drawn = self._rewarded(noise_key, context, self._means(products + self.intercepts))
+        if not self.available:
+            return drawn
+        offered = jnp.asarray(self.available(jax.random.fold_in(noise_key, 2**31), context))
+        check_shape("the environment's available", offered, (self.arms,))
+        return Draw(context, *(jnp.where(offered, part, jnp.nan) for part in drawn[1:]))
+
+    def _context(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " arms"]]:
+        """A context, and its product with each arm's matrix."""
+        matrices = jnp.asarray(self.matrices)
         shape = matrices.shape[1:]
-        context = self.contexts(context_key) if self.contexts else normal(context_key, shape)
+        context = self.contexts(key) if self.contexts else normal(key, shape)
         check_shape("the environment's context", context, shape)
         context = context.astype(matrices.dtype)
-        means = rows_times(matrices.reshape(len(matrices), -1), context.ravel()) + self.intercepts
-        means = self._means(means)
+        return context, rows_times(matrices.reshape(len(matrices), -1), context.ravel())
+
+    def _rewarded(self, noise_key: PRNGKeyArray, context: Any, means: Array) -> Draw:
         if self.link in REWARDS and not self.noise:
             return Draw(context, means, REWARDS[self.link](noise_key, means).astype(means.dtype))
         noise = (
@@ -112,7 +147,8 @@ class Environment:
         over a million draws."""
         if self.value is not None:
             return jnp.asarray(self.value)
-        if self.contexts is None and len(self.matrices) == 2 and self.link not in REWARDS:
+        plain = self.contexts is None and self.available is None and self.link not in REWARDS
+        if plain and len(self.matrices) == 2:
             return _value_of_two_arms(self.matrices, self.intercepts)
         return _simulated_value(self)
 
@@ -128,7 +164,7 @@ def check_environment(environment: Environment) -> None:
     check_value("sigma", environment.sigma, lambda x: (x >= 0) & (x < np.inf), "finite and >= 0")
     for name in ("sigma", "intercepts"):
         if (values := as_array(getattr(environment, name))).ndim:
-            check_shape(name, values, (len(environment.matrices),))
+            check_shape(name, values, (environment.arms,))
 
 
 def _draws(environment: Environment, key: PRNGKeyArray, rounds: int) -> Draw:
@@ -154,7 +190,7 @@ def _value_of_two_arms(matrices: Array, intercepts: ArrayLike) -> Float[Array, "
 @partial(compiled, optimise=always)
 def _simulated_value(environment: Environment) -> Float[Array, ""]:
     def batch(key: PRNGKeyArray) -> Array:
-        return jnp.mean(jnp.max(_draws(environment, key, VALUE_BATCH).means, axis=1))
+        return jnp.nanmean(jnp.nanmax(_draws(environment, key, VALUE_BATCH).means, axis=1))
 
     return jnp.mean(jax.lax.map(batch, jax.random.split(jax.random.key(0), VALUE_BATCHES)))
 
@@ -196,6 +232,70 @@ def low_rank(
 
 
 @pytree
+class _Shared(Environment):
+    """One matrix. `contexts` draws a user, and each arm is a row of `items`."""
+
+    items: Float[Array, "arms columns"] = field(kw_only=True)
+
+    @property
+    def arms(self) -> int:
+        return len(self.items)
+
+    def _context(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " arms"]]:
+        (matrix,) = jnp.asarray(self.matrices)
+        user = self.contexts(key) if self.contexts else normal(key, matrix.shape[:1])
+        check_shape("the environment's user", user, matrix.shape[:1])
+        context = Outer(user.astype(matrix.dtype), self.items)
+        return context, self.items @ (context.user @ matrix)
+
+
+def users_and_items(
+    shape: tuple[int, int] = (12, 8),
+    singular_values: Sequence[float] = (1.0, 1.0),
+    *,
+    items: int | Float[ArrayLike, "arms columns"] = 40,
+    offered: float = 1.0,
+    seed: int = 0,
+    **settings: Any,
+) -> Environment:
+    """A world for `shared=True`: item a's score for a user u is u' M items[a], plus the intercept.
+
+    Args:
+        shape: How many features a user has, and an item.
+        singular_values: Those of M, whose singular vectors are random.
+        items: Their features, or how many to draw from the standard normal law.
+        offered: Each item's chance of being on offer in a round.
+        seed: Fixes M and the items.
+        **settings: For `Environment`. Here `contexts` draws a user, by default standard normal.
+
+    Examples:
+        >>> world = jb.environments.users_and_items(offered=0.5, link="logit")
+        >>> drawn = world.sample(jax.random.key(0), 100)
+        >>> drawn.context.user.shape, drawn.available.shape
+        ((100, 12), (100, 40))
+    """
+    matrices = np.asarray(low_rank(shape, singular_values, seed=seed).matrices)[:1]
+    if np.ndim(items) == 0:
+        size = check_count("items", items, least=2), shape[1]
+        items = np.random.default_rng([seed, 1]).normal(size=size)
+    features = np.asarray(items, matrices.dtype)
+    check_shape("items", features, (None, shape[1]))
+    check_finite("items", features)
+    check_value("offered", offered, lambda x: (x > 0) & (x <= 1), "in (0, 1]")
+    if offered < 1:
+        if "available" in settings:
+            raise ValueError("Give either offered or available, and not both.")
+        settings["available"] = jax.tree_util.Partial(_at_random, offered)
+    environment = _Shared(jax.device_put(matrices), items=jax.device_put(features), **settings)
+    check_environment(environment)
+    return environment
+
+
+def _at_random(share: float, key: PRNGKeyArray, context: Outer) -> Bool[Array, " arms"]:
+    return jax.random.bernoulli(key, share, jnp.shape(context.items)[:1])
+
+
+@pytree
 class _Resampled(Environment):
     """Contexts drawn with replacement from `samples`, so that the optimal value is exact."""
 
@@ -206,6 +306,8 @@ class _Resampled(Environment):
         return Environment.draw(replace(self, contexts=context), key)
 
     def optimal_value(self) -> Float[Array, ""]:
+        if self.available:
+            return super().optimal_value()
         return jnp.asarray(
             np.mean(self._scores().max(axis=1)) if self.value is None else self.value
         )

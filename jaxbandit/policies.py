@@ -3,17 +3,19 @@
 A score is a predicted reward. Arms are sampled from exactly the probabilities returned, so the
 propensities are always right. Any function `(scores, t) -> probabilities` can be passed to `init`.
 The policies here are pytrees, so `vmap` and `grad` reach their settings. The first setting of each
-may be a schedule, and `floor` is the least probability that any arm gets.
+may be a schedule, and `floor` is the least probability that any arm gets. Given `available`, each
+acts as if there were no other arms.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ._core.checks import check_positive, check_value
 from ._core.pytree import pytree
@@ -30,9 +32,16 @@ __all__ = [
     "Uniform",
 ]
 
-Policy = Callable[[Float[Array, " arms"], Float[Array, ""]], Float[Array, " arms"]]
+PerArm = Float[Array, " arms"]
+Mask = Bool[Array, " arms"] | None
+"""Which arms are on offer. None is all of them."""
+
+Policy = Callable[[PerArm, Float[Array, ""]], PerArm]
 
 QUADRATURE_NODES = 24
+
+MAX_PAIRED_ARMS = 8
+"""Comparing every pair of arms is precise, but its cost grows as their number squared."""
 
 
 @pytree
@@ -50,12 +59,12 @@ class EpsilonGreedy:
     epsilon: Schedule = 0.1
     floor: ArrayLike = 0.0
 
-    def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
-        arms = len(scores)
+    def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
+        arms = _count(scores, available)
         epsilon = value_at(self.epsilon, t)
         share = jnp.where(epsilon / arms < self.floor, self.floor, epsilon / arms)
-        probabilities = jnp.where(_is_best(scores), 1 - (arms - 1) * share, share)
-        return _if_valid((epsilon > 0) & (epsilon <= 1), probabilities, self.floor)
+        probabilities = jnp.where(_is_best(scores, available), 1 - (arms - 1) * share, share)
+        return _if_valid((epsilon > 0) & (epsilon <= 1), only(available, probabilities), self.floor)
 
 
 @pytree
@@ -67,8 +76,8 @@ class Uniform:
         [0.5 0.5]
     """
 
-    def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
-        return jnp.full_like(scores, 1 / len(scores))
+    def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
+        return only(available, jnp.full_like(scores, 1 / _count(scores, available)))
 
 
 @pytree
@@ -86,10 +95,10 @@ class Softmax:
     temperature: Schedule = 1.0
     floor: ArrayLike = 0.01
 
-    def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
+    def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
         temperature = value_at(self.temperature, t)
-        probabilities = _raise_to(self.floor, jax.nn.softmax(scores / temperature))
-        return _if_valid(temperature > 0, probabilities, self.floor)
+        shares = jax.nn.softmax(only(available, scores / temperature, -jnp.inf))
+        return _if_valid(temperature > 0, _raise_to(self.floor, shares, available), self.floor)
 
 
 @pytree
@@ -108,11 +117,12 @@ class InverseGap:
     strength: Schedule = 10.0
     floor: ArrayLike = 0.01
 
-    def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
-        strength, best = value_at(self.strength, t), _is_best(scores)
-        others = jnp.where(best, 0, 1 / (len(scores) + strength * (jnp.max(scores) - scores)))
-        probabilities = _raise_to(self.floor, jnp.where(best, 1 - jnp.sum(others), others))
-        return _if_valid(strength > 0, probabilities, self.floor)
+    def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
+        strength, best = value_at(self.strength, t), _is_best(scores, available)
+        gaps = only(available, jnp.max(only(available, scores, -jnp.inf)) - scores)
+        others = jnp.where(best, 0, 1 / (_count(scores, available) + strength * gaps))
+        shares = jnp.where(best, 1 - jnp.sum(only(available, others)), others)
+        return _if_valid(strength > 0, _raise_to(self.floor, shares, available), self.floor)
 
 
 @pytree
@@ -132,11 +142,11 @@ class Thompson:
     scale: Schedule = 10.0
     floor: ArrayLike = 0.05
 
-    def __call__(self, scores: Float[Array, " arms"], t: Float[Array, ""]) -> Float[Array, " arms"]:
+    def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
         scale = value_at(self.scale, t)
         leads = (scores[:, None] - scores[None, :]) * jnp.sqrt(t) / scale
-        chances = _chances_of_winning(leads, jnp.ones((1, 1), scores.dtype))
-        return _if_valid(scale > 0, _raise_to(self.floor, chances), self.floor)
+        chances = _chances_of_winning(leads, jnp.ones((1, 1), scores.dtype), available)
+        return _if_valid(scale > 0, _raise_to(self.floor, chances, available), self.floor)
 
 
 @pytree
@@ -144,7 +154,8 @@ class PosteriorSampling:
     """Thompson sampling from the fit's own covariance, for `method="newton"`.
 
     Each arm gets its chance of being the best, if the scores are normal with the standard
-    deviations that the fit gives them at this context. So there is no scale to set.
+    deviations that the fit gives them at this context. So there is no scale to set. By default the
+    floor is 0.02, divided by the number of arms on offer.
 
     Examples:
         >>> policy, deviations = jb.policies.PosteriorSampling(), jnp.array([0.6, 0.8])
@@ -152,42 +163,97 @@ class PosteriorSampling:
         [0.16 0.84]
     """
 
-    floor: ArrayLike = 0.01
+    floor: ArrayLike | None = None
 
     def __call__(
-        self, scores: Float[Array, " arms"], t: Float[Array, ""], deviations: ArrayLike = 1.0
-    ) -> Float[Array, " arms"]:
+        self, scores: PerArm, t: Array, deviations: ArrayLike = 1.0, *, available: Mask = None
+    ) -> PerArm:
         # Before the first fit there are no deviations, and then no arm is preferred.
-        known = jnp.all(jnp.isfinite(deviations) & (jnp.asarray(deviations) > 0))
+        deviations = only(available, jnp.asarray(deviations), 1)
+        known = jnp.all(jnp.isfinite(deviations) & (deviations > 0))
         deviations = jnp.where(known, deviations, jnp.ones_like(scores))
-        leads = jnp.where(known, scores[:, None] - scores[None, :], 0) / deviations
-        chances = _chances_of_winning(leads, deviations[:, None] / deviations)
-        return _if_valid(jnp.bool_(True), _raise_to(self.floor, chances), self.floor)
+        scores = jnp.where(known, scores, 0)
+        if len(scores) > MAX_PAIRED_ARMS:
+            chances = _chances_on_a_grid(scores, deviations, available)
+        else:
+            leads = (scores[:, None] - scores[None, :]) / deviations
+            chances = _chances_of_winning(leads, deviations[:, None] / deviations, available)
+        if self.floor is None:
+            return _raise_to(0.02 / _count(scores, available), chances, available)
+        return _if_valid(jnp.bool_(True), _raise_to(self.floor, chances, available), self.floor)
+
+
+BUILT_IN = (EpsilonGreedy, InverseGap, PosteriorSampling, Softmax, Thompson, Uniform)
+
+
+def among(policy: Any, available: Mask, scores: PerArm, t: Array, *deviations: PerArm) -> PerArm:
+    """Any policy's probabilities, when only some arms are on offer. At least one must be.
+
+    A user's own policy knows nothing of that. It sees the other arms as worse than any on offer,
+    and what it gives them all the same is shared out among the rest.
+    """
+    if available is None:
+        return policy(scores, t, *deviations)
+    if type(policy) in BUILT_IN:
+        return policy(scores, t, *deviations, available=available)
+    least, most = (
+        jnp.min(only(available, scores, jnp.inf)),
+        jnp.max(only(available, scores, -jnp.inf)),
+    )
+    lowered = only(available, scores, least - (most - least) - jnp.abs(least) - 1)
+    given = jnp.asarray(policy(lowered, t, *deviations), scores.dtype)
+    kept = only(available, given)
+    kept = jnp.where(jnp.any(kept != 0), kept, available)
+    return kept * divide(jnp.sum(given), jnp.sum(kept))
+
+
+def only(available: Mask, values: Array, otherwise: ArrayLike = 0) -> Array:
+    """The values of the arms on offer, and `otherwise` for the rest."""
+    return values if available is None else jnp.where(available, values, otherwise)
+
+
+def _count(scores: PerArm, available: Mask) -> Any:
+    return len(scores) if available is None else jnp.sum(available, dtype=scores.dtype)
 
 
 def _chances_of_winning(
-    leads: Float[Array, "arms arms"], ratios: Float[Array, "arms arms"]
-) -> Float[Array, " arms"]:
+    leads: Float[Array, "arms arms"], ratios: Float[Array, "arms arms"], available: Mask
+) -> PerArm:
     """From each arm's lead over each rival, and its deviation, both in the rival's deviations."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(QUADRATURE_NODES)
     leads = jnp.clip(leads, -12 * jnp.maximum(ratios, 1), 12 * jnp.maximum(ratios, 1))
     beats = log_ndtr(leads[..., None] + ratios[..., None] * nodes.astype(leads.dtype))
-    rivals = ~jnp.eye(len(leads), dtype=bool)[..., None]
+    rivals = only(available, ~jnp.eye(len(leads), dtype=bool), False)[..., None]
     wins = jnp.exp(jnp.sum(beats, axis=1, where=rivals)) @ weights.astype(leads.dtype)
+    return only(available, wins) / jnp.sum(only(available, wins))
+
+
+def _chances_on_a_grid(scores: PerArm, deviations: PerArm, available: Mask) -> PerArm:
+    """The same for many arms, from the law of the highest score.
+
+    The log of its distribution function is a sum over the arms. The chance that it falls in a cell
+    of the grid is shared among them, in proportion to what each adds to that log there.
+    """
+    low, high = (jnp.max(only(available, scores + z * deviations, -jnp.inf)) for z in (-3, 4))
+    grid = low + (high - low) * np.linspace(0, 1, QUADRATURE_NODES, dtype=scores.dtype)[:, None]
+    logs = only(available, log_ndtr(jnp.clip((grid - scores) / deviations, -12, 12)))
+    gains, cells = jnp.diff(logs, axis=0), jnp.diff(jnp.exp(jnp.sum(logs, axis=1)))
+    wins = divide(cells, jnp.sum(gains, axis=1)) @ gains
     return wins / jnp.sum(wins)
 
 
-def _is_best(scores: Float[Array, " arms"]) -> Array:
-    return jnp.arange(len(scores)) == jnp.argmax(scores)
+def _is_best(scores: PerArm, available: Mask) -> Array:
+    return jnp.arange(len(scores)) == jnp.argmax(only(available, scores, -jnp.inf))
 
 
-def _raise_to(floor: ArrayLike, probabilities: Float[Array, " arms"]) -> Float[Array, " arms"]:
+def _raise_to(floor: ArrayLike, probabilities: PerArm, available: Mask) -> PerArm:
     """Raise every probability to the floor. The others pay in proportion to their excess."""
-    excess = jnp.maximum(probabilities - floor, 0)
-    return divide(excess, jnp.sum(excess)) * (1 - len(probabilities) * floor) + floor
+    excess = only(available, jnp.maximum(probabilities - floor, 0))
+    spare = 1 - _count(probabilities, available) * floor
+    return only(available, divide(excess, jnp.sum(excess)) * spare + floor)
 
 
-def _if_valid(valid: Array, probabilities: Array, floor: ArrayLike) -> Float[Array, " arms"]:
+def _if_valid(valid: Array, probabilities: Array, floor: ArrayLike) -> PerArm:
     """The probabilities, or NaN if a setting is out of range.
 
     A traced setting cannot raise an error. NaN makes the driver skip the round and set the status.
@@ -216,7 +282,7 @@ def check_policy(policy: Policy, arms: int) -> None:
             check_positive("strength", first(strength))
         case Thompson(scale):
             check_positive("scale", first(scale))
-        case PosteriorSampling():
+        case PosteriorSampling(floor) if floor is not None:
             pass
         case _:
             return

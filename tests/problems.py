@@ -41,6 +41,17 @@ def finished(method, environment=None, **settings):
     return jb.rollout(new_state(method, environment, **settings), *rounds(environment), KEY)[0]
 
 
+def shop():
+    """Twelve items that share a matrix, are each on offer half the time, and get clicks."""
+    settings = {"offered": 0.5, "link": "logit", "intercepts": -1.5}
+    return jb.environments.users_and_items((5, 4), (0.8, 0.5), items=12, **settings)
+
+
+def shop_state():
+    policy = jb.policies.PosteriorSampling()
+    return jb.init((5, 4), 2, arms=12, method="newton", link="logit", shared=True, policy=policy)
+
+
 def unit_target(row=0, column=0):
     target = np.zeros(SHAPE)
     target[row, column] = 1

@@ -19,7 +19,7 @@ LAYERS = [
     "_storage",
     "_inference",
     "_logs",
-    "_offline environments",
+    "_offline environments _live",
     "_study",
     "plots",
     "_report",

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from scipy import special
 
 import jaxbandit as jb
-from jaxbandit.policies import EpsilonGreedy, InverseGap, Softmax, Thompson, Uniform
+from jaxbandit.policies import (
+    BUILT_IN,
+    EpsilonGreedy,
+    InverseGap,
+    PosteriorSampling,
+    Softmax,
+    Thompson,
+    Uniform,
+    among,
+)
 
 from .problems import KEY, assert_rate, new_state, rounds
 
@@ -56,3 +65,31 @@ def test_a_users_policy_is_sampled_from_exactly():
     np.testing.assert_array_equal(decisions.propensity, wanted[decisions.action])
     for arm, probability in enumerate(wanted):
         assert_rate(np.asarray(decisions.action) == arm, float(probability))
+
+
+@pytest.mark.parametrize("kind", BUILT_IN)
+@given(st.lists(st.floats(-10, 10), min_size=5, max_size=5), st.permutations(range(5)))
+def test_a_policy_acts_as_if_there_were_only_the_arms_on_offer(kind, scores, order):
+    scores, available, policy = np.float32(scores), np.array(order) < 3, jax.jit(among)
+    probabilities = np.asarray(policy(kind(), available, scores, T))
+    alone = policy(kind(), None, scores[available], T)
+    np.testing.assert_allclose(probabilities[available], alone, atol=1e-5)
+    assert not probabilities[~available].any()
+
+
+def test_a_users_policy_is_kept_to_the_arms_on_offer():
+    def greedy(scores, t):
+        return jnp.where(scores == jnp.max(scores), 0.6, 0.2)
+
+    found = among(greedy, jnp.array([True, False, True]), SCORES, T)
+    np.testing.assert_allclose(found, [0.75, 0, 0.25], rtol=1e-6)
+
+
+def test_posterior_sampling_among_many_arms_is_near_the_chance_of_being_best():
+    generator = np.random.default_rng(0)
+    scores, deviations = generator.normal(size=30), generator.uniform(0.5, 2, 30)
+    available = np.arange(30) % 3 > 0
+    draws = np.where(available, generator.normal(scores, deviations, (200_000, 30)), -np.inf)
+    chances = np.bincount(draws.argmax(axis=1), minlength=30) / len(draws)
+    found = jax.jit(among)(PosteriorSampling(0.0), available, scores, T, deviations)
+    np.testing.assert_allclose(found, chances, atol=0.005)

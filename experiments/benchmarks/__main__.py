@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for name in ("against_release", "speed", "methods", "gradient", "analyze", "regressors"):
+for name in ("against_release", "speed", "methods", "service", "gradient", "analyze", "regressors"):
     subprocess.run([sys.executable, "-m", f"{__package__}.{name}"], check=True)

@@ -15,7 +15,8 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
-from jaxbandit._online.block import Simulated, advance, uniforms
+from jaxbandit._online.block import Simulated, advance
+from jaxbandit._online.choice import uniforms
 from jaxbandit.estimators._base import BLOCK
 
 from ..tables import markdown, page_of

@@ -20,10 +20,10 @@ METHODS = ("paper", "streaming", "gram", "newton")
 STORED = page_of(__file__).with_suffix(".json")
 
 
-def seconds(call: Callable[[], object]) -> float:
-    """The best of as many calls as take a second, and at least one."""
+def seconds(call: Callable[[], object], at_least: float = 1) -> float:
+    """The best of as many calls as take so many seconds, and at least one."""
     times: list[float] = []
-    while sum(times) < 1:
+    while not times or sum(times) < at_least:
         began = time.perf_counter()
         jax.block_until_ready(call())
         times.append(time.perf_counter() - began)

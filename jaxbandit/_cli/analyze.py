@@ -24,7 +24,7 @@ def _option(help: str, metavar: str) -> Any:
 
 
 def analyze_command(
-    log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet or .npz.", metavar="LOG")],
+    log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, or an Experiment's folder.", metavar="LOG")],
     out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
     rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto")] = "auto",
     method: Annotated[str, _option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
@@ -39,7 +39,8 @@ def analyze_command(
     encoding: Annotated[str | None, _option("A text file's encoding, if it is not UTF-8.", "NAME")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out and count rows with a bad cell.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the text.")] = False,
-    link: Annotated[str, _option("identity; logit for rewards of 0 or 1; or log for counts.", "NAME")] = "identity",
+    link: Annotated[str | None, _option("identity, the default; logit for rewards of 0 or 1; or log for counts.", "NAME")] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="One matrix for all arms, with the played item's features in --columns.")] = False,
     minimise: Annotated[bool, typer.Option("--minimise", help="The reward is a cost: less is better.")] = False,
     covariates: Annotated[str | None, _option("Columns that get a coefficient for each arm.", "A,B")] = None,
     unit: Annotated[str | None, _option("The column of persons or sites, whose rounds may depend on each other.", "COLUMN")] = None,
@@ -70,6 +71,7 @@ def analyze_command(
             encoding=encoding,
             skip_bad_rows=skip_bad_rows,
             link=link,
+            shared=shared or None,
             minimise=minimise,
             covariates=covariates,
             unit=unit,

@@ -61,6 +61,11 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def copied_into(old: jax.Array, larger: jax.Array) -> jax.Array:
+    """The larger array, with the old one in its first places along every axis."""
+    return jax.lax.dynamic_update_slice(larger, old, [0] * larger.ndim)
+
+
 def take_arm(tree: Tree, arm: ArrayLike) -> Tree:
     """One arm of every leaf, for an arm known to be in range."""
     return jax.tree.map(

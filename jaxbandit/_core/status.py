@@ -52,9 +52,9 @@ MESSAGES = {
         "weight_power is in [0, 1], the arm exists and the policy's probabilities sum to 1."
     ),
     Status.SKIPPED_ROUNDS: (
-        "Some rounds were skipped for a NaN, an infinity, an unknown arm, a propensity outside "
-        "(0, 1] or a reward that the link rules out. Find them with info.skipped: if they are not "
-        "missing at random, they bias the estimate."
+        "Some rounds were skipped for a NaN, an infinity, an arm that is unknown or not on offer, "
+        "a propensity outside (0, 1] or a reward that the link rules out. Find them with "
+        "info.skipped: if they are not missing at random, they bias the estimate."
     ),
     Status.FEW_OBSERVATIONS: (
         "Few effective observations: a handful of rounds carries an arm's estimate. "
@@ -73,13 +73,14 @@ MESSAGES = {
         'To estimate the best fit of this rank instead, use method="gram" with weight_power=1.'
     ),
     Status.NOT_ISOTROPIC: (
-        "The contexts are not isotropic (centred, uncorrelated, of unit variance), so the "
-        'intervals are wrong. Use method="newton" or "gram", or give "streaming" their known '
-        "context_mean, row_covariance and column_covariance."
+        "The contexts are not isotropic (centred, uncorrelated, of unit variance) in the rounds "
+        'in which the arm is on offer, so the intervals are wrong. Use method="newton" or "gram", '
+        'or give "streaming" their known context_mean, row_covariance and column_covariance.'
     ),
     Status.FOREIGN_PROPENSITIES: (
         "The propensities are not those that this state's policy would have given. "
-        'If another policy chose the arms, build the state with logged_by="other".'
+        'If another policy chose the arms, build the state with logged_by="other". '
+        "If act was given available, give it to observe too."
     ),
     Status.NOT_IDENTIFIED: (
         "The data do not identify this quantity: the contexts never vary in a direction that it "

@@ -17,11 +17,13 @@ from .._core.status import Status, flag
 from .._numerics.linalg import divide, root
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import totals
-from .._online.block import probabilities_for
+from .._online.choice import probabilities_for
 from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy
-from .._online.state import State
+from .._online.offers import follow_the_context
+from .._online.state import State, matrix_count
 from .._online.value import allows_for_mistakes, measured_shortfall, value_estimate
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS, Fit
+from ..estimators._newton.newton import Newton
 from .estimate import Estimate, from_variance
 from .joint import Arms, IndependentArms
 
@@ -39,6 +41,13 @@ def checked_arm(name: str, arm: Any, state: State) -> Any:
 
 def checked_arms(arm: Any, baseline: Any, state: State) -> Arms:
     """The arm, and after it the baseline if there is one."""
+    if state.shared:
+        if baseline is not None:
+            raise ValueError("With shared=True all arms have one matrix, so none is a baseline.")
+        checked_arm("arm", 0 if arm is None else arm, state)
+        return np.zeros(1, np.int32)
+    if arm is None:
+        raise ValueError("arm is missing: say whose matrix is meant, as in arm=0.")
     arms = [checked_arm("arm", arm, state)]
     if baseline is not None:
         arms.append(checked_arm("baseline", baseline, state))
@@ -53,12 +62,12 @@ def checked_ranks(rank: Rank, state: State) -> Int32[Array, " arms"] | None:
         check_choice("rank", rank, ("auto",))
         return None
     rank = state.rank if rank is None else rank
-    ranks = as_array(rank)
-    if ranks.shape not in ((), (state.arms,)) or not jnp.issubdtype(ranks.dtype, jnp.integer):
-        raise ValueError(f"rank must be a whole number, or {state.arms} of them, but is {rank!r}.")
+    ranks, count = as_array(rank), matrix_count(state)
+    if ranks.shape not in ((), (count,)) or not jnp.issubdtype(ranks.dtype, jnp.integer):
+        raise ValueError(f"rank must be a whole number, or {count} of them, but is {rank!r}.")
     expected = f"from 1 to the state's rank, {state.rank}"
     check_value("rank", rank, lambda x: (x >= 1) & (x <= state.rank), expected)
-    return namespace(ranks).broadcast_to(ranks.astype(np.int32), (state.arms,))
+    return namespace(ranks).broadcast_to(ranks.astype(np.int32), (count,))
 
 
 def foreign_share(state: State) -> Float[Array, ""]:
@@ -70,7 +79,9 @@ def experiment_status(state: State) -> Int32[Array, ""]:
     """The findings that concern every arm."""
     _, distorted = anisotropy(totals(state.sums.contexts))
     foreign = foreign_share(state) > MAX_FOREIGN_SHARE
-    probabilities = probabilities_for(state, state.round, jnp.zeros(state.arms, state.dtype))
+    # The fit of `newton` is the same whichever policy chose, so it has no cause to mind.
+    foreign &= not isinstance(state.estimator, Newton)
+    probabilities = probabilities_for(state, state.round, None, jnp.zeros(state.arms, state.dtype))
     return (
         flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
         | flag(Status.NOT_ISOTROPIC, distorted & state.estimator.assumes_isotropy)
@@ -87,9 +98,9 @@ def fit_arms(
     Eager calls on a CPU all go through one program, which has a place for every arm and leaves
     zeros in those that were not asked for.
     """
-    asked: Any = np.arange(state.arms, dtype=np.int32) if arms is None else arms
+    asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
     if eager_on_cpu():
-        return _fit_arms(state, ranks, np.resize(asked, state.arms), np.int32(len(asked)))
+        return _fit_arms(state, ranks, np.resize(asked, matrix_count(state)), np.int32(len(asked)))
     return _fit_arms(state, ranks, asked, None)
 
 
@@ -102,7 +113,10 @@ def _fit_arms(state: State, ranks: Array | None, arms: Any, count: Any) -> Any:
         if rank is not None:
             invalid |= (rank < 1) | (rank > state.rank)
         fit = state.estimator.fit(state.learner, totals(state.sums.estimator), arm, rank)
-        return IndependentArms(fit, fit.evidence.status | flag(Status.INVALID_SETTING, invalid))
+        status = fit.evidence.status | flag(Status.INVALID_SETTING, invalid)
+        if offers := state.memory.offers:
+            status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arm])
+        return IndependentArms(fit, status)
 
     def fill(place: Array, fitted: IndependentArms) -> IndependentArms:
         return jax.tree.map(lambda old, new: old.at[place].set(new), fitted, fit_arm(arms[place]))

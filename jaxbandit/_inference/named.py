@@ -22,7 +22,7 @@ def answer(
             if arm is not None or baseline is not None:
                 raise ValueError("The value belongs to no arm: leave arm and baseline out.")
             return optimal_value(state, rank=rank)
-    if arm is None:
+    if arm is None and not state.shared:
         raise ValueError('arm is missing: say whose matrix is meant. Only T="value" needs none.')
     if isinstance(T, str):
         ask = entries if T == "entries" else intercept
@@ -30,6 +30,11 @@ def answer(
     if baseline is None:
         return infer(state, T, arm=arm, rank=rank)
     return contrast(state, T, arm=arm, baseline=baseline, rank=rank)
+
+
+def subject(state: State, T: ArrayLike | str, arm: ArrayLike | None) -> ArrayLike | None:
+    """The arm that `answer` is about, or None for the value."""
+    return 0 if state.shared and not (isinstance(T, str) and T == "value") else arm
 
 
 def trusted(estimate: Estimate, excused: ArrayLike = 0) -> Bool[Array, "..."]:

@@ -5,16 +5,21 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int32
+from jaxtyping import Array, Float, Int32
 
 from .._core.checks import check_choice, check_finite, check_shape, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.pytree import as_array
+from .._links import LINKS
 from .._online.init import BUILT_IN
+from .._online.inputs import floats
 from .._online.state import State
 from ..estimators._debiased.projection import FORMS
+from ..estimators._newton.fit import NewtonFit
+from ..estimators._newton.shared import Outer
 from .diagnosis import Diagnosis, diagnosis_from
 from .estimate import Estimate
 from .factors import Patterns, leading_patterns
@@ -23,7 +28,12 @@ from .joint import Arms, IndependentArms
 
 
 def infer(
-    state: State, T: ArrayLike, *, arm: ArrayLike, variance: str = "tangent", rank: Rank = None
+    state: State,
+    T: ArrayLike,
+    *,
+    arm: ArrayLike | None = None,
+    variance: str = "tangent",
+    rank: Rank = None,
 ) -> Estimate:
     """<M_arm, T> = sum(M_arm * T), with a standard error that allows for adaptive sampling.
 
@@ -33,7 +43,7 @@ def infer(
     Args:
         state: The experiment so far.
         T: One matrix, a stack of them, or the index of a target that was declared to `init`.
-        arm: The arm, from 0.
+        arm: The arm, from 0. With `shared=True` none is needed, here or in any question.
         variance: `"published"` drops P_U T P_V from the variance, as the article does. That is
             harmless for single entries, and wrong for a target aligned with the matrix.
         rank: A rank below the state's, one for each arm, or `"auto"` for `select_rank`'s.
@@ -51,7 +61,7 @@ def contrast(
     state: State,
     T: ArrayLike,
     *,
-    arm: ArrayLike,
+    arm: ArrayLike | None,
     baseline: ArrayLike,
     variance: str = "tangent",
     rank: Rank = None,
@@ -69,7 +79,11 @@ def contrast(
 
 
 def entries(
-    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+    state: State,
+    *,
+    arm: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    rank: Rank = None,
 ) -> Estimate:
     """Every entry of M_arm, or of M_arm - M_baseline, shaped like a context.
 
@@ -83,7 +97,11 @@ def entries(
 
 
 def intercept(
-    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+    state: State,
+    *,
+    arm: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    rank: Rank = None,
 ) -> Estimate:
     """An arm's intercept, or its difference from the baseline's.
 
@@ -97,7 +115,11 @@ def intercept(
 
 
 def coefficients(
-    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+    state: State,
+    *,
+    arm: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    rank: Rank = None,
 ) -> Estimate:
     """The coefficient of each covariate for an arm, or its difference from the baseline's.
 
@@ -113,8 +135,67 @@ def coefficients(
     return _ask(state, "coefficients", rank, checked_arms(arm, baseline, state))
 
 
+def expected_reward(
+    state: State,
+    X: Float[ArrayLike, "*stack rows columns"] | Outer,
+    *,
+    arm: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    covariates: ArrayLike | None = None,
+    rank: Rank = None,
+) -> Estimate:
+    """An arm's mean reward at a context, or its gain over the baseline, by the delta method.
+
+    Unlike `predict`, it comes from the debiased fit, and has an interval. With `shared=True`, X is
+    any context or stack of them, or an `Outer` of any items, whether or not they were ever shown.
+
+    Examples:
+        >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
+        >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
+        >>> jb.expected_reward(state, Xs[:3], arm=1, baseline=0).stderr.shape
+        (3,)
+    """
+    arms, count = checked_arms(arm, baseline, state), state.estimator.covariate_count
+    if isinstance(X, Outer):
+        user, items = map(as_array, X)
+        X = (
+            user[..., None, :, None] * items[..., None, :]
+            if items.ndim > 1
+            else user[..., None] * items
+        )
+    contexts = floats("X", X, (..., *state.shape), state)
+    covariates = floats(
+        "covariates", np.zeros(0) if covariates is None else covariates, (..., count), state
+    )
+    for name, values in (("X", contexts), ("covariates", covariates)):
+        check_finite(name, values)
+    fitted = fit_arms(state, checked_ranks(rank, state), arms)
+    link = getattr(state.estimator, "link", "identity")
+    return _expected_reward(
+        fitted, contexts, covariates, len(arms), link, bool(state.estimator.intercept)
+    )
+
+
+@partial(compiled, static_argnums=(3, 4, 5))
+def _expected_reward(
+    fitted: IndependentArms, X: Array, covariates: Array, count: int, link: str, intercept: bool
+) -> Estimate:
+    arms, stack = np.arange(count), X.shape[:-2]
+    if not (intercept or isinstance(fitted.fits, NewtonFit)):
+        return fitted.target(arms, X)
+    covariates = jnp.broadcast_to(covariates, (*stack, covariates.shape[-1]))
+    contexts = X.reshape(-1, *X.shape[-2:])
+    terms = jnp.insert(covariates, 0, 1, axis=-1).reshape(len(contexts), -1)
+    found = fitted.prediction(arms, contexts, terms, LINKS[link])
+    return jax.tree.map(lambda part: jnp.broadcast_to(part, len(contexts)).reshape(stack), found)
+
+
 def factors(
-    state: State, *, arm: ArrayLike, baseline: ArrayLike | None = None, rank: Rank = None
+    state: State,
+    *,
+    arm: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    rank: Rank = None,
 ) -> Patterns:
     """The singular `values`, `rows` and `columns` of M_arm, or of M_arm - M_baseline.
 
@@ -144,8 +225,8 @@ def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
         >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
-        >>> print(f"{jb.optimal_value(state).value:.1f}")
-        0.8
+        >>> print(f"{jb.optimal_value(state).stderr:.2f}")
+        0.02
     """
     return _ask(state, "value", rank)
 
@@ -205,7 +286,11 @@ def _ask(
     usual = type(state.estimator) in BUILT_IN and target.shape == state.shape and form == "tangent"
     kinds = ["target", "entries"] + ["intercept"] * state.estimator.intercept
     kinds += ["coefficients"] * bool(state.estimator.covariate_count)
-    together = (("value", 0), ("diagnosis", 0), *itertools.product(kinds, (1, 2)))
+    together = (
+        ("value", 0),
+        ("diagnosis", 0),
+        *itertools.product(kinds, (1,) if state.shared else (1, 2)),
+    )
     questions = together if usual and eager_on_cpu() else (question,)
     return _answers(state, fitted, target, questions, form)[question]
 

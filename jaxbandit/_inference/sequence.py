@@ -14,7 +14,7 @@ from .._online.state import State
 from .estimate import Estimate, miss_rate, within
 from .fits import Rank
 from .information import growth
-from .named import answer, trusted
+from .named import answer, subject, trusted
 
 
 def confidence_sequence(
@@ -56,7 +56,8 @@ def confidence_sequence(
     check_positive("tuned_for", tuned_for)
     estimate = answer(state, T, arm, baseline, rank)
     miss = miss_rate(estimate, level, joint)
-    return bounds(estimate, growth(state, arm, baseline).effective_rounds / tuned_for, miss)
+    trend = growth(state, subject(state, T, arm), baseline)
+    return bounds(estimate, trend.effective_rounds / tuned_for, miss)
 
 
 @compiled

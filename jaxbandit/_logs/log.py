@@ -1,5 +1,6 @@
 """A checked log, and the passes over it."""
 
+import copy
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ from jaxtyping import Float, Int
 from .encoding import Encoding
 from .labels import Label
 from .store import Fields, Store
+
+RARE_ARMS = "Too few rounds: "
+"""How the warning about arms that were seldom played begins."""
 
 
 class Batch(NamedTuple):
@@ -58,6 +62,8 @@ class Log:
         shuffled: Whether the order was ruled out, so that analyses take the rounds at random.
         propensities_estimated: Whether the propensities were fitted, not logged.
         overlap: If they were fitted, the spread of each arm's chance; otherwise None.
+        link: That of the `Experiment` that wrote the log, or else `"identity"`.
+        shared: Whether that experiment's arms shared one matrix.
         warnings: What looks wrong with the log, in words.
         notes: What was done or assumed in reading it, in words. None is a reason for doubt.
 
@@ -74,7 +80,8 @@ class Log:
         self.row_labels, self.column_labels = labels
         self.covariate_encoding = Encoding()
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
-        self.shuffled = False
+        self.shuffled = self.shared = self._pooled = False
+        self.link = "identity"
         self.overlap: Overlap | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
@@ -138,7 +145,23 @@ class Log:
     def _whole(self, field: str) -> np.ndarray:
         parts = batches(self, contexts=field == "contexts")
         values = np.concatenate([getattr(batch, field) for batch in parts])
-        return values[np.argsort(self._store.whole("places"))] if self.shuffled else values
+        moved = "places" in self._store.fields
+        return values[np.argsort(self._store.whole("places"))] if moved else values
+
+
+def analyse_in_order(log: Log, order: Int[np.ndarray, " rounds"]) -> None:
+    """Rearrange the order for analysis. The log's public arrays keep theirs."""
+    if "places" not in log._store.fields:
+        log._store.put("places", np.arange(log.rounds))
+    log._store = log._store.reordered(order)
+
+
+def pooled(log: Log) -> Log:
+    """The log as if it had one arm, for a matrix that all arms share."""
+    view: Any = copy.copy(log)
+    view.arms, view._pooled = ["shared"], True
+    view.warnings = [warning for warning in log.warnings if not warning.startswith(RARE_ARMS)]
+    return view
 
 
 CONTEXT_FIELDS = ("contexts", "row_factors", "column_factors")
@@ -157,6 +180,8 @@ def batches(log: Log, *, contexts: bool = True) -> Iterator[Batch]:
             "units": np.zeros(count, np.int32),
         }
         whole = defaults | fields | {"contexts": _contexts(fields)}
+        if log._pooled:
+            whole["actions"] = np.zeros_like(whole["actions"])
         yield Batch(*(whole[name] for name in Batch._fields))
         start += count
 

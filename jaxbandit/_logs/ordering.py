@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, draws, evidence, winnings
-from .log import Log, batches
+from .log import Log, analyse_in_order, batches
 from .source import batch_length
 
 MIN_PULLS = 30
@@ -84,8 +84,6 @@ def _rewards_sorted(log: Log) -> bool:
 
 
 def _shuffle(log: Log, groups: Float[np.ndarray, " rounds"]) -> None:
-    """A fixed pseudo-random order within each group. The log's public arrays keep their order."""
-    if not log.shuffled:
-        log._store.put("places", np.arange(log.rounds))
-    order = np.lexsort([np.random.default_rng(0).permutation(log.rounds), groups])
-    log._store, log.shuffled = log._store.reordered(order), True
+    """A fixed pseudo-random order within each group."""
+    analyse_in_order(log, np.lexsort([np.random.default_rng(0).permutation(log.rounds), groups]))
+    log.shuffled = True

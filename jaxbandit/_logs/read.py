@@ -10,6 +10,7 @@ from .assembly import assemble
 from .checking import LARGEST, Rounds
 from .columns import Options, plain
 from .formats import open_table
+from .formats.experiment import Recorded
 from .labels import listed
 from .layout import lay_out
 from .log import Log
@@ -45,8 +46,8 @@ def read_log(
     text becomes indicators. So do numbers, if the name ends in `id` or is followed by `:label`.
 
     Args:
-        source: The path of a CSV or TSV file (also gzipped), a Parquet file or an .npz file; a
-            pandas, Polars or Arrow table; or a mapping of arrays, named as in an .npz file.
+        source: The path of a CSV or TSV file (also gzipped), a Parquet file or an .npz file; an
+            `Experiment`'s folder; a pandas, Polars or Arrow table; or a mapping of arrays.
         action: The column of the arms played, if it is not `action` or `arm`.
         reward: The column of the rewards, if it is not `reward`.
         propensity: The column of the played arms' probabilities, if it is not `propensity`,
@@ -113,6 +114,8 @@ def as_log(source: Any, **options: Any) -> Log:
 
 def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
     with open_table(source, options) as table:
+        recorded = table if isinstance(table, Recorded) else None
+        options = recorded.options if recorded else options
         fields = lay_out(table, options)
         if options.long:
             table = Pivoted(table, fields, options, progress)
@@ -123,6 +126,8 @@ def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
     log = assemble(name, rounds, progress)
     if options.propensity == "estimate" and all(field.role != "propensity" for field in fields):
         estimate_propensities(log, progress)
+    if recorded:
+        recorded.annotate(log)
     return log
 
 

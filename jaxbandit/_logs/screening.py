@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, draws, evidence
 from .labels import doubtful, listed, twins
-from .log import Log, batches
+from .log import RARE_ARMS, Log, batches
 from .ordering import MIN_PULLS, mend_order
 from .repeats import about_repeats
 
@@ -59,7 +59,7 @@ def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
         counts = ", ".join(f"arm {log.arms[arm]!r} has {pulls[arm]:.0f}" for arm in rare[:8])
         more = f", and {len(rare) - 8} more arms have under {MIN_PULLS}" * (len(rare) > 8)
         warnings.append(
-            f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
+            f"{RARE_ARMS}{counts}{more}. Collect more, or correct the label if it is a slip."
         )
     if alike := twins(log.arms):
         warnings.append(f"The arms {listed(alike)} look like one name, and are kept apart.")

@@ -62,6 +62,8 @@ class Analysis:
         effects: For the arms in `compared`, the mean reward less the baseline's, on average over
             the contexts and in the reward's units.
         covariates: The coefficients of `covariate_labels`, shaped (arms, covariates).
+        shared: Whether one matrix serves all arms. It is then that of the one arm `"shared"`,
+            questions need no `arm`, and only the logged policy has a value.
         units: How many units there are, or 0 if none were named.
         policy_values: For `"logged"`, `"learnt"`, `"uniform"` and each `"always <arm>"`.
         policy_leads: The same policies' leads over the logged one.
@@ -103,6 +105,7 @@ class Analysis:
     covariate_labels: list[Label] = field(default_factory=list)
     covariates: Estimate | None = None
     effects: Estimate | None = None
+    shared: bool = False
     _questions: Questions | None = None
 
     @property
@@ -110,7 +113,9 @@ class Analysis:
         """The arms other than the baseline."""
         return [arm for arm in self.arms if arm != self.baseline]
 
-    def infer(self, T: ArrayLike, *, arm: Label, baseline: Label | None = None) -> Estimate:
+    def infer(
+        self, T: ArrayLike, *, arm: Label | None = None, baseline: Label | None = None
+    ) -> Estimate:
         """<M_arm, T>, or <M_arm - M_baseline, T>, for one matrix T or a stack of them."""
         return self._kept.fit.target(self._positions(arm, baseline), self._matrices("T", T))
 
@@ -118,7 +123,7 @@ class Analysis:
         self,
         X: ArrayLike | None,
         *,
-        arm: Label,
+        arm: Label | None = None,
         baseline: Label | None = None,
         covariates: Any = None,
     ) -> Estimate:
@@ -150,7 +155,7 @@ class Analysis:
         found = self._kept.fit.prediction(arms, contexts, z, LINKS[self.link])
         return jax.tree.map(lambda part: np.reshape(part, stack)[()], found)
 
-    def factors(self, *, arm: Label, baseline: Label | None = None) -> Patterns:
+    def factors(self, *, arm: Label | None = None, baseline: Label | None = None) -> Patterns:
         """The singular `values`, `rows` and `columns` of M_arm, or of M_arm - M_baseline.
 
         `rows[i]` and `columns[i]` are pattern i's unit vectors, the strongest first. There are as
@@ -194,7 +199,7 @@ class Analysis:
         """Everything, under the keys of `jaxbandit analyze --json`, with NumPy arrays."""
         copied = ("method", "arms", "row_labels", "column_labels", "rank", "rounds", "skipped")
         copied += ("weight_power", "level", "rate", "reasons", "warnings")
-        copied += ("link", "minimise", "units", "covariate_labels")
+        copied += ("link", "minimise", "units", "covariate_labels", "shared")
         pairs = [{"arm": arm, "baseline": self.baseline} for arm in self.compared]
         kept = self._questions
         return {
@@ -232,18 +237,24 @@ class Analysis:
 
     @cached_property
     def _clear_patterns(self) -> list[dict[str, Any]]:
-        """The strongest patterns behind each difference, as far as they stand out from noise."""
+        """The strongest patterns of each difference, or of a shared matrix, while clear."""
         found = []
-        for arm in self.compared if self._questions and self.row_labels else []:
-            each = patterns(self._kept.fit, self._positions(arm, self.baseline))
+        arms, baseline = (self.arms, None) if self.shared else (self.compared, self.baseline)
+        for arm in arms if self._questions and self.row_labels else []:
+            each = patterns(self._kept.fit, self._positions(arm, baseline))
             for number, pattern in enumerate(islice(each, MAX_REPORTED_PATTERNS), start=1):
                 if has(pattern.rows.status, Status.WEAK_SIGNAL | NO_INTERVAL).any():
                     break
                 columns = dict(zip(pattern._fields, map(self._columns, pattern), strict=True))
-                found.append({"arm": arm, "baseline": self.baseline, "number": number} | columns)
+                found.append({"arm": arm, "baseline": baseline, "number": number} | columns)
         return found
 
-    def _positions(self, arm: Label, baseline: Label | None) -> np.ndarray:
+    def _positions(self, arm: Label | None, baseline: Label | None) -> np.ndarray:
+        if arm is None and not self.shared:
+            raise ValueError(
+                f"arm is missing: say whose matrix is meant, as in arm={self.arms[0]!r}."
+            )
+        arm = self.arms[0] if arm is None else arm
         places = [arm_position(self.arms, arm)]
         places += [] if baseline is None else [arm_position(self.arms, baseline, "baseline")]
         if len(set(places)) < len(places):
@@ -276,7 +287,7 @@ class Analysis:
         shape = np.shape(estimate.value)
         if estimate is not self.covariates and len(shape) >= 2:
             found = [discoveries(take(estimate, i), self.rate) for i in np.ndindex(shape[:-2])]
-            columns["discovery"] = np.reshape(found, shape)
+            columns["discovery"] = np.reshape(found, shape).astype(bool)
         return columns
 
     def _policy(self, name: str, value: PolicyValue) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from .._core.checks import (
     check_rank,
     check_value,
 )
+from .._core.pytree import take
 from .._core.status import Status, flag
 from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
 from .._logs.labels import Label, arm_position, listed
-from .._logs.log import Log
+from .._logs.log import Log, pooled
 from .._logs.read import as_log
 from .._numerics.spectral import tangent_dimension
 from .analysis import Analysis, ArmDiagnostics, Questions
@@ -47,8 +48,9 @@ def analyze(
     level: float = 0.95,
     rate: float = 0.05,
     progress: bool = False,
-    link: str = "identity",
+    link: str | None = None,
     minimise: bool = False,
+    shared: bool | None = None,
     **reading: Any,
 ) -> Analysis:
     """Estimate every arm's matrix, their differences and some policies' values, and check them.
@@ -67,32 +69,39 @@ def analyze(
         level: Of the intervals.
         rate: The false-discovery rate within each matrix.
         progress: Whether to show progress on standard error.
-        link: `"identity"`; `"logit"` for rewards of 0 or 1; or `"log"` for counts.
+        link: `"identity"`; `"logit"` for rewards of 0 or 1; or `"log"` for counts. The default
+            is the identity, or for an `Experiment`'s folder, its own link.
         minimise: Whether the reward is a cost, so that less is better.
+        shared: Whether all arms share one matrix. A round's context is then that of the arm
+            played, as with the item's features in `columns`. The default is an `Experiment`'s own
+            setting, and otherwise False.
         **reading: Passed to `read_log`.
 
     Examples:
         >>> X, action = np.random.default_rng(0).normal(size=(2000, 4, 3)), np.arange(2000) % 2
         >>> reward = action * (1 + X[:, 0, 0]) + X[:, 1, 1] + np.cos(np.arange(2000) ** 2) / 10
         >>> found = jb.analyze({"context": X, "action": action, "reward": reward}, propensity=0.5)
-        >>> found.rank, found.effects.value.round(1)
-        ([1, 2], array([1.]))
+        >>> found.rank, found.differences.value[0, 0].round(1) + 0
+        ([1, 2], array([1., 0., 0.]))
     """
     if isinstance(rank, str):
         check_choice("rank", rank, ("auto",))
     fixed = None if isinstance(rank, str) else check_count("rank", rank)
     check_choice("method", method, ("auto", *METHODS))
-    check_choice("link", link, tuple(LINKS))
+    check_choice("link", "identity" if link is None else link, tuple(LINKS))
     if weight_power is not None:
         check_value("weight_power", weight_power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
     check_probability("level", level)
     check_probability("rate", rate)
     log = as_log(log, progress=progress, **reading)
-    _check_log(log, fixed, LINKS[link])
+    link = str(link or log.link)
+    shared = bool(log.shared if shared is None else shared)
+    log = _as_shared(log, baseline) if shared else log
+    _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
-    method, reason = _choose_method(method, log, fixed, LINKS[link])
+    method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
 
-    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress)
+    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared)
     fitted = METHODS[method](request)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
@@ -119,7 +128,7 @@ def analyze(
         rate=float(rate),
         entries=entries,
         intercept=None if method == "paper" else _coefficients(fit, 0),
-        differences=stacked([fit.entries(pair) for pair in pairs]),
+        differences=take(entries, slice(0)) if shared else stacked(map(fit.entries, pairs)),
         policy_values=values,
         policy_leads=leads,
         diagnostics=[
@@ -139,6 +148,7 @@ def analyze(
         covariate_labels=log.covariate_labels,
         covariates=covariates,
         effects=effects.rewards,
+        shared=shared,
         _questions=Questions(
             fit,
             log.covariate_encoding,
@@ -149,11 +159,23 @@ def analyze(
     )
 
 
-def _check_log(log: Log, rank: int | None, link: Link) -> None:
-    if not 2 <= len(log.arms) <= MAX_ARMS:
+def _as_shared(log: Log, baseline: Label | None) -> Log:
+    if baseline is not None:
+        raise ValueError("With shared=True all arms have one matrix, so none is a baseline.")
+    if not min(log.shape):
+        raise ValueError(
+            f"A shared matrix needs contexts, and {log.name} has none. Give the user's features as "
+            "--rows, and those of the item played as --columns."
+        )
+    return pooled(log)
+
+
+def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
+    if not (shared or 2 <= len(log.arms) <= MAX_ARMS):
         raise ValueError(
             f"An analysis takes from 2 to {MAX_ARMS} arms, but {log.name} has {len(log.arms)}: "
-            f"{listed(log.arms)}. Check that the right column holds the action."
+            f"{listed(log.arms)}. Check that the right column holds the action. For many items "
+            "with features, use --shared (shared=True)."
         )
     if rank:
         check_rank(rank, log.shape)
@@ -167,8 +189,11 @@ def _check_log(log: Log, rank: int | None, link: Link) -> None:
         )
 
 
-def _choose_method(method: str, log: Log, rank: int | None, link: Link) -> tuple[str, str]:
+def _choose_method(
+    method: str, log: Log, rank: int | None, link: Link, shared: bool
+) -> tuple[str, str]:
     needs = {
+        "a shared matrix": shared,
         f"the {link.name} link": link is not IDENTITY,
         "covariates": bool(log.covariate_labels),
         "units": bool(log.unit_count),
@@ -222,7 +247,8 @@ def _policies(
 ) -> tuple[dict[str, PolicyValue], dict[str, PolicyValue]]:
     """The usual policies' values, and their leads over the one that ran."""
     always = {f"always {arm}": {arm: 1} for arm in request.log.arms}
-    rivals = {"learnt": "learnt", "uniform": "uniform"} | always
+    # A shared model's log does not hold the contexts of the arms that were not played.
+    rivals = {} if request.shared else {"learnt": "learnt", "uniform": "uniform"} | always
     alone = [(policy, None) for policy in ("logged", *rivals.values())]
     results = policy_values(
         request, alone + [(rival, "logged") for rival in rivals.values()], minimise

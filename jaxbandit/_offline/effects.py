@@ -82,6 +82,8 @@ def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effec
         on_link = take(fit.prediction(pair, contexts[-1:], covariates[-1:], IDENTITY), 0)
         return Effects(fit.estimate(pair, gains[arm], variance), on_link)
 
+    if arms == 1:
+        return take(stacked([effect(baseline)]), slice(0))
     return stacked(effect(arm) for arm in range(arms) if arm != baseline)
 
 

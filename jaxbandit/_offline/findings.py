@@ -29,6 +29,8 @@ def headlines(results: Results) -> list[str]:
 
 def details(results: Results) -> list[str]:
     """Where the arms respond differently, and whether a learnt policy would have done better."""
+    if results["shared"]:
+        return [_about_shared(results)]
     differences = results["differences"] if results["row_labels"] else []
     found = [x for x in differences if x["discovery"].any()]
     unknown = [x["arm"] for x in differences if not np.isfinite(x["stderr"]).any()]
@@ -77,15 +79,31 @@ def _about_share(share: Results) -> str:
     )
 
 
-def _about_difference(results: Results, difference: Results) -> str:
-    found, sizes = difference["discovery"], abs(difference["estimate"])
+def _largest(results: Results, matrices: Results) -> tuple[tuple[Any, ...], str, str]:
+    """The place of the largest discovery, its labels, and the words for its scale."""
+    found, sizes = matrices["discovery"], abs(matrices["estimate"])
     place = np.unravel_index(np.argmax(np.where(found, sizes, -1)), found.shape)
-    row, column = results["row_labels"][place[0]], results["column_labels"][place[1]]
+    row, column = results["row_labels"][place[-2]], results["column_labels"][place[-1]]
     scale = "" if results["link"] == "identity" else f", on the {results['link']} scale"
+    return place, f"({row}, {column})", scale
+
+
+def _about_shared(results: Results) -> str:
+    found, (place, entry, scale) = results["discovery"], _largest(results, results)
+    if not found.any():
+        return "No entry of the shared matrix was found to matter."
+    return (
+        f"{found.sum()} of the shared matrix's {found.size} entries were found to matter. The "
+        f"largest is at {entry}, where each unit adds {_interval(results, results, place)}{scale}."
+    )
+
+
+def _about_difference(results: Results, difference: Results) -> str:
+    found, (place, entry, scale) = difference["discovery"], _largest(results, difference)
     return (
         f"{difference['arm']!r} and {difference['baseline']!r} respond differently to "
-        f"{found.sum()} of the {found.size} entries. The largest difference is at ({row}, "
-        f"{column}), where each unit adds {_interval(results, difference, place)} to the lead of "
+        f"{found.sum()} of the {found.size} entries. The largest difference is at {entry}, "
+        f"where each unit adds {_interval(results, difference, place)} to the lead of "
         f"{difference['arm']!r}{scale}."
     )
 

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     weight_power: float | None
     link: Link
     progress: bool
+    shared: bool = False
 
 
 class ArmChecks(NamedTuple):
@@ -69,6 +70,12 @@ def fit_with_weights(
     """
     if request.weight_power is not None:
         power, reason = request.weight_power, f"Weight power {request.weight_power:g}, as asked."
+    elif request.shared and not request.log.filled:
+        power = 0.0
+        reason = (
+            "Weight power 0: one matrix serves all arms, so every round bears on it alike, and "
+            "weights for many arms would rest the fit on a few rare choices."
+        )
     elif request.log.filled:
         power = 1.0
         reason = (
@@ -82,7 +89,7 @@ def fit_with_weights(
         )
     joint, checks = fit(power)
     rejected = _rejected(checks)
-    if request.weight_power is None and power < 1 and any(map(len, rejected)):
+    if request.weight_power is None and power == 0.5 and any(map(len, rejected)):
         power = 1.0
         reason = "Weight power 1 in place of 1/2, because the fit test rejected the model."
         if any(np.ptp(arm.propensities) for arm in request.rounds):

@@ -173,6 +173,11 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
         "logging policy, and the intervals may not cover. Use weight power 1, or leave it to be "
         "chosen."
     )
+    if request.shared and fitted.weight_power != 1:
+        estimand = (
+            "What is estimated then depends on which items were played, and the intervals may not "
+            "cover. Add the features that the items differ in, or give a higher rank."
+        )
     advice = better_link(request) or ""
     yield f"The fit test rejects the model: {', and '.join(found)}. {estimand} {advice}".strip()
 

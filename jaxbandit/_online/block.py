@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.compilation import as_one_kernel
 from .._core.pytree import select, take_arm
@@ -14,18 +14,14 @@ from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
 from .._numerics.summation import add, empty_sums, totals
 from ..estimators._base import Round
-from ..policies import PosteriorSampling
+from ..estimators._newton.shared import Candidates
+from .choice import beliefs_at, decide, probabilities_for
 from .monitor import context_terms, propensity_differs
+from .offers import with_block
 from .state import History, State, Sums
 from .value import value_terms
 
-
-class Decision(NamedTuple):
-    """The arm chosen, the probability that it had, and every arm's probability."""
-
-    action: Int32[Array, ""]
-    propensity: Float[Array, ""]
-    probabilities: Float[Array, " arms"]
+Contexts = Float[Array, "block rows columns"] | Candidates
 
 
 class Info(NamedTuple):
@@ -45,18 +41,16 @@ class Logged(NamedTuple):
     action: Array
     reward: Float[Array, "..."]
     propensity: Float[Array, "..."]
+    available: Bool[Array, "... arms"] | None = None
 
 
 class Simulated(NamedTuple):
     """A round still to be played: every arm's reward, and the draw that picks among them."""
 
     rewards: Float[Array, "... arms"]
-    uniform: Float[Array, "..."]
-
-
-def uniforms(key: PRNGKeyArray, rounds: Int32[Array, " block"]) -> Float[Array, " block"]:
-    """One draw for each numbered round, so that how rounds are grouped changes nothing."""
-    return jax.vmap(lambda t: jax.random.uniform(jax.random.fold_in(key, t), (), "float32"))(rounds)
+    uniform: Float[Array, "..."] | Any
+    """None until it has been drawn."""
+    available: Bool[Array, "... arms"] | None = None
 
 
 def rounds_seen(state: State) -> Int32[Array, ""]:
@@ -64,57 +58,29 @@ def rounds_seen(state: State) -> Int32[Array, ""]:
     return state.round + state.skipped
 
 
-def clean(state: State, contexts: Float[Array, "block rows columns"]) -> tuple[Array, Array, Array]:
-    """The contexts as the estimator sees them, zero where bad; which were good; their |X|^2."""
+def clean(state: State, contexts: Contexts, available: Array | None) -> tuple[Any, Array, Any]:
+    """The contexts as the estimator sees them, zero where bad; which were good; their |X|^2.
 
-    def squared_norms(contexts: Array) -> Array:
-        flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
-        return long_sum(flat**2)
-
-    norms = squared_norms(contexts)
+    Those of a shared model have no one |X|^2 until an arm is played.
+    """
+    if isinstance(contexts, Candidates):
+        return *jax.vmap(Candidates.cleaned)(contexts, available), None
+    norms = _squared_norms(contexts)
     good = jnp.isfinite(norms)
     zeroed = jnp.where(good[:, None, None], contexts, 0)
     prepared = state.estimator.prepare(zeroed)
     if prepared is not zeroed or state.estimator.covariate_count:
-        norms = squared_norms(prepared[:, : state.shape[0]])
+        norms = _squared_norms(prepared[:, : state.shape[0]])
     return prepared, good, norms
 
 
-def beliefs_at(state: State, learner: Any, context: Array) -> tuple[Array, ...]:
-    """What the policy chooses by: the predictions, or the scores and their deviations."""
-    if not isinstance(state.policy, PosteriorSampling):
-        return (state.estimator.predict(learner, context),)
-    if (posterior := state.estimator.posterior(learner, context)) is None:
-        raise ValueError(
-            'PosteriorSampling needs a covariance: give it to init, with method="newton". '
-            "With other methods, use policies.Thompson."
-        )
-    return posterior
-
-
-def probabilities_for(
-    state: State, accepted: Array, scores: Array, *deviations: Array
-) -> Float[Array, " arms"]:
-    """The policy's probabilities after so many rounds, or NaN if they are not probabilities."""
-    t = accepted.astype(state.dtype) + 1
-    # A diverged learner still has to choose, or its rounds would be reported as bad data.
-    scores = jnp.where(jnp.isfinite(scores), scores, 0)
-    probabilities = jnp.asarray(state.policy(scores, t, *deviations), state.dtype)
-    valid = jnp.all(probabilities >= 0) & (jnp.abs(jnp.sum(probabilities) - 1) < 1e-4)
-    return jnp.where(valid, probabilities, jnp.nan)
-
-
-def decide(probabilities: Float[Array, " arms"], uniform: Float[Array, ""]) -> Decision:
-    """Sample an arm by inverting the distribution function."""
-    arms = jnp.arange(len(probabilities))
-    below = jnp.sum(jnp.where(arms[None, :] <= arms[:-1, None], probabilities, 0), axis=1)
-    action = jnp.sum(below <= uniform, dtype=jnp.int32)
-    return Decision(action, take_arm(probabilities, action), probabilities)
+def _squared_norms(contexts: Float[Array, "block rows columns"]) -> Float[Array, " block"]:
+    return long_sum(jax.lax.stop_gradient(contexts).reshape(len(contexts), -1) ** 2)
 
 
 def advance(
     state: State,
-    contexts: Float[Array, "block rows columns"],
+    contexts: Contexts,
     outcomes: Logged | Simulated,
     present: Bool[Array, " block"],
     one_kernel: bool = False,
@@ -126,71 +92,81 @@ def advance(
     loop over the rounds: see `as_one_kernel`.
     """
     estimator, memory = state.estimator, state.memory
-    contexts, good, squared_norms = clean(state, contexts)
+    inputs, good, squared_norms = clean(state, contexts, outcomes.available)
 
-    def play(carry: tuple[Any, Array], inputs: tuple[Array, Any, Array]) -> tuple[Any, Any]:
+    def play(carry: tuple[Any, Array], inputs: tuple[Any, Any, Array]) -> tuple[Any, Any]:
         (learner, rounds), (context, outcome, usable) = carry, inputs
-        beliefs = beliefs_at(state, learner, context)
+        available = outcome.available
+        beliefs = beliefs_at(state, learner, context, available)
         scores = beliefs[0] if len(beliefs) == 1 else estimator.predict(learner, context)
-        probabilities = probabilities_for(state, rounds, *beliefs)
+        probabilities = probabilities_for(state, rounds, available, *beliefs)
         if isinstance(outcome, Simulated):
-            action, propensity, _ = decide(probabilities, outcome.uniform)
-            outcome = Logged(action, take_arm(outcome.rewards, action), propensity)
+            action, propensity, _ = decide(probabilities, outcome.uniform, available)
+            outcome = Logged(action, take_arm(outcome.rewards, action), propensity, available)
         accepted = usable & _is_valid(outcome, state)
         # Bad values are replaced before use: masking afterwards would leave NaN gradients.
-        action, reward, propensity = select(accepted, outcome, Logged(*_HARMLESS))
+        action, reward, propensity = select(accepted, outcome[:3], _HARMLESS)
         action = action.astype(jnp.int32)
+        context = context.played(action) if state.shared else context
         residual = jnp.where(accepted, reward - take_arm(scores, action), 0)
         t = rounds.astype(state.dtype) + 1
         observed = Round(context, action, reward, propensity, scores, residual, t)
         moved, record = estimator.learn(learner, observed)
         trace = (
-            outcome,
+            outcome[:3],
             accepted,
-            observed._replace(context=None),
-            record,
+            observed if state.shared else observed._replace(context=None),
+            record if available is None else estimator.withhold(record, available),
             estimator.reliability(learner, scores),
             take_arm(probabilities, action),
         )
         return (select(accepted, moved, learner), rounds + accepted), trace
 
-    inputs = (contexts, outcomes, good & present)
     loop = (
         as_one_kernel(partial(jax.lax.scan, play))
         if one_kernel
         else partial(jax.lax.scan, recomputed(play))
     )
-    (learner, _), trace = loop((state.learner, state.round), inputs)
-    logged, accepted, observed, records, reliability, own = trace
+    (learner, _), trace = loop((state.learner, state.round), (inputs, outcomes, good & present))
+    (action, reward, propensity), accepted, observed, records, reliability, own = trace
+    if state.shared:
+        inputs, squared_norms = (
+            observed.context,
+            _squared_norms(observed.context[:, : state.shape[0]]),
+        )
 
     def kept(leaf: Array) -> Array:
         return jnp.where(accepted.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
 
     origin = jnp.where(state.round == 0, observed.reward[jnp.argmax(accepted)], memory.origin)
     origin = jax.lax.stop_gradient(origin)
-    values = jax.vmap(value_terms, (0, 0, None))(observed, reliability, origin)
+    values = jax.vmap(value_terms, (0, 0, 0, None))(
+        observed, reliability, outcomes.available, origin
+    )
     overlaps, previous = _successive_overlaps(
-        memory.previous, contexts[:, : state.shape[0]], accepted
+        memory.previous, inputs[:, : state.shape[0]], accepted
     )
     learner, records = estimator.settle(learner, jax.tree.map(kept, records))
     terms = Sums(
-        estimator.accumulate(records, contexts),
+        estimator.accumulate(records, inputs),
         jnp.sum(kept(values), axis=0),
         context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
     )
     skipped, foreign = present & ~accepted, accepted & propensity_differs(observed.propensity, own)
     counts = memory.counts + jnp.sum(jnp.stack([accepted, skipped, foreign]), 1, dtype=jnp.int32)
+    offers = memory.offers
+    if offers is not None and outcomes.available is not None:
+        offers = with_block(offers, inputs, outcomes.available, accepted)
     state = replace(
         state,
         learner=learner,
         sums=add(state.sums, terms),
-        memory=History(counts, previous, origin),
+        memory=History(counts, previous, origin, offers),
     )
 
-    chance = jnp.where((logged.propensity > 0) & (logged.propensity <= 1), logged.propensity, 1)
-    action = logged.action.astype(jnp.int32)
+    chance = jnp.where((propensity > 0) & (propensity <= 1), propensity, 1)
     info = Info(
-        action, logged.propensity, jnp.log(chance), logged.reward, observed.residual, skipped
+        action.astype(jnp.int32), propensity, jnp.log(chance), reward, observed.residual, skipped
     )
     return _refresh_if_due(state, jnp.any(present)), info
 
@@ -199,8 +175,10 @@ _HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
 
 
 def _is_valid(outcome: Logged, state: State) -> Bool[Array, ""]:
-    (action, reward, propensity), (low, high) = outcome, state.estimator.reward_range
+    (action, reward, propensity, available), (low, high) = outcome, state.estimator.reward_range
     known = (action >= 0) & (action < state.arms) & (action == action.astype(jnp.int32))
+    if available is not None:
+        known &= take_arm(available, action.astype(jnp.int32))
     possible = jnp.isfinite(reward**2) & (reward >= low) & (reward <= high)
     return known & possible & (propensity > 0) & (propensity <= 1)
 

@@ -1,30 +1,21 @@
 """Running an experiment: one round at a time, or many."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core.checks import check_shape
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.pytree import as_array, take
-from ..estimators._base import BLOCK, join_inputs
-from .block import (
-    Decision,
-    Info,
-    Logged,
-    Simulated,
-    advance,
-    beliefs_at,
-    clean,
-    decide,
-    probabilities_for,
-    rounds_seen,
-    uniforms,
-)
+from ..estimators._base import BLOCK
+from ..estimators._newton.shared import Outer
+from .block import Info, Logged, Simulated, advance, clean, rounds_seen
+from .choice import Decision, beliefs_at, decide, probabilities_for, uniforms
+from .inputs import contexts_of, logged, offers_of, simulated
 from .kernel import is_tiny
 from .packed import live
 from .rounds import play_chunk, play_rounds
@@ -32,12 +23,18 @@ from .state import State
 
 ARRAYS = (np.ndarray, np.generic, int, float, jax.Array, type(None))
 
+Context = Float[ArrayLike, "*batch rows columns"] | Outer
+"""With `shared=True` there is one for each arm: `(*batch, arms, rows, columns)`, or an `Outer`."""
+
 Covariates = Float[ArrayLike, "*batch count"] | None
-"""The numbers that come with each context, for a state that `init` gave `covariates`."""
+"""The numbers that come with each context. With `shared=True`, each arm may have its own."""
+
+Available = Bool[ArrayLike, "*batch arms"] | None
+"""Which arms are on offer: the same in every round, or in each its own. None is all of them."""
 
 
 def predict(
-    state: State, X: Float[ArrayLike, "*batch rows columns"], *, covariates: Covariates = None
+    state: State, X: Context, *, covariates: Covariates = None
 ) -> Float[Array, "*batch arms"]:
     """Each arm's predicted reward, for one context or a stack of them: <Mhat, X> + intercept.
 
@@ -51,7 +48,7 @@ def predict(
 
 
 def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
-    """The learner's own matrices, before debiasing.
+    """The learner's own matrices, before debiasing. With `shared=True`, the stack holds one.
 
     Examples:
         >>> jb.learner_estimate(jb.init((8, 6), 2)).shape
@@ -62,33 +59,36 @@ def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
 
 def act(
     state: State,
-    X: Float[ArrayLike, "*batch rows columns"],
+    X: Context,
     key: PRNGKeyArray,
     *,
     covariates: Covariates = None,
+    available: Available = None,
 ) -> Decision:
     """Choose an arm for a context, or for each of a stack. The state is unchanged.
 
     The draw depends on the key and on how many rounds the state has seen, and the i-th context of
     a stack gets the draw of i rounds later. Calls with no rounds learnt between them therefore
-    need different keys. Give a stack's outcomes to `replay`.
+    need different keys. Give a stack's outcomes to `replay`. Only arms that are `available` are
+    chosen: pass the same mask to `observe`.
 
     Examples:
         >>> decision = jb.act(jb.init((8, 6), 2), np.ones((8, 6)), jax.random.key(0))
         >>> print(decision.probabilities)
         [0.95 0.05]
     """
-    return _act(state, _array(X), _array(covariates), key)[1]
+    return _act(state, _array(X), _array(covariates), _array(available), key)[1]
 
 
 def observe(
     state: State,
-    X: Float[ArrayLike, "rows columns"],
+    X: Context,
     action: ArrayLike,
     reward: ArrayLike,
     propensity: ArrayLike,
     *,
     covariates: Covariates = None,
+    available: Available = None,
 ) -> tuple[State, Info]:
     """Learn from one round, in which `action` was played with probability `propensity`.
 
@@ -100,16 +100,17 @@ def observe(
         >>> print(state.round, info.residual)
         1 0.7
     """
-    return _observe(state, *map(_array, (X, covariates, action, reward, propensity)))
+    return _observe(state, *map(_array, (X, covariates, action, reward, propensity, available)))
 
 
 def update(
     state: State,
-    X: Float[ArrayLike, "rows columns"],
+    X: Context,
     y: Float[ArrayLike, " arms"],
     key: PRNGKeyArray,
     *,
     covariates: Covariates = None,
+    available: Available = None,
 ) -> tuple[State, Info]:
     """One simulated round: `act`, then `observe`. Only the played arm's entry of `y` is read.
 
@@ -119,20 +120,21 @@ def update(
         1 False
     """
     if eager_on_cpu() and is_tiny(state):  # Through `rollout`'s program, so that one serves both.
-        one = _inputs("X", X, covariates, (), state), _floats("y", y, (state.arms,), state)
-        contexts, rewards = take(jax.tree.map(np.asarray, one), None)
-        state, _, info = play_chunk(state, contexts, rewards, key)
+        one = contexts_of("X", X, covariates, (), state)[0], simulated("y", y, available, (), state)
+        contexts, outcomes = jax.tree.map(lambda x: np.asarray(x)[None], one)
+        state, _, info = play_chunk(state, contexts, outcomes, key)
         return state, info
-    return _update(state, _array(X), _array(covariates), _array(y), key)
+    return _update(state, *map(_array, (X, covariates, available, y)), key)
 
 
 def rollout(
     state: State,
-    Xs: Float[ArrayLike, "n rows columns"],
+    Xs: Context,
     ys: Float[ArrayLike, "n arms"],
     key: PRNGKeyArray,
     *,
     covariates: Covariates = None,
+    available: Available = None,
 ) -> tuple[State, Info]:
     """`update` over a leading time axis, with the same key in every round, but faster.
 
@@ -142,18 +144,19 @@ def rollout(
         >>> print(state.round)
         2000
     """
-    Xs = _inputs("Xs", Xs, covariates, (None,), state)
-    return play_rounds(state, Xs, _floats("ys", ys, (len(Xs), state.arms), state), key)
+    contexts, stack = contexts_of("Xs", Xs, covariates, (None,), state)
+    return play_rounds(state, contexts, simulated("ys", ys, available, stack, state), key)
 
 
 def replay(
     state: State,
-    Xs: Float[ArrayLike, "n rows columns"],
+    Xs: Context,
     actions: ArrayLike,
     rewards: ArrayLike,
     propensities: ArrayLike,
     *,
     covariates: Covariates = None,
+    available: Available = None,
 ) -> tuple[State, Info]:
     """`observe` over a leading time axis, but faster.
 
@@ -162,55 +165,31 @@ def replay(
         >>> print(state.round, state.skipped)  # there is no arm 5
         1 1
     """
-    Xs = _inputs("Xs", Xs, covariates, (None,), state)
-    logged = _logged(
-        "actions rewards propensities", (actions, rewards, propensities), (len(Xs),), state
+    contexts, stack = contexts_of("Xs", Xs, covariates, (None,), state)
+    columns = actions, rewards, propensities, available
+    return play_rounds(
+        state, contexts, logged("actions rewards propensities", columns, stack, state), None
     )
-    return play_rounds(state, Xs, logged, None)
 
 
 def _array(values: Any) -> Any:
     """Lists and table columns as arrays. The rest goes to `jit` as it is, which is quickest."""
-    return values if isinstance(values, ARRAYS) else as_array(values)
+    if isinstance(values, ARRAYS):
+        return values
+    return Outer(*map(_array, values)) if isinstance(values, Outer) else as_array(values)
 
 
-def _floats(name: str, values: Any, shape: tuple[Any, ...], state: State) -> Array:
-    values = as_array(values, state.dtype)
-    check_shape(name, values, shape)
-    return values
-
-
-def _inputs(name: str, X: Any, covariates: Any, stack: tuple[Any, ...], state: State) -> Array:
-    """Contexts as the driver takes them: checked, and joined to their covariates."""
-    X, count = _floats(name, X, (*stack, *state.shape), state), state.estimator.covariate_count
-    if (covariates is None) != (count == 0):
-        raise ValueError(
-            f"This state takes {count} covariates with each context: pass them as covariates=."
-            if count
-            else 'This state takes no covariates. Give init their number, and method="newton".'
-        )
-    if count:
-        return join_inputs(X, _floats("covariates", covariates, (*X.shape[:-2], count), state))
-    return X
-
-
-def _logged(names: str, values: tuple[Any, ...], shape: tuple[int, ...], state: State) -> Logged:
-    """A log's columns. Actions keep their type, so that arm 0.5 is skipped and not rounded."""
-    action, reward, propensity = names.split()
-    check_shape(action, actions := as_array(values[0]), shape)
-    return Logged(
-        as_array(actions, jnp.result_type(actions, np.int32)),
-        _floats(reward, values[1], shape, state),
-        _floats(propensity, values[2], shape, state),
-    )
+def _flat(tree: Any, stack: tuple[int, ...]) -> Any:
+    """With one leading axis in the place of the stack's."""
+    return jax.tree.map(lambda x: x.reshape(math.prod(stack), *x.shape[len(stack) :]), tree)
 
 
 @compiled
-def _predict(state: State, X: Array, covariates: Any) -> Array:
-    X = _inputs("X", X, covariates, (...,), state)
-    contexts = state.estimator.prepare(X.reshape(-1, *X.shape[-2:]))
+def _predict(state: State, X: Any, covariates: Any) -> Array:
+    contexts, stack = contexts_of("X", X, covariates, (...,), state)
+    contexts = state.estimator.prepare(_flat(contexts, stack))
     scores = jax.vmap(state.estimator.predict, (None, 0))(state.learner, contexts)
-    return scores.reshape(*X.shape[:-2], state.arms)
+    return scores.reshape(*stack, state.arms)
 
 
 @compiled
@@ -219,39 +198,41 @@ def _learner_estimate(state: State) -> Array:
 
 
 @live
-def _act(state: State, X: Array, covariates: Any, key: PRNGKeyArray) -> tuple[None, Decision]:
-    X = _inputs("X", X, covariates, (...,), state)
-    contexts = X.reshape(-1, *X.shape[-2:])
-    draws = uniforms(key, rounds_seen(state) + jnp.arange(len(contexts), dtype=jnp.int32))
+def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> tuple[None, Decision]:
+    contexts, stack = contexts_of("X", X, covariates, (...,), state)
+    rounds = contexts, offers_of(available, stack, state)
+    draws = uniforms(key, rounds_seen(state) + jnp.arange(math.prod(stack), dtype=jnp.int32))
 
-    def score(context: Array) -> tuple[Array, ...]:
-        return beliefs_at(state, state.learner, clean(state, context[None])[0][0])
+    def score(one: tuple[Any, Any]) -> tuple[Array, ...]:
+        context = take(clean(state, *take(one, None))[0], 0)
+        return beliefs_at(state, state.learner, context, one[1])
 
-    def choose(beliefs: tuple[Array, ...], uniform: Array) -> Decision:
-        return decide(probabilities_for(state, state.round, *beliefs), uniform)
+    def choose(beliefs: tuple[Array, ...], offered: Any, uniform: Array) -> Decision:
+        return decide(probabilities_for(state, state.round, offered, *beliefs), uniform, offered)
 
-    if X.ndim == 2:
-        return None, choose(score(X), draws[0])
+    if not stack:
+        return None, choose(score(rounds), rounds[1], draws[0])
     # A block of contexts stays in the cache from the check on its values to its scores.
-    decisions = jax.vmap(choose)(jax.lax.map(score, contexts, batch_size=BLOCK), draws)
-    return None, jax.tree.map(lambda x: x.reshape(*X.shape[:-2], *x.shape[1:]), decisions)
+    rounds = _flat(rounds, stack)
+    decisions = jax.vmap(choose)(jax.lax.map(score, rounds, batch_size=BLOCK), rounds[1], draws)
+    return None, jax.tree.map(lambda x: x.reshape(*stack, *x.shape[1:]), decisions)
 
 
 @live
-def _observe(state: State, X: Array, covariates: Any, *outcome: Array) -> tuple[State, Info]:
-    logged = _logged("action reward propensity", outcome, (), state)
-    return _advance_one(state, _inputs("X", X, covariates, (), state), logged)
+def _observe(state: State, X: Any, covariates: Any, *outcome: Any) -> tuple[State, Info]:
+    played = logged("action reward propensity", outcome, (), state)
+    return _advance_one(state, contexts_of("X", X, covariates, (), state)[0], played)
 
 
 @live
 def _update(
-    state: State, X: Array, covariates: Any, y: Array, key: PRNGKeyArray
+    state: State, X: Any, covariates: Any, available: Any, y: Array, key: PRNGKeyArray
 ) -> tuple[State, Info]:
     uniform = uniforms(key, rounds_seen(state)[None])[0]
-    simulated = Simulated(_floats("y", y, (state.arms,), state), uniform)
-    return _advance_one(state, _inputs("X", X, covariates, (), state), simulated)
+    outcome = simulated("y", y, available, (), state)._replace(uniform=uniform)
+    return _advance_one(state, contexts_of("X", X, covariates, (), state)[0], outcome)
 
 
-def _advance_one(state: State, context: Array, outcome: Logged | Simulated) -> tuple[State, Info]:
-    state, infos = advance(state, context[None], take(outcome, None), jnp.ones(1, bool))
+def _advance_one(state: State, context: Any, outcome: Logged | Simulated) -> tuple[State, Info]:
+    state, infos = advance(state, *take((context, outcome), None), jnp.ones(1, bool))
     return state, take(infos, 0)

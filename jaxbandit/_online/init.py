@@ -27,16 +27,20 @@ from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
 from ..estimators._least_squares.gram import Gram
 from ..estimators._newton.newton import Newton
+from ..policies import BUILT_IN as POLICIES
 from ..policies import EpsilonGreedy, Policy, PosteriorSampling, check_policy
 from ..schedules import Schedule
-from .block import beliefs_at, probabilities_for
-from .kernel import POLICIES
+from .choice import beliefs_at, probabilities_for
 from .monitor import CONTEXT_TERMS
-from .state import History, State, Sums
+from .offers import no_offers
+from .state import History, State, Sums, is_shared
 from .value import TERMS
 
 METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram, "newton": Newton}
 BUILT_IN = tuple(METHODS.values())
+
+ASSUMED = {"link": "identity", "covariates": 0, "shared": False}
+"""What holds for the methods that have no such setting."""
 
 
 def init(
@@ -61,6 +65,7 @@ def init(
     column_covariance: ArrayLike | None = None,
     link: str | None = None,
     covariates: int | None = None,
+    shared: bool | None = None,
 ) -> State:
     """The state of a new experiment. Numeric settings are leaves: `vmap` and `grad` reach them.
 
@@ -77,8 +82,8 @@ def init(
         policy: A function `(scores, t) -> probabilities`, in place of epsilon-greedy.
         logged_by: `"self"` if this state chooses the arms, `"other"` if anything else does.
         intercept, weight_power, targets, step_size, optimizer, context_mean, row_covariance,
-            column_covariance, link, covariates: The method's own settings, which replace those in
-            `method`. See `Streaming`, `Paper`, `Gram` and `Newton` in `estimators`.
+            column_covariance, link, covariates, shared: The method's own settings, which replace
+            those in `method`. See `Streaming`, `Paper`, `Gram` and `Newton` in `estimators`.
 
     Examples:
         >>> jb.init((8, 6), rank=2, epsilon=0.2)
@@ -100,17 +105,24 @@ def init(
         "column_covariance": column_covariance,
         "link": link,
         "covariates": covariates,
+        "shared": shared,
     }
     samples = isinstance(policy, PosteriorSampling)
     setup = Setup(shape, rank, arms, dtype, logged_by, start is not None, samples)
     estimator = _with_options(method, options).configured(setup)
-    begin = setup.matrices("start", np.zeros((arms, *shape)) if start is None else start, arms)
+    count = 1 if is_shared(estimator) else arms
+    start = (
+        as_array(start)[None] if count == 1 and start is not None and np.ndim(start) == 2 else start
+    )
+    begin = setup.matrices("start", np.zeros((count, *shape)) if start is None else start, count)
     key = jax.random.key(0) if key is None else key
-    state = assemble(cast(estimator, dtype), cast(policy, dtype), begin, key, rank, logged_by)
+    state = assemble(*cast((estimator, policy), dtype), begin, key, rank, arms, logged_by)
     if type(policy) not in POLICIES:  # Those have been checked by their settings.
         _check_probabilities(state)
     if samples and not isinstance(estimator, Newton):
-        beliefs_at(state, state.learner, begin[0])  # This refuses a method with no covariance.
+        beliefs_at(
+            state, state.learner, begin[0], None
+        )  # This refuses a method with no covariance.
     return state
 
 
@@ -118,6 +130,11 @@ def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, int], int, int]
     if np.shape(shape) != (2,):
         raise ValueError(f"shape must be (rows, columns), but is {shape!r}.")
     rows, columns = (check_count("each side of shape", side) for side in shape)
+    if np.array_equal(arms, 1):
+        raise ValueError(
+            "arms must be at least 2, but is 1. For one matrix that all items share, let arms be "
+            'their number, with method="newton" and shared=True.'
+        )
     return (rows, columns), check_rank(rank, (rows, columns)), check_count("arms", arms, least=2)
 
 
@@ -152,7 +169,7 @@ def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator
     given = {name: value for name, value in options.items() if value is not None}
     if not (given.get("intercept") or takes(type(estimator), "intercept")):
         given.pop("intercept", None)
-    for name, plain in (("link", "identity"), ("covariates", 0)):  # What the other methods assume.
+    for name, plain in ASSUMED.items():
         if np.array_equal(given.get(name, ()), plain) and not takes(type(estimator), name):
             del given[name]
     for name in sorted(name for name in given if not takes(type(estimator), name)):
@@ -161,12 +178,18 @@ def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator
     return replace(estimator, **given) if given else estimator
 
 
-@partial(compiled, static_argnums=(4, 5))
+@partial(compiled, static_argnums=(4, 5, 6))
 def assemble(
-    estimator: Estimator, policy: Policy, start: Array, key: PRNGKeyArray, rank: int, logged_by: str
+    estimator: Estimator,
+    policy: Policy,
+    start: Array,
+    key: PRNGKeyArray,
+    rank: int,
+    arms: int,
+    logged_by: str,
 ) -> State:
     """A new state from settings that have been checked."""
-    arms, rows, columns = start.shape
+    _, rows, columns = start.shape
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
 
@@ -179,7 +202,8 @@ def assemble(
         return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero))
 
     sums = empty_sums(jax.eval_shape(terms_of_a_round))
-    memory = History(jnp.zeros(3, jnp.int32), blank, zero)
+    offers = no_offers(arms, blank) if estimator.assumes_isotropy else None
+    memory = History(jnp.zeros(3, jnp.int32), blank, zero, offers)
     return State(estimator, policy, learner, sums, memory, (rows, columns), rank, arms, logged_by)
 
 
@@ -187,6 +211,6 @@ def _check_probabilities(state: State) -> None:
     scores = jnp.zeros(state.arms, state.dtype)
     first = jnp.asarray(state.policy(scores, jnp.ones((), state.dtype)))
     check_shape("the policy's result", first, (state.arms,))
-    checked = probabilities_for(state, state.round, scores)
+    checked = probabilities_for(state, state.round, None, scores)
     if not is_traced(checked) and jnp.isnan(checked).any():
         raise ValueError(f"policy must give probabilities that sum to 1, but gives {first}.")

@@ -7,11 +7,9 @@ import optax
 from .._core.compilation import OLDER_EMITTERS
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
-from ..policies import EpsilonGreedy, InverseGap, PosteriorSampling, Softmax, Thompson, Uniform
+from ..policies import BUILT_IN as POLICIES
 from ..schedules import Power
 from .state import State
-
-POLICIES = (EpsilonGreedy, InverseGap, PosteriorSampling, Softmax, Thompson, Uniform)
 
 MAX_TINY_ENTRIES = 100
 """Up to this size of context, one kernel that takes the rounds singly beats blocks of rounds."""

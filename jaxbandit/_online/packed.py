@@ -79,7 +79,7 @@ def live(function: Callable[..., tuple[State | None, Any]]) -> Callable[..., tup
 
     @wraps(function)
     def call(state: State, context: Any, *args: Any) -> tuple[Any, Any]:
-        packed = eager_on_cpu() and np.ndim(context) == 2 and _packed(state)
+        packed = eager_on_cpu() and getattr(context, "ndim", 0) == 2 and _packed(state)
         if not packed:
             return plain(state, context, *args)
         layout, buffers = packed

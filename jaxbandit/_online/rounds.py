@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from .._core.compilation import always, compiled, compiled_as_one_kernel, eager_on_cpu
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from ..estimators._base import BLOCK
-from .block import Info, Logged, Simulated, advance, rounds_seen, uniforms
+from .block import Contexts, Info, Logged, Simulated, advance, rounds_seen
+from .choice import uniforms
 from .kernel import is_tiny
 from .state import State
 
@@ -21,17 +22,17 @@ CHUNK_BYTES = 2**22
 MAX_CHUNK_BLOCKS = 10
 """A chunk is long enough to hide the cost of a call, and short enough to be cheap to pad."""
 
-Outcomes = Logged | Float[Array, "n arms"]
-"""Rounds that were played, or every arm's reward in rounds that a key is to play."""
+Outcomes = Logged | Simulated
+"""Rounds that were played, or rounds that a key is to play."""
 
 
 def play_rounds(
-    state: State, contexts: Array, outcomes: Outcomes, key: PRNGKeyArray | None
+    state: State, contexts: Contexts, outcomes: Outcomes, key: PRNGKeyArray | None
 ) -> tuple[State, Info]:
     """Learn from any number of rounds. Eager calls on a CPU share one program for all lengths."""
     if not eager_on_cpu():
         return _scan_rounds(state, contexts, outcomes, key)
-    columns, rounds = jax.tree.map(np.asarray, (contexts, outcomes)), len(contexts)
+    columns, rounds = jax.tree.map(np.asarray, (contexts, outcomes)), len(outcomes[0])
     size, parts = _chunk_length(state), []
     for first in range(-_lead(state, jax.device_get), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
@@ -43,13 +44,13 @@ def play_rounds(
 
 
 def play_chunk(
-    state: State, contexts: Any, outcomes: Outcomes, key: PRNGKeyArray | None, start: int = 0
+    state: State, contexts: Any, outcomes: Any, key: Any, start: int = 0
 ) -> tuple[State, Info, Info]:
     """Pad NumPy's rounds to a chunk, and play them. Gives every place's `Info`, and the first's."""
     pad = partial(_padded, start=start, size=_chunk_length(state))
-    ends = np.array([start, start + len(contexts)], np.int32)
+    ends = np.array([start, start + len(outcomes[0])], np.int32)
     program: Any = _play_singly if is_tiny(state) else _play_blocks
-    return program(state, pad(contexts), jax.tree.map(pad, outcomes), key, ends)
+    return program(state, *jax.tree.map(pad, (contexts, outcomes)), key, ends)
 
 
 def _chunk_length(state: State) -> int:
@@ -72,14 +73,15 @@ def _padded(column: np.ndarray, start: int, size: int) -> np.ndarray:
     return padded
 
 
-def _with_draws(outcomes: Outcomes, key: PRNGKeyArray | None, first: Array) -> Logged | Simulated:
+def _with_draws(outcomes: Outcomes, key: Any, first: Array) -> Outcomes:
     if isinstance(outcomes, Logged):
         return outcomes
-    return Simulated(outcomes, uniforms(key, first + jnp.arange(len(outcomes), dtype=jnp.int32)))  # pyright: ignore[reportArgumentType]
+    rounds = first + jnp.arange(len(outcomes.rewards), dtype=jnp.int32)
+    return outcomes._replace(uniform=uniforms(key, rounds))
 
 
 def _play(
-    state: State, contexts: Array, outcomes: Outcomes, key: Any, ends: Array, block: int
+    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Array, block: int
 ) -> tuple[State, Info, Info]:
     """Play the rounds between two places of a chunk. The blocks after them are never touched."""
     (start, stop), seen = ends, rounds_seen(state)
@@ -95,7 +97,7 @@ def _play(
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         return state, jax.tree.map(write, carry[1], info)
 
-    blank = Info(*(jnp.zeros(len(contexts), x) for x in ("int32", *[state.dtype] * 4, bool)))
+    blank = Info(*(jnp.zeros(len(outcomes[0]), x) for x in ("int32", *[state.dtype] * 4, bool)))
     state, infos = jax.lax.fori_loop(jnp.int32(0), -(-stop // block), play, (state, blank))
     return state, infos, take(infos, 0)
 
@@ -105,9 +107,11 @@ _play_singly = compiled_as_one_kernel(partial(_play, block=1))
 
 
 @compiled
-def _scan_rounds(state: State, contexts: Array, outcomes: Outcomes, key: Any) -> tuple[State, Info]:
+def _scan_rounds(
+    state: State, contexts: Contexts, outcomes: Outcomes, key: Any
+) -> tuple[State, Info]:
     """One scan over all the blocks, which reverse mode can differentiate in little memory."""
-    rounds, lead = len(contexts), _lead(state)
+    rounds, lead = len(outcomes[0]), _lead(state)
     aligned = state.estimator.refresh_every is not None
     groups, size = grouping(max(1, -(-rounds // BLOCK)) + aligned)
 

@@ -9,7 +9,9 @@ from jaxtyping import Array, Float, Int32
 
 from .._core.pytree import STATIC, pytree
 from ..estimators._base import Estimator
+from ..estimators._newton.newton import Newton
 from ..policies import Policy
+from .offers import Offers
 
 
 class Sums(NamedTuple):
@@ -29,14 +31,16 @@ class History(NamedTuple):
     """The last accepted context."""
     origin: Float[Array, ""]
     """The first accepted reward."""
+    offers: Offers | None
+    """For a method that needs isotropic contexts."""
 
 
 @pytree
 class State:
     """All that `update` needs. Build one with `init`.
 
-    `shape`, `rank`, `arms`, `dtype`, `round`, `skipped`, `policy` and `estimator` are public;
-    the layout of the rest may change.
+    `shape`, `rank`, `arms`, `shared`, `dtype`, `round`, `skipped`, `policy` and `estimator` are
+    public; the layout of the rest may change.
 
     Examples:
         >>> state = jb.init((8, 6), rank=2)
@@ -61,8 +65,13 @@ class State:
 
     @property
     def skipped(self) -> Int32[Array, ""]:
-        """How many rounds were skipped for a bad value."""
+        """How many rounds were skipped, for a bad value or because no arm was on offer."""
         return self.memory.counts[..., 1]
+
+    @property
+    def shared(self) -> bool:
+        """Whether one matrix serves all arms."""
+        return is_shared(self.estimator)
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -92,5 +101,14 @@ class State:
     def __repr__(self) -> str:
         return (
             f"State({type(self.estimator).__name__}, shape={self.shape}, rank={self.rank}, "
-            f"arms={self.arms})"
+            f"arms={self.arms}{', shared=True' * self.shared})"
         )
+
+
+def is_shared(estimator: Estimator) -> bool:
+    return isinstance(estimator, Newton) and estimator.shared
+
+
+def matrix_count(state: State) -> int:
+    """How many matrices are fitted."""
+    return 1 if state.shared else state.arms

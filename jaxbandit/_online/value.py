@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from .._numerics.linalg import divide, root
 from .._numerics.normal import expected_positive_part
 from ..estimators._base import Reliability, Round
+from ..policies import Mask, PerArm, only
 
 TERMS = 6
 
@@ -23,26 +24,26 @@ def doubly_robust(predicted: Any, importance: Any, residual: Any) -> Any:
 
 
 def value_terms(
-    observed: Round, reliability: Reliability, origin: Float[Array, ""]
+    observed: Round, reliability: Reliability, available: Mask, origin: Float[Array, ""]
 ) -> Float[Array, " terms"]:
     """What one round adds to the sums. Measuring from `origin` keeps the squares small."""
-    greedy = observed.action == jnp.argmax(observed.scores)
-    psi = doubly_robust(
-        jnp.max(observed.scores) - origin, greedy / observed.propensity, observed.residual
-    )
+    scores = only(available, observed.scores, jnp.min(observed.scores))
+    best = jnp.argmax(only(available, scores, -jnp.inf))
+    greedy = observed.action == best
+    psi = doubly_robust(jnp.max(scores) - origin, greedy / observed.propensity, observed.residual)
     weight = reliability.weight
-    shortfall = _expected_shortfall(observed.scores, reliability.squared_errors)
+    shortfall = jnp.sum(only(available, _shortfalls(scores, best, reliability.squared_errors)))
     weighted = weight * psi
     return jnp.stack(
         [weight, weighted, weight * shortfall, weight**2, weight * weighted, weighted**2]
     )
 
 
-def _expected_shortfall(scores: Float[Array, " arms"], squared_errors: Array) -> Float[Array, ""]:
-    """What the greedy arm may lose to the others, if the scores are off by normal errors."""
-    greedy = jax.nn.one_hot(jnp.argmax(scores), len(scores), dtype=scores.dtype)
+def _shortfalls(scores: PerArm, best: Array, squared_errors: Array) -> PerArm:
+    """What the greedy arm may lose to each other, if the scores are off by normal errors."""
+    greedy = jax.nn.one_hot(best, len(scores), dtype=scores.dtype)
     deviations = root(squared_errors + jnp.sum(greedy * squared_errors))
-    return jnp.sum((1 - greedy) * expected_positive_part(scores - jnp.max(scores), deviations))
+    return (1 - greedy) * expected_positive_part(scores - jnp.max(scores), deviations)
 
 
 def value_estimate(

@@ -51,7 +51,7 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
     groups = (arms, differences) if analysis.row_labels else ()
     with progress_bar("Drawing maps", sum(map(len, groups)), progress) as advance:
         for group, members in zip(maps.values(), groups, strict=False):
-            limit = max(_largest(estimate) for _, estimate, _ in members) or 1.0
+            limit = max((_largest(estimate) for _, estimate, _ in members), default=0) or 1.0
             for member in members:
                 group.append(_map(results, *member, limit))
                 advance(1)

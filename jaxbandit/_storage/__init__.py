@@ -1,1 +1,1 @@
-"""Saved states."""
+"""Saved states, and the journal of a live experiment."""

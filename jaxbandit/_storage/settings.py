@@ -10,11 +10,11 @@ import numpy as np
 import optax
 
 from .._numerics.whitening import Whitening
-from .._online.kernel import POLICIES
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import MOMENTS, Streaming
 from ..estimators._least_squares.gram import Gram
 from ..estimators._newton.newton import Newton
+from ..policies import BUILT_IN as POLICIES
 from ..schedules import Power
 
 BUILT_IN = {

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,14 @@ import numpy as np
 from .._core.checks import is_traced
 from .._core.files import atomically
 from .._online.init import assemble
-from .._online.state import State
+from .._online.state import State, is_shared
 from .settings import build_setting, describe_setting, is_key, pack_extra, unpack_extra
 
 FORMAT, VERSION = "jaxbandit state", 2
 """Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
 
-ADDED_IN = {"sums/estimator/noise": 2}
-"""Sums that older versions lack. They begin from zero when such a file is loaded."""
+ADDED_IN = {"sums/estimator/noise": 2, "memory/offers": 2}
+"""Sums that older versions lack, by the start of their names. They are loaded as zeros."""
 
 Path = str | os.PathLike[str]
 
@@ -41,13 +41,17 @@ def save(state: State, path: Path, *, extra: Any = None) -> None:
         raise ValueError(f"state must be a State, but is a {type(state).__name__}.")
     if is_traced(state):
         raise ValueError("save needs a state's values: call it outside jit, scan and vmap.")
+    with atomically(path) as file:
+        write_state(state, file, extra)
+
+
+def write_state(state: State, file: BinaryIO, extra: Any = None) -> None:
     arrays: dict[str, np.ndarray] = {}
     header = {"format": FORMAT, "version": VERSION, "settings": _settings(state)}
     header |= {"batch": state.round.shape, "extra": pack_extra(extra, arrays)}
     for name, leaf in _named_leaves(state).items():
         arrays[name] = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
-    with atomically(path) as file:
-        np.savez(file, header=np.bytes_(json.dumps(header)), allow_pickle=False, **arrays)
+    np.savez(file, header=np.bytes_(json.dumps(header)), allow_pickle=False, **arrays)
 
 
 def load(path: Path, *, like: State | None = None) -> State:
@@ -63,14 +67,24 @@ def load(path: Path, *, like: State | None = None) -> State:
         >>> jb.load("state.npz")
         State(Streaming, shape=(8, 6), rank=2, arms=2)
     """
-    header, arrays = _read(path)
+    with open(path, "rb") as file:
+        return read_state(file, path, like)
+
+
+def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool = False) -> State:
+    """`load`. With `any_arms`, the file may have more arms than `like`."""
+    header, arrays = _read(file, path)
     settings, batch = header["settings"], tuple(header["batch"])
     if jax.dtypes.canonicalize_dtype(settings["dtype"]) != settings["dtype"]:
         raise ValueError(
             f'{path} holds a float64 state: first call jax.config.update("jax_enable_x64", True).'
         )
     if like is None:
-        like = _blank_state(settings, arrays, batch)
+        like = _blank_state(settings, *_stored_settings(settings, arrays, batch))
+    elif any_arms:
+        like = _blank_state(
+            _settings(like) | {"arms": settings["arms"]}, like.estimator, like.policy
+        )
     for name, given in _settings(like).items():
         if given != settings[name]:
             raise ValueError(
@@ -80,7 +94,7 @@ def load(path: Path, *, like: State | None = None) -> State:
 
     expected, own_axes = _named_leaves(like), like.memory.origin.ndim
     for name, blank in expected.items():
-        if header["version"] < ADDED_IN.get(name, 0):
+        if any(name.startswith(x) and header["version"] < since for x, since in ADDED_IN.items()):
             arrays.setdefault(name, np.zeros(batch + blank.shape[own_axes:], blank.dtype))
     stored = {name for name in arrays if not name.startswith("extra/")}
     if unmatched := sorted(stored ^ expected.keys()):
@@ -102,7 +116,8 @@ def load_extra(path: Path) -> Any:
         >>> jb.load_extra("state.npz")
         {'week': 2}
     """
-    header, arrays = _read(path)
+    with open(path, "rb") as file:
+        header, arrays = _read(file, path)
     return unpack_extra(header["extra"], arrays)
 
 
@@ -125,39 +140,43 @@ def _named_leaves(state: State) -> dict[str, Any]:
     }
 
 
-def _blank_state(
+def _stored_settings(
     settings: dict[str, Any], arrays: dict[str, np.ndarray], batch: tuple[int, ...]
-) -> State:
-    """The structure and shapes of one state with these settings, with nothing allocated."""
+) -> list[Any]:
+    """The estimator and the policy of one state, with shapes in the place of their numbers."""
     leaves = {
         name: jax.ShapeDtypeStruct(array.shape[len(batch) :], array.dtype)
         for name, array in arrays.items()
     }
-    parts = [build_setting(settings[name], name, leaves) for name in ("estimator", "policy")]
-    start = jax.ShapeDtypeStruct((settings["arms"], *settings["shape"]), settings["dtype"])
-    build = partial(assemble, rank=settings["rank"], logged_by=settings["logged_by"])
-    return jax.eval_shape(build, *parts, start, jax.random.key(0))
+    return [build_setting(settings[name], name, leaves) for name in ("estimator", "policy")]
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with open(path, "rb") as file:
-        try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(arrays.pop("header").item())
-            version = {FORMAT: int(header["version"])}[header["format"]]
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            KeyError,
-            OSError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise ValueError(
-                f"{path} is truncated or damaged, or is not a file that save wrote. "
-                "Use an earlier copy."
-            ) from error
+def _blank_state(settings: dict[str, Any], estimator: Any, policy: Any) -> State:
+    """The structure and shapes of one state with these settings, with nothing allocated."""
+    count = 1 if is_shared(estimator) else settings["arms"]
+    start = jax.ShapeDtypeStruct((count, *settings["shape"]), settings["dtype"])
+    build = partial(assemble, **{name: settings[name] for name in ("rank", "arms", "logged_by")})
+    return jax.eval_shape(build, estimator, policy, start, jax.random.key(0))
+
+
+def _read(file: BinaryIO, path: object) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        header = json.loads(arrays.pop("header").item())
+        version = {FORMAT: int(header["version"])}[header["format"]]
+    except (
+        zipfile.BadZipFile,
+        EOFError,
+        KeyError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(
+            f"{path} is truncated or damaged, or is not a file that save wrote. "
+            "Use an earlier copy."
+        ) from error
     if version > VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this jaxbandit reads up to version "

@@ -44,13 +44,16 @@ class Questions:
     def __call__(self, state: State) -> Estimate:
         fitted = fit_arms(state, self.ranks)
         answers = jax.vmap(partial(fitted.target, form=self.form))(
-            jnp.arange(state.arms)[:, None], self.targets
+            jnp.arange(len(self.targets))[:, None], self.targets
         )
-        # Each arm may have a first target of its own.
-        arms, firsts = np.array([1, 0]), jnp.stack([self.targets[1, 0], -self.targets[0, 0]])
-        variance = fitted.variance(Functional(arms, firsts), self.form)
-        gap = fitted.estimate(arms, answers.value[1, 0] - answers.value[0, 0], variance)
-        parts = (answers, gap, value_from(state, fitted))
+        parts = [answers, value_from(state, fitted)]
+        if not state.shared:
+            # Each arm may have a first target of its own.
+            arms, firsts = np.array([1, 0]), jnp.stack([self.targets[1, 0], -self.targets[0, 0]])
+            variance = fitted.variance(Functional(arms, firsts), self.form)
+            parts.insert(
+                1, fitted.estimate(arms, answers.value[1, 0] - answers.value[0, 0], variance)
+            )
         return jax.tree.map(lambda *leaves: jnp.concatenate([x.ravel() for x in leaves]), *parts)
 
 
@@ -155,7 +158,7 @@ def _prepare(
 ) -> tuple[State, Questions]:
     check_choice("variance", variance, FORMS)
     if state is None:
-        arms, rows, columns = environment.matrices.shape
+        (count, rows, columns), arms = environment.matrices.shape, environment.arms
         known = init.__kwdefaults__ or {}
         for name in options:
             check_choice("a method's setting", name, (*known, "rank", "inference_rank", "variance"))
@@ -168,7 +171,7 @@ def _prepare(
         rank = true_rank(environment) if rank is None else rank
         options = {"arms": arms, "dtype": jnp.asarray(environment.matrices).dtype, **options}
         if options["method"] == "newton":
-            options.setdefault("link", environment.link)
+            options = {"link": environment.link, "shared": count == 1} | options
         if isinstance(start, str):
             check_choice("start", start, ("nuclear", "cold"))
             start = nuclear() if start == "nuclear" else None
@@ -194,9 +197,7 @@ def _truths(environment: Environment, targets: Mapping[str, np.ndarray]) -> list
         for arm, matrix in enumerate(np.asarray(environment.matrices, float))
         for name, target in targets.items()
     ]
-    gap = truths[len(targets)]["truth"] - truths[0]["truth"]
-    return [
-        *truths,
-        {"arm": 1, "target": "difference", "truth": gap},
-        {"arm": None, "target": "value", "truth": float(environment.optimal_value())},
-    ]
+    if len(environment.matrices) > 1:
+        gap = truths[len(targets)]["truth"] - truths[0]["truth"]
+        truths.append({"arm": 1, "target": "difference", "truth": gap})
+    return [*truths, {"arm": None, "target": "value", "truth": float(environment.optimal_value())}]

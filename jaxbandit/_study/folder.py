@@ -157,7 +157,7 @@ def _differences(old: Any, new: Any, path: str) -> list[str]:
     return [
         difference
         for key in old | new
-        # A new state's sums are all zero, and later versions keep more of them.
-        if not (key == "sums" and new.get("type") == "State")
+        # A new state's sums and memory are all zero, and later versions keep more of them.
+        if not (key in ("sums", "memory") and new.get("type") == "State")
         for difference in _differences(old.get(key), new.get(key), f"{path}.{key}")
     ]

@@ -15,13 +15,14 @@ from .._core.status import Status, flag
 from .._inference.estimate import Estimate, critical_value, miss_rate
 from .._inference.fits import Rank, checked_ranks
 from .._inference.information import Growth, growth
-from .._inference.named import answer, trusted
+from .._inference.named import answer, subject, trusted
 from .._inference.sequence import boundary
 from .._numerics.spectral import tangent_dimension
 from .._online.driver import rollout
-from .._online.state import State
+from .._online.state import State, matrix_count
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
+from .replication import check_suits
 
 PULLS_TO_MATURE = 50
 """Pulls for each free parameter, after which a weak signal no longer means a lost learner."""
@@ -78,7 +79,7 @@ def rounds_needed(
         raise ValueError("Give either length or effect, and not both.")
     check_probability("power", power)
     estimate = answer(state, T, arm, baseline, rank)
-    miss = miss_rate(estimate, level, joint)
+    miss, arm = miss_rate(estimate, level, joint), subject(state, T, arm)
     multiple = boundary(1, miss) if sequential else critical_value(miss)
     if effect is None:
         check_positive("length", length)
@@ -92,7 +93,8 @@ def rounds_needed(
         return extrapolate(estimate, growth(state, arm, baseline), goal, is_mature(state))
 
     check_environment(environment)
-    check_shape("environment.matrices", environment.matrices, (state.arms, *state.shape))
+    check_shape("environment.matrices", environment.matrices, (matrix_count(state), *state.shape))
+    check_suits(state, environment)
     expected = "0 to plan in an environment (leave it out to plan from the rounds so far)"
     check_value("state.round", state.round, lambda x: x == 0, expected)
     name, target = (T, None) if isinstance(T, str) else (None, jnp.asarray(T))
@@ -122,7 +124,7 @@ class _Question(NamedTuple):
 
 
 def _parameters(state: State) -> int:
-    return state.arms * tangent_dimension(state.shape, state.rank)
+    return matrix_count(state) * tangent_dimension(state.shape, state.rank)
 
 
 @partial(compiled, optimise=always, static_argnums=2)
@@ -147,7 +149,8 @@ def _rehearse(
         def play(block: Array, state: State) -> State:
             world, policy = jax.random.split(jax.random.fold_in(key, block))
             draws = environment.sample(world, BLOCK)
-            return rollout(state, draws.context, draws.rewards, policy)[0]
+            available = draws.available if environment.available else None
+            return rollout(state, draws.context, draws.rewards, policy, available=available)[0]
 
         def unfinished(carry: tuple[Array, State, Array]) -> Array:
             looks, state, total = carry

@@ -12,10 +12,13 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.compilation import always, compiled
 from .._core.pytree import STATIC, pytree, take
-from .._online.block import Simulated, advance, uniforms
-from .._online.state import State
+from .._online.block import advance
+from .._online.choice import uniforms
+from .._online.inputs import contexts_of, simulated
+from .._online.state import State, matrix_count
 from ..environments import Draw, Environment
 from ..estimators._base import BLOCK
+from ..policies import only
 
 
 class Run(NamedTuple):
@@ -85,8 +88,10 @@ _compiled_draws = compiled(_draws, always)
 
 def replication(
     environment: Environment, *, index: int, steps: int, seed: int = 0
-) -> tuple[Float[Array, "steps rows columns"], Float[Array, "steps arms"], PRNGKeyArray]:
+) -> tuple[Float[Array, "steps rows columns"] | Any, Float[Array, "steps arms"], PRNGKeyArray]:
     """A study's replication `index`, as the `(Xs, ys, key)` with which `rollout` repeats it.
+
+    If the environment withholds arms, give `rollout` also `available=~np.isnan(ys)`.
 
     Examples:
         >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
@@ -137,11 +142,14 @@ def play_on(
         chances = uniforms(policy, rounds)
 
         def play(run: Run, state: State, regret: Array) -> tuple[State, Array]:
-            simulated = Simulated(rewards[run.environment].astype(state.dtype), chances)
+            drawn = Draw(contexts, means[run.environment], rewards[run.environment])
+            available = drawn.available if plan.environments.tree.available else None
+            inputs, stack = contexts_of("contexts", contexts, None, (BLOCK,), state)
+            outcomes = simulated("rewards", drawn.rewards, available, stack, state)
             state, info = advance(
-                state, contexts.astype(state.dtype), simulated, present, one_kernel
+                state, inputs, outcomes._replace(uniform=chances), present, one_kernel
             )
-            expected = means[run.environment]
+            expected = only(available, drawn.means, -jnp.inf)
             played = jnp.take_along_axis(expected, info.action[:, None], axis=1)[:, 0]
             lost = jnp.sum(jnp.max(expected, axis=1) - played, where=present & ~info.skipped)
             return state, regret + lost.astype(regret.dtype)
@@ -153,15 +161,26 @@ def play_on(
     return jax.lax.while_loop(lambda carry: carry[0] < horizon, play_block, (span[0], progress))[1]
 
 
-def check_fresh(state: State, environment: Environment) -> None:
-    """Refuse a state that has seen rounds, or that is for another problem."""
-    expected = jnp.shape(environment.matrices)
+def check_suits(state: State, environment: Environment) -> None:
+    """Refuse a state that is for another problem."""
+    count, *shape = jnp.shape(environment.matrices)
+    expected = environment.arms, *shape
     if (state.arms, *state.shape) != expected:
         raise ValueError(
             f"The state's arms and shape are {(state.arms, *state.shape)}, "
             f"but the environment's are {expected}."
         )
+    if matrix_count(state) != count:
+        raise ValueError(
+            'A state with method="newton" and shared=True goes with environments.users_and_items, '
+            "and neither goes with any other."
+        )
     if state.estimator.covariate_count:
         raise ValueError("An environment has no covariates: build the state without them.")
+
+
+def check_fresh(state: State, environment: Environment) -> None:
+    """Refuse a state that has seen rounds, or that is for another problem."""
+    check_suits(state, environment)
     if np.any(np.asarray(state.memory.counts)):
         raise ValueError("A study begins from a new state: pass what was learnt to init as start.")

@@ -32,6 +32,11 @@ def explored_start(
         (2, 8, 6)
     """
     arms, rows, columns = environment.matrices.shape
+    if arms != environment.arms or environment.available:
+        raise ValueError(
+            "A nuclear start needs a matrix for each arm, and every arm on offer. Pass a start of "
+            'your own, or use method="newton".'
+        )
     rank = true_rank(environment)
     rounds = arms * (pulls or PULLS_PER_PARAMETER * tangent_dimension((rows, columns), rank))
     if (size := rounds * rows * columns * environment.matrices.itemsize) > MAX_BYTES:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, check_value
-from .._core.pytree import as_array
+from .._core.pytree import as_array, copied_into
 
 BLOCK = 25
 """Rounds whose contexts are added to the sums at once. Results do not depend on it."""
@@ -205,7 +205,25 @@ class Estimator(abc.ABC):
         """The learner brought up to date with the sums: see `refresh_every`."""
         return learner
 
-    def posterior(self, learner: Any, context: Array) -> tuple[Array, Array] | None:
+    def withhold(self, record: Any, available: Bool[Array, " arms"]) -> Any:
+        """A round's record, when only some arms were on offer.
+
+        It matters to an estimator that counts a round for arms that were not played in it.
+        """
+        return record
+
+    def with_arm(
+        self, old: tuple[Any, Any], blank: tuple[Any, Any], rounds: Int32[Array, ""]
+    ) -> tuple[Any, Any]:
+        """The learner and the sums after `add_arm`. `blank` are new ones, for one more arm.
+
+        By default each old array is copied into the first places of its new one.
+        """
+        return jax.tree.map(copied_into, old, blank)
+
+    def posterior(
+        self, learner: Any, context: Array, available: Array | None
+    ) -> tuple[Array, Array] | None:
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 

@@ -44,12 +44,18 @@ def assert_found(finding, state):
     [
         (lambda m: finished(m, world((1.0, 1.0, 1.0))), Status.RANK_TOO_LOW),
         (lambda m: finished(m, world((1.0, 0.001))), Status.WEAK_SIGNAL),
-        (logged_by_another, Status.FOREIGN_PROPENSITIES),
         (lambda m: logged_by_another(m, 0.025 if m == "newton" else 0.01), Status.FEW_OBSERVATIONS),
     ],
 )
 def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
     assert_found(finding, build(method))
+
+
+def test_another_policys_log_is_a_fault_where_the_fit_relies_on_its_own(method):
+    if method == "newton":
+        assert jb.diagnose(logged_by_another(method)).ok
+    else:
+        assert_found(Status.FOREIGN_PROPENSITIES, logged_by_another(method))
 
 
 @pytest.mark.parametrize("change", [correlated, lambda Xs: Xs + 0.3, lambda Xs: Xs * 0.9])

@@ -24,7 +24,7 @@ MODULES = {
 def open_table(source: Any, options: Options) -> AbstractContextManager[Table]:
     if isinstance(source, Path):
         source.stat()
-        module = MODULES.get(source.suffix.lower(), "text")
+        module = "experiment" if source.is_dir() else MODULES.get(source.suffix.lower(), "text")
     elif isinstance(source, Mapping):
         module = "arrays"
     elif is_frame(source):

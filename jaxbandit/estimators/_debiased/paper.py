@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int32, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.checks import check_value
 from ..._core.compilation import compiled
@@ -46,11 +46,11 @@ class Record(NamedTuple):
     """1{a = i} / p."""
     residual: Float[Array, ""]
     products: Float[Array, "forms targets"]
-    accepted: Float[Array, ""]
+    offered: Float[Array, " arms"]
 
 
 class Sums(NamedTuple):
-    """Each arm's sums over the rounds, with w = 1{a = i} / p."""
+    """Each arm's sums over the rounds in which it was on offer, with w = 1{a = i} / p."""
 
     debiased: Float[Array, "arms rows columns"]
     """Mhat + w e X."""
@@ -130,14 +130,20 @@ class Paper(Estimator):
             products = tangent_products(self.targets, factors, context)
         weights = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
         weights /= observed.propensity
-        record = Record(learner.factors, weights, observed.residual, products, jnp.ones_like(slope))
+        record = Record(
+            learner.factors, weights, observed.residual, products, jnp.ones_like(weights)
+        )
         return put_arm(learner, action, Learner(moved, memory)), record
+
+    def withhold(self, record: Record, available: Bool[Array, " arms"]) -> Record:
+        # With no chance of a pull, nothing would correct the learner's error in this round.
+        factors = record.factors._replace(left=record.factors.left * available[:, None, None])
+        return record._replace(factors=factors, offered=record.offered * available)
 
     def accumulate(self, records: Record, contexts: Float[Array, "block rows columns"]) -> Sums:
         weights, residuals = records.weights, records.residual[:, None]
-        accepted = jnp.broadcast_to(records.accepted[:, None], weights.shape)
         errors = weights * residuals
-        moments = [accepted, weights > 0, weights, weights**2, errors * residuals, errors**2]
+        moments = [records.offered, weights > 0, weights, weights**2, errors * residuals, errors**2]
         return Sums(
             weighted_products(records.factors) + weighted_contexts(errors, contexts),
             jnp.sum(jnp.stack(moments, axis=-1), axis=0),

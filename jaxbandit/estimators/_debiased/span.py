@@ -51,6 +51,13 @@ def nothing_seen(arms: int, dtype: DTypeLike) -> Float[Array, "arms span span"]:
     return jnp.tile(PRIOR_PULLS * (arms + 1) * jnp.eye(arms + 1, dtype=dtype), (arms, 1, 1))
 
 
+def widened(moments: Float[Array, "... span span"]) -> Float[Array, "... span+1 span+1"]:
+    """Sums of z1 z1' with a new arm's coordinate, along which no policy has distorted anything."""
+    place = moments.shape[-1] - 1
+    wider = jnp.insert(jnp.insert(moments, place, 0, axis=-1), place, 0, axis=-2)
+    return wider.at[..., place, place].set(moments[..., -1, -1])
+
+
 def undistort(
     seen: Float[Array, "arms span span"],
     plain: Float[Array, "block span"],

@@ -21,7 +21,7 @@ from .projection import (
     tangent_products,
     weighted_contexts,
 )
-from .span import Span, coordinates, nothing_seen, span_basis, undistort
+from .span import Span, coordinates, nothing_seen, span_basis, undistort, widened
 from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, squared_error, track
 
 MOMENTS = ("context_mean", "row_covariance", "column_covariance")
@@ -134,6 +134,13 @@ class Streaming(Estimator):
         clock = jnp.where(given, GAIN * parameters(factors), zeros)
         seen = nothing_seen(arms, start.dtype)
         return Learner(Tracker(factors, zeros, zeros, clock, zeros), seen, zeros[0])
+
+    def with_arm(
+        self, old: tuple[Learner, Sums], blank: tuple[Learner, Sums], rounds: Int32[Array, ""]
+    ) -> tuple[Learner, Sums]:
+        learner, sums = old
+        wider = learner._replace(seen=widened(learner.seen)), sums._replace(span=widened(sums.span))
+        return super().with_arm(wider, blank, rounds)
 
     def prepare(self, contexts: Float[Array, "block rows columns"]) -> Array:
         return self.whitening.context(contexts) if self.whitening else contexts

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.checks import check_choice, check_count
-from ..._core.pytree import STATIC, pytree, select, take
+from ..._core.pytree import STATIC, put_arm, pytree, select, take
 from ..._core.status import Status, flag
 from ..._links import LINKS
+from ..._numerics.lapack import inverse
 from ..._numerics.linalg import root, rows_times
 from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_power, split_inputs
 from .epoch import GROWTH, Arm, after_epoch, after_warm_up, unlearnt
@@ -19,6 +20,7 @@ from .expansion import Expansion, expand
 from .fit import NewtonFit, fit_arm
 from .frame import Frame, Layout, Model
 from .selection import selection_factor
+from .shared import Candidates
 from .step import cut
 
 MAX_BYTES = 2**31
@@ -32,6 +34,8 @@ class Learner(NamedTuple):
     """0 finds the centre, 1 finds the whitening, and every later one ends with a step."""
     end: Int32[Array, ""]
     """The round after which the epoch is over."""
+    since: Int32[Array, ""]
+    """The round at which the youngest arm was added."""
 
 
 class Record(NamedTuple):
@@ -56,6 +60,7 @@ class Newton(Estimator):
             `logged_by="self"`, and 1/2 otherwise.
         targets: Targets to ask for by their index.
         intercept: Whether each arm has an intercept.
+        shared: Whether all arms share one matrix, and each has a context of its own.
 
     Examples:
         >>> jb.init((8, 6), 2, method=jb.estimators.Newton(link="logit"))
@@ -70,6 +75,7 @@ class Newton(Estimator):
     weight_power: Any = None
     targets: Float[Array, "targets rows columns"] | None = None
     intercept: bool = field(default=True, metadata=STATIC)
+    shared: bool = field(default=False, metadata=STATIC)
     # `init` fills these in.
     rank: int = field(default=0, metadata=STATIC, kw_only=True)
     keeps_posterior: bool = field(default=False, metadata=STATIC, kw_only=True)
@@ -93,10 +99,12 @@ class Newton(Estimator):
             weight_power=power,
             targets=setup.matrices("targets", self.targets),
             intercept=bool(self.intercept),
+            shared=bool(self.shared),
             rank=setup.rank,
             keeps_posterior=setup.samples_posterior,
         )
-        size = 5 * setup.arms * settings._layout(setup.shape).parameters ** 2 * setup.dtype.itemsize
+        models = 1 if self.shared else setup.arms
+        size = 5 * models * settings._layout(setup.shape).parameters ** 2 * setup.dtype.itemsize
         if size > MAX_BYTES:
             raise ValueError(
                 f'method="newton" would need {size / 2**30:,.1f} GiB of memory, and the limit is '
@@ -117,17 +125,43 @@ class Newton(Estimator):
             model = Model(Frame(left, right, jnp.zeros_like(matrix), terms), core, terms)
             return unlearnt(model, terms[0], self.keeps_posterior, layout)
 
-        return Learner(jax.lax.map(begin, start), jnp.int32(0), jnp.int32(BLOCK))
+        return Learner(jax.lax.map(begin, start), jnp.int32(0), jnp.int32(BLOCK), jnp.int32(0))
 
-    def predict(
-        self, learner: Learner, context: Float[Array, "rows columns"]
-    ) -> Float[Array, " arms"]:
+    def with_arm(
+        self, old: tuple[Learner, Any], blank: tuple[Learner, Any], rounds: Int32[Array, ""]
+    ) -> tuple[Learner, Any]:
+        (learner, sums), first = super().with_arm(old, blank, rounds), take(old[0].arms, 0)
+        # The warm-up is past, so the new arm takes its centre and whitening from the first one.
+        layout, fresh = self._layout(first.matrix.shape), take(blank[0].arms.matrix, -1)
+        frame, terms = first.model.frame, first.model.coefficients.at[1:].set(0)
+        left, core, right = cut(
+            layout, fresh, self.rank, [inverse(frame.left), inverse(frame.right)]
+        )
+        frame = frame._replace(left=frame.left @ left, right=frame.right @ right)
+        new = unlearnt(Model(frame, core, terms), first.habits.origin, self.keeps_posterior, layout)
+        end = jnp.minimum(learner.end, rounds + len(sums.pulls) * layout.parameters // 2)
+        return Learner(
+            put_arm(learner.arms, len(sums.pulls) - 1, new), learner.epoch, end, rounds
+        ), sums
+
+    def predict(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
         return jnp.asarray(LINKS[self.link].mean(self._scores(learner, context)))
 
-    def posterior(self, learner: Learner, context: Array) -> tuple[Array, Array] | None:
+    def posterior(
+        self, learner: Learner, context: Array | Candidates, available: Array | None
+    ) -> tuple[Array, Array] | None:
         if learner.arms.covariance is None:
             return None
         layout = self._layout(learner.arms.matrix.shape)
+        if isinstance(context, Candidates):
+            frame, covariance = take((learner.arms.model.frame, learner.arms.covariance), 0)
+
+            def features(contexts: Array, covariates: Array) -> Array:
+                return frame.features(layout, contexts, jnp.pad(covariates, ((0, 0), (1, 0))))
+
+            return self._scores(learner, context), context.deviations(
+                features, covariance, available
+            )
         inputs = split_inputs(context[None], layout.shape, self.covariates)
 
         def deviation(frame: Frame, covariance: Array) -> Float[Array, ""]:
@@ -144,7 +178,7 @@ class Newton(Estimator):
         return Reliability(jnp.min(learner.arms.readiness), learner.arms.squared_error)
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
-        played = jnp.arange(len(observed.scores)) == observed.action
+        played = (jnp.arange(len(learner.arms.matrix)) == observed.action) | self.shared
         return learner, Record(played * observed.propensity**-self.weight_power, observed.reward)
 
     def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Arm, Record]]:
@@ -183,8 +217,9 @@ class Newton(Estimator):
 
         arms, sums = jax.lax.map(renewed, (learner.arms, sums))
         # Epochs go by the rounds and not by an arm's pulls, so replications step together.
-        length = jnp.maximum(len(sums.pulls) * layout.parameters // 2, rounds // GROWTH)
-        return Learner(arms, learner.epoch + 1, rounds + length), sums
+        age = rounds - learner.since
+        length = jnp.maximum(len(sums.pulls) * layout.parameters // 2, age // GROWTH)
+        return Learner(arms, learner.epoch + 1, rounds + length, learner.since), sums
 
     def fit(
         self, learner: Learner, sums: Expansion, arm: Int32[Array, ""], rank: Array | None
@@ -201,8 +236,10 @@ class Newton(Estimator):
     def _layout(self, shape: tuple[int, ...]) -> Layout:
         return Layout((shape[-2], shape[-1]), self.rank, 1 + self.covariates, self.intercept)
 
-    def _scores(self, learner: Learner, context: Array) -> Float[Array, " arms"]:
+    def _scores(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
         arms = learner.arms
+        if isinstance(context, Candidates):
+            return context.scores(arms.matrix[0], arms.coefficients[0])
         context, terms = split_inputs(context, arms.matrix.shape[1:], self.covariates)
         return (
             rows_times(arms.matrix.reshape(len(arms.matrix), -1), context.ravel())

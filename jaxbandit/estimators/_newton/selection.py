@@ -41,4 +41,4 @@ def selection_factor(
     errors = jax.vmap(lambda arm_sums: arm_sums.squared_error(layout))(sums)
     # D is taken for pure noise up to twice its expected square, since the stretch enlarges it.
     noise = jnp.minimum(divide(2 * (errors + errors[arm]), spreads + (there + here) ** 2 / 4), 1)
-    return (1 - jnp.max(noise * separations)) ** -2
+    return (1 - jnp.max(noise * separations * (sums.pulls > 0))) ** -2

@@ -1,0 +1,123 @@
+"""What a service is asked, checked before anything is written."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._core.checks import check_shape
+from .._logs.labels import listed, spelt
+from .._online.inputs import contexts_of, offers_of
+from .._online.state import State
+from .._storage.journal import Journal, Offered
+from ..estimators._newton.shared import Outer
+
+
+def offered_in(state: State, X: Any, covariates: Any, available: Any) -> tuple[Offered, bool]:
+    """The request as a stack of NumPy's arrays, and whether it was a single context."""
+    X = Outer(*map(np.asarray, X)) if isinstance(X, Outer) else np.asarray(X)
+    covariates, available = (x if x is None else np.asarray(x) for x in (covariates, available))
+    inputs, stack = contexts_of("X", X, covariates, (...,), state)
+    if len(stack) > 1:
+        raise ValueError(f"X has the leading axes {stack}, but a batch has one. Reshape it.")
+    available, count = offers_of(available, stack, state), math.prod(stack)
+
+    def batch(values: Any, dtype: Any = state.dtype) -> Any:
+        return (
+            None
+            if values is None
+            else np.asarray(values, dtype).reshape(count, *values.shape[len(stack) :])
+        )
+
+    if covariates is not None and state.shared:
+        covariates = inputs.covariates
+    if isinstance(X, Outer):
+        X = Outer(batch(X.user), np.asarray(X.items, state.dtype))
+    offered = Offered(
+        X if isinstance(X, Outer) else batch(X), batch(covariates), batch(available, bool)
+    )
+    _check_finite(offered, state.shared)
+    return offered, not stack
+
+
+def _check_finite(offered: Offered, shared: bool) -> None:
+    """A round that learning would skip must not be played. An arm not on offer may hold NaN."""
+
+    def squares(values: Any, axes: int) -> np.ndarray:
+        return np.sum(np.square(values), axis=tuple(range(-axes, 0)))
+
+    contexts, covariates, available = offered
+    with np.errstate(all="ignore"):
+        if isinstance(contexts, Outer):
+            sizes = squares(contexts.user, 1)[:, None] * squares(contexts.items, 1)
+        else:
+            sizes = squares(contexts, 2)
+        sizes = sizes if covariates is None else sizes + squares(covariates, 1)
+        if shared:
+            sizes = np.sum(sizes, axis=1, where=True if available is None else available)
+    if not np.isfinite(sizes).all():
+        raise ValueError(
+            f"Context {np.argmin(np.isfinite(sizes))} of the request, or its covariates, holds a "
+            "NaN, an infinity or a number too large to square. No decision was made: fill it in."
+        )
+
+
+def padded(offered: Offered, count: int) -> Offered:
+    """The batch at the next power of two, so that a few compiled programs serve every length."""
+    places = np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)
+    if len(places) == count:
+        return offered
+    longer, contexts = jax.tree.map(lambda x: x[places], offered[1:]), offered.contexts
+    if isinstance(contexts, Outer):
+        user, items = map(np.asarray, contexts)
+        return Offered(Outer(user[places], items[places] if items.ndim == 3 else items), *longer)
+    return Offered(contexts[places], *longer)
+
+
+def unit_labels(unit: Any, count: int) -> list[str | None]:
+    """One for each decision."""
+    if unit is None:
+        return [None] * count
+    units = np.asarray(unit, object)
+    check_shape("unit", units, (count,)[: units.ndim])
+    labels: list[Any] = [spelt(label) for label in np.broadcast_to(units, count)]
+    if not all(labels):
+        raise ValueError("A unit is missing. Give every decision the id of its person or site.")
+    return labels
+
+
+def checked_rewards(
+    state: State, journal: Journal, id: Any, reward: Any
+) -> tuple[list[int], list[float]]:
+    """Ids that await a reward, and rewards that the state can learn from."""
+    ids = np.asarray(id)
+    if ids.size and ids.dtype.kind not in "iu":
+        raise ValueError(f"id must be a decision's id, or several, but is {id!r}.")
+    try:
+        rewards = np.broadcast_to(np.asarray(reward, float), ids.shape).ravel()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"reward must be a number, or one for each of the {ids.size} ids, but is {reward!r}."
+        ) from None
+    ids, (low, high) = ids.ravel(), state.estimator.reward_range
+    finite = np.abs(rewards) < np.sqrt(np.finfo(state.dtype).max)
+    found = journal.statuses(ids.tolist())
+    faults = {
+        "a reward that is NaN, infinite or too large": ids[~finite].tolist(),
+        f"a reward outside the link's range, {low:g} to {high:g}": ids[
+            (rewards < low) | (rewards > high)
+        ].tolist(),
+        "no such decision in this folder": [i for i, action, _ in found if action is None],
+        "no arm was on offer, so there is no reward": [i for i, action, _ in found if action == -1],
+        "a reward has been recorded already": [i for i, _, earlier in found if earlier is not None],
+        "two rewards in one call": [i for i, count in Counter(ids.tolist()).items() if count > 1],
+    }
+    for fault, which in faults.items():
+        if which:
+            raise ValueError(
+                f"Id {listed(which)}: {fault}. Nothing was recorded: mend that or leave it out, "
+                "and call again."
+            )
+    return ids.tolist(), rewards.tolist()

@@ -1,0 +1,215 @@
+"""An `Experiment` loses nothing, refuses what it cannot keep, and leaves a log."""
+
+import json
+import resource
+import shutil
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxbandit as jb
+from experiments import kills
+from jaxbandit._live import experiment
+
+from ..problems import SHAPE, answers, assert_rate, new_state, rounds
+from . import stored
+
+XS, YS = rounds()
+
+
+@pytest.fixture
+def live(tmp_path):
+    with jb.Experiment(tmp_path / "trial", new_state("streaming"), seed=0) as opened:
+        yield opened
+
+
+def serve(live, start, stop):
+    """A batch whose rewards come in reverse."""
+    made = live.act(XS[start:stop])
+    live.observe(made.id[::-1], YS[np.arange(start, stop), made.action][::-1])
+    return made
+
+
+def assert_same(first, second):
+    jax.tree.map(assert_array_equal, jax.tree.leaves(first), jax.tree.leaves(second))
+
+
+def crashed(live, folder):
+    """What a kill would leave at this moment."""
+    return shutil.copytree(live.folder, folder)
+
+
+def test_the_state_is_a_replay_of_the_rewards_in_the_order_in_which_they_came(live):
+    made = [serve(live, start, start + 100) for start in range(0, 2000, 100)]
+    order = np.arange(2000).reshape(20, 100)[:, ::-1].ravel()
+    ids, actions, propensities = (np.concatenate(part)[order] for part in zip(*made, strict=True))
+    columns = XS[order], actions, YS[order, actions], propensities
+    assert_array_equal(ids, order)
+    replayed = jb.replay(new_state("streaming"), *columns)[0]
+    assert_allclose(answers(live.state), answers(replayed), atol=1e-4)
+    log = jb.read_log(live.folder)
+    assert_same((log.contexts, log.actions, log.rewards, log.propensities), columns)
+    found = jb.analyze(live.folder)
+    assert found.rank == [2, 2] and found.warnings == []
+
+
+def test_every_decision_has_a_draw_of_its_own_even_if_nothing_is_learnt_between(live):
+    single = [live.act(XS[0]) for _ in range(500)]
+    assert [type(part) for part in single[0]] == [int, int, float]
+    assert_rate([made.action for made in single], 0.05)
+    assert_rate(live.act(np.broadcast_to(XS[0], (1500, *SHAPE))).action, 0.05)
+
+
+def test_a_crash_changes_neither_the_state_nor_the_draws_to_come(live, tmp_path):
+    serve(live, 0, 100)
+    waiting = live.act(XS[100:200])
+    with jb.Experiment(crashed(live, tmp_path / "copy")) as resumed:
+        assert_array_equal(resumed.pending, waiting.id)
+        for each in (live, resumed):
+            each.observe(waiting.id, YS[np.arange(100, 200), waiting.action])
+        assert_same(resumed.state, live.state)
+        assert_same(resumed.act(XS[:100]), live.act(XS[:100]))
+
+
+def test_opening_learns_again_only_what_came_after_the_last_checkpoint(live, tmp_path, monkeypatch):
+    monkeypatch.setattr(experiment, "CHECKPOINT_EVERY", 5)
+    for start in range(12):
+        serve(live, start, start + 1)
+    calls = []
+    monkeypatch.setattr(experiment, "replay", lambda *x, **k: calls.append(0) or jb.replay(*x, **k))
+    with jb.Experiment(crashed(live, tmp_path / "copy")) as resumed:
+        assert_same(resumed.state, live.state)
+    assert len(calls) == 2
+
+
+def test_kills_lose_nothing(tmp_path):
+    outcome = kills.survive(tmp_path, 2)
+    assert outcome.rewards > 0 and outcome.lost == 0 and outcome.difference < 0.01
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda live: live.observe([1, 99], [1, 1]), "Id 99: no such decision"),
+        (lambda live: live.observe([1, 0], [1, 1]), "Id 0: a reward has been recorded already"),
+        (lambda live: live.observe([1, 1], [1, 1]), "Id 1: two rewards in one call"),
+        (lambda live: live.observe([1, 2], [1, np.nan]), "Id 2: a reward that is NaN"),
+        (lambda live: live.observe([1, 2], [1, 1e30]), "Id 2: .* too large"),
+        (lambda live: live.observe(1, None), "NaN"),
+        (lambda live: live.observe(3, 1.0), "Id 3: no arm was on offer"),
+        (lambda live: live.observe(1.5, 1.0), "id must be a decision's id"),
+        (lambda live: live.observe([1, 2], [1, 2, 3]), "one for each of the 2 ids"),
+        (lambda live: live.act(np.stack([XS[0], XS[0] * np.nan])), "Context 1 .* NaN"),
+        (lambda live: live.act(XS[0].T), "shape"),
+        (lambda live: live.act(XS[0], unit="ann"), "with every decision or with none"),
+        (lambda live: jb.Experiment(live.folder), "open in another Experiment"),
+    ],
+)
+def test_a_bad_call_is_explained_and_changes_nothing(live, call, message):
+    live.observe(live.act(XS[:3]).id[0], 1.0)
+    assert live.act(XS[3], [False, False]) == (3, -1, 0)
+    before = live.state
+    with pytest.raises(ValueError, match=message):
+        call(live)
+    assert_same(live.state, before)
+    assert "4 decisions, 1 rewards, 2 pending, 1 with no arm on offer" in live.summary()
+
+
+def test_a_folder_resumes_only_from_the_state_that_it_began_from(live, tmp_path):
+    serve(live, 0, 10)
+    live.close()
+    with pytest.raises(ValueError, match="closed"):
+        live.act(XS[0])
+    for other in (new_state("streaming", epsilon=0.3), new_state("gram")):
+        with pytest.raises(ValueError, match="began from another state"):
+            jb.Experiment(live.folder, other)
+    with pytest.raises(ValueError, match="holds no experiment"):
+        jb.Experiment(tmp_path / "misspelt")
+    assert not (tmp_path / "misspelt").exists()
+    with jb.Experiment(live.folder, new_state("streaming")) as resumed:
+        assert resumed.state.round == 10
+
+
+def test_threads_share_an_experiment(live):
+    with ThreadPoolExecutor(8) as pool:
+        made = list(pool.map(lambda i: serve(live, i, i + 1), range(200)))
+    assert sorted(x.id.item() for x in made) == list(range(200))
+    assert live.state.round == 200 and not len(live.pending)
+
+
+@contextmanager
+def no_room_to_grow(folder):
+    """Writing past the end of the folder's largest file fails, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    size = max(file.stat().st_size for file in folder.iterdir())
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+def test_a_full_disk_is_an_error_that_loses_nothing(live, tmp_path):
+    serve(live, 0, 100)
+    waiting, before = live.act(XS[:100]), live.state
+    with no_room_to_grow(live.folder):
+        for call in (lambda: live.act(XS[:100]), lambda: live.observe(waiting.id, 1.0)):
+            with pytest.raises(OSError, match="If the disk is full"):
+                call()
+    with jb.Experiment(crashed(live, tmp_path / "copy")) as resumed:
+        assert_same((resumed.state, resumed.pending), (before, waiting.id))
+    live.observe(waiting.id, 1.0)
+    assert live.state.round == 200 and live.act(XS[0]).id == 200
+
+
+def test_rewards_that_never_came_are_reported_by_the_analysis(live):
+    with pytest.raises(ValueError, match="no rewards yet"):
+        jb.read_log(live.folder)
+    serve(live, 0, 1000)
+    live.act(XS[:100])
+    assert "100 of 1,100 decisions have no reward" in jb.read_log(live.folder).warnings[0]
+
+
+def test_a_reward_may_come_after_an_arm_was_added(live, tmp_path):
+    early = live.act(XS[:100], [True, True])
+    assert live.add_arm() == 2
+    late = live.act(XS[100:200])
+    live.observe(np.append(early.id, late.id), 1.0)
+    with jb.Experiment(crashed(live, tmp_path / "copy"), new_state("streaming")) as resumed:
+        assert (resumed.state.arms, resumed.state.round, resumed.state.skipped) == (3, 200, 0)
+
+
+@pytest.mark.parametrize("version", range(1, stored.VERSION + 1))
+def test_a_stored_folder_opens_whole_and_goes_on(version, tmp_path):
+    folder = shutil.copytree(stored.FOLDER / f"experiment-{version}", tmp_path / "copy")
+    expected = json.loads((stored.FOLDER / f"experiment-{version}.json").read_text())
+    found = jb.analyze(folder)
+    assert (found.rounds, found.units, found.shared) == (expected["rounds"], 80, True)
+    assert_allclose(found.entries.value[0], [[0, 1], [0, 0], [0, 0]], atol=0.25)
+    assert_allclose(found.covariates.value, 1, atol=0.2)
+    with jb.Experiment(folder) as live:
+        entries = jb.entries(live.state)
+        assert_allclose(entries.value, expected["value"], atol=1e-4)
+        assert_allclose(entries.stderr, expected["stderr"], rtol=1e-3)
+        live.observe(expected["pending"], 0.0)
+        assert live.state.round == expected["rounds"] + 40 and not len(live.pending)
+
+
+def test_a_later_format_and_a_damaged_file_are_refused(live):
+    live.close()
+    file = live.folder / "experiment.sqlite"
+    with closing(sqlite3.connect(file)) as database:
+        database.execute(f"PRAGMA user_version = {stored.VERSION + 1}")
+    for damage, message in ((b"", "Upgrade jaxbandit"), (b"not a database", "damaged")):
+        file.write_bytes(damage + file.read_bytes())
+        for opening in (jb.Experiment, jb.read_log):
+            with pytest.raises(ValueError, match=message):
+                opening(live.folder)
