@@ -6,6 +6,8 @@ from pathlib import Path
 
 from matplotlib.image import imread
 
+from .logs.samples import public_data
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -36,3 +38,9 @@ def test_a_learnt_step_size_beats_the_default_on_fresh_seeds(tmp_path):
 def test_influence_predicts_what_a_changed_reward_does(tmp_path):
     text = run("influence", tmp_path, "--rounds=500", "--checks=6")
     assert number("one reward changed:", text) < 0.05
+
+
+def test_one_matrix_gives_finite_intervals_on_the_open_bandit_log(tmp_path):
+    files = map(public_data, ("obd_random_all.csv.gz", "obd_random_all_item_context.csv"))
+    text = run("open_bandit", tmp_path, *files)
+    assert number("Finite intervals:", text) == 100 and "Rows repeat" not in text

@@ -149,7 +149,7 @@ class Rounds:
 
     def _check_limits(self) -> None:
         counts = {field: len(codebook.codes) for field, codebook in self.codebooks.items()}
-        if counts[self.fields[0]] > MAX_ARMS:
+        if counts[self.fields[0]] > MAX_ARMS and not self.options.any_arms:
             raise ValueError(
                 f"Column {self.fields[0].name!r} holds more than {MAX_ARMS:,} arms, which is "
                 "the limit. Check that it is the right column, or pool some arms."

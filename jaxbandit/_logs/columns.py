@@ -33,6 +33,8 @@ class Options(NamedTuple):
     fill: bool
     encoding: str | None
     skip_bad_rows: bool
+    any_arms: bool = False
+    """Not a keyword: it lifts the limit on arms, where the action cannot be the wrong column."""
 
     @property
     def wide(self) -> bool:

@@ -12,8 +12,8 @@ from .encoding import Encoding
 from .labels import Label
 from .store import Fields, Store
 
-RARE_ARMS = "Too few rounds: "
-"""How the warning about arms that were seldom played begins."""
+RARE_ARMS, SAME_ARMS = "Too few rounds: ", "Rows repeat: those with the same features"
+"""How two warnings begin that do not apply where a context holds the played arm's features."""
 
 
 class Batch(NamedTuple):
@@ -160,7 +160,7 @@ def pooled(log: Log) -> Log:
     """The log as if it had one arm, for a matrix that all arms share."""
     view: Any = copy.copy(log)
     view.arms, view._pooled = ["shared"], True
-    view.warnings = [warning for warning in log.warnings if not warning.startswith(RARE_ARMS)]
+    view.warnings = [x for x in log.warnings if not x.startswith((RARE_ARMS, SAME_ARMS))]
     return view
 
 

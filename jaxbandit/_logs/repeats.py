@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .evidence import MIN_EVIDENCE, evidence, winnings
-from .log import Log
+from .log import SAME_ARMS, Log
 from .source import batch_length
 
 MAX_FINGERPRINTED = 16
@@ -39,14 +39,14 @@ def about_repeats(log: Log, trusted: bool) -> list[str]:
     same_arm = actions[earlier] == actions[later]
     copied = evidence(*winnings(same_arm / propensities[later])) > MIN_EVIDENCE
     if len(counts) >= MIN_DISTINCT and times > 1:
-        sign = f"each comes {times} times, or a multiple of that"
+        sign = f"Rows repeat: each comes {times} times, or a multiple of that"
     elif copied and np.ptp(features) and (trusted or same_arm.mean() > 0.98):
-        sign = "those with the same features have the same arm more often than chance allows"
+        sign = f"{SAME_ARMS} have the same arm more often than chance allows"
     else:
         return []
     long = "" if min(log.shape) else " If each line holds one cell of a context, use --long."
     return [
-        f"Rows repeat: {sign}. Counted as separate rounds, they make standard errors too small. "
+        f"{sign}. Counted as separate rounds, they make standard errors too small. "
         f"Remove the copies, or name the column of the person or other unit with --unit.{long}"
     ]
 

@@ -187,13 +187,14 @@ def _about_neighbours(request: Request, fitted: Fitted) -> Iterable[str]:
     log = request.log
     if log.shuffled:
         return
-    residuals, units = np.zeros((2, log.rounds))
+    parts = []
     uninformed = np.asarray(has(fitted.joint.status, NO_INTERVAL))
     for batch, scores in scored(log, fitted.joint):
         played = scores[batch.actions, np.arange(len(batch.rows))]
         errors = batch.rewards - np.asarray(request.link.mean(played))
-        residuals[batch.places] = np.where(uninformed[batch.actions], 0, errors)
-        units[batch.places] = batch.units if log.unit_count else batch.places
+        errors = np.where(uninformed[batch.actions], 0, errors)
+        parts.append((errors, batch.units if log.unit_count else batch.places))
+    residuals, units = np.concatenate(parts, axis=1)
     apart = units[1:] != units[:-1]
     products = (residuals[1:] * residuals[:-1])[apart]
     if not products.any():

@@ -69,6 +69,14 @@ def test_analyze_fits_the_same_model_from_the_played_items_features():
     assert np.all(np.abs(found.entries.value[0, 1:, 1:] - online.value) < online.stderr)
 
 
+def test_an_items_own_features_are_not_taken_for_repeated_rows():
+    generator = np.random.default_rng(0)
+    groups, items = generator.choice(["a", "b"], 2000), generator.integers(20, size=2000)
+    log = {"action": items, "group": groups, "price": items, "reward": generator.normal(size=2000)}
+    found = jb.analyze(log, propensity=0.05, rows="group", columns="price", shared=True)
+    assert not any("Rows repeat" in warning for warning in found.warnings)
+
+
 def test_a_new_item_changes_no_answer():
     state = played()[0]
     grown = jb.add_arm(state)

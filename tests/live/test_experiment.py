@@ -178,6 +178,14 @@ def test_rewards_that_never_came_are_reported_by_the_analysis(live):
     assert "100 of 1,100 decisions have no reward" in jb.read_log(live.folder).warnings[0]
 
 
+def test_clicks_that_come_sooner_than_their_absence_raise_no_alarm(live):
+    for rounds_ in np.arange(2000).reshape(10, 200):
+        made = live.act(XS[rounds_])
+        rewards = YS[rounds_, made.action] + XS[::-1, 0, 0][rounds_]
+        live.observe(made.id[np.argsort(-rewards)], -np.sort(-rewards))
+    assert jb.analyze(live.folder).warnings == []
+
+
 def test_a_reward_may_come_after_an_arm_was_added(live, tmp_path):
     early = live.act(XS[:100], [True, True])
     assert live.add_arm() == 2

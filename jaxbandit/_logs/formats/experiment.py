@@ -52,7 +52,7 @@ class Recorded(Arrays):
             )
         unit = options.unit or (None if arrays["unit"][0] is None else "unit")
         self.options = options._replace(
-            covariates=options.covariates or tuple(covariates), unit=unit
+            covariates=options.covariates or tuple(covariates), unit=unit, any_arms=True
         )
         super().__init__(arrays, self.options)
 
