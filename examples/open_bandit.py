@@ -47,7 +47,8 @@ jb.write_report(found, "open_bandit")
 # The last column is a number, which is left at 0.
 users, kinds = np.eye(len(found.row_labels)), np.eye(len(found.column_labels))[:-1]
 contexts = [np.outer(user, kind) for user in users for kind in kinds]
-labels = [f"{user}, {kind}" for user in found.row_labels for kind in found.column_labels[:-1]]
+names = [str(label).removeprefix("kind=") for label in found.column_labels[:-1]]
+labels = [f"{user}, {kind}" for user in found.row_labels for kind in names]
 axes = plots.forest(found.predict(np.array(contexts)), labels, null=None)
 axes.set_xlabel("click rate, with its 95% interval")
 axes.figure.savefig("open_bandit.png", dpi=150)

@@ -66,7 +66,7 @@ def main(words: list[str]) -> None:
         sys.exit(f"No bug's name holds any of {words}. See experiments/planted_bugs.toml.")
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
-        for name in ("jaxbandit", "tests"):
+        for name in ("jaxbandit", "tests", "experiments"):
             shutil.copytree(ROOT / name, project / name)
         shutil.copy(ROOT / "pyproject.toml", project)
 
