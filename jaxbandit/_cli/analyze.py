@@ -4,6 +4,7 @@
 # ruff: noqa: E501
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +27,7 @@ def _option(help: str, metavar: str) -> Any:
 def analyze_command(
     log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, or an Experiment's folder.", metavar="LOG")],
     out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
-    rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto")] = "auto",
+    rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto|soft")] = "auto",
     method: Annotated[str, _option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
     weight_power: Annotated[float | None, _option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
     baseline: Annotated[str | None, _option("The arm to compare the others with. By default, the first.", "ARM")] = None,
@@ -50,6 +51,7 @@ def analyze_command(
     columns: Annotated[str | None, _option("See --rows. In both, numbers are labels if the name ends in id or :label.", "C,D")] = None,
     long: Annotated[str | None, _option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
     missing: Annotated[str, _option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
+    period: Annotated[str | None, _option("Only these rounds, in the order of time. Either end may be left out.", "START:STOP")] = None,
 ) -> None:  # fmt: skip
     """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
     with bad_input_exits():
@@ -73,6 +75,7 @@ def analyze_command(
             link=link,
             shared=shared or None,
             minimise=minimise,
+            period=_period(period),
             covariates=covariates,
             unit=unit,
             time=time,
@@ -112,6 +115,14 @@ def _number_or_text(text: str, number: type[int] | type[float]) -> Any:
     with contextlib.suppress(ValueError):
         return number(text)
     return text
+
+
+def _period(text: str | None) -> Any:
+    if text is None:
+        return None
+    if not re.fullmatch(r"(-?\d+)?:(-?\d+)?", text):
+        raise ValueError(f"--period takes rounds, as in 1000:2000 or 1000:, but is {text!r}.")
+    return tuple(int(end) if end else None for end in text.split(":"))
 
 
 def _check_folder(out: Path, log: Path) -> None:

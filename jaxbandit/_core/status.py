@@ -31,6 +31,10 @@ class Status(enum.IntFlag):
     NOT_IDENTIFIED = 1024
     NO_SUPPORT = 2048
     UNEQUAL_NOISE = 4096
+    DRIFT = 8192
+    DEPENDENT_ROUNDS = 16384
+    NOT_LINEAR = 32768
+    NOT_NORMAL = 65536
 
     @property
     def messages(self) -> list[str]:
@@ -69,7 +73,8 @@ MESSAGES = {
         'noise, which biases the estimate. Collect more rounds, or pass rank="auto".'
     ),
     Status.RANK_TOO_LOW: (
-        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank. "
+        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank, "
+        'or if the matrix is only nearly of low rank, ask with rank="soft". '
         'To estimate the best fit of this rank instead, use method="gram" with weight_power=1.'
     ),
     Status.NOT_ISOTROPIC: (
@@ -78,7 +83,7 @@ MESSAGES = {
         'or give "streaming" their known context_mean, row_covariance and column_covariance.'
     ),
     Status.FOREIGN_PROPENSITIES: (
-        "The propensities are not those that this state's policy would have given. "
+        "The propensities are not those of this state's policy, or do not fit the log's arms. "
         'If another policy chose the arms, build the state with logged_by="other". '
         "If act was given available, give it to observe too."
     ),
@@ -93,6 +98,25 @@ MESSAGES = {
     Status.UNEQUAL_NOISE: (
         "The noise is larger at some contexts than at others, so some intervals are too short. "
         'Use method="newton", or give the log to analyze: both allow for it.'
+    ),
+    Status.DRIFT: (
+        "The rewards drift: the latest rounds do not follow the earlier ones, so the answers that "
+        "carry this warning mix several periods. Give the log to analyze, which says when they "
+        "changed and can answer for one period."
+    ),
+    Status.DEPENDENT_ROUNDS: (
+        "Rounds depend on each other: a residual tends to be like those before it, so the "
+        "intervals that carry this warning are too short. Give the log to analyze, with the "
+        "persons, sites or days as its unit."
+    ),
+    Status.NOT_LINEAR: (
+        "The reward is not linear in the context: the residuals curve with the score, or have a "
+        "level that the model lacks, so the estimates depend on the policy. Use an intercept or a "
+        "link, or transform the reward."
+    ),
+    Status.NOT_NORMAL: (
+        "The contexts are far from normal, as sparse and one-hot ones are, so the learner is slow "
+        'and the intervals are unreliable. Use method="newton".'
     ),
 }
 

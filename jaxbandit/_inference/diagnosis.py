@@ -12,8 +12,15 @@ from .._online.monitor import anisotropy
 from .._online.state import State
 from .fits import foreign_share, value_from
 from .joint import IndependentArms
+from .verdicts import verdicts
 
 MAX_NAMED_ARMS = 10
+
+MEASURED = {
+    Status.DRIFT: ("drift", "They are off by {:.1f} standard errors."),
+    Status.DEPENDENT_ROUNDS: ("autocorrelation", "The correlation is {:.2f}."),
+    Status.NOT_LINEAR: ("curvature", "That explains {:.0%} of their variance."),
+}
 
 
 @pytree
@@ -40,6 +47,12 @@ class Diagnosis:
     """The noise's largest singular value, roughly, over the smallest one that was kept."""
     fit_p_value: Float[Array, " arms"] | None = None
     """For `"gram"` and `"newton"`: the p-value of a test of each arm's rank against any higher."""
+    drift: Float[Array, " arms"] | None = None
+    """The standard errors by which the latest rewards depart from the earlier ones."""
+    autocorrelation: Float[Array, ""] | None = None
+    """Of each residual with those just before it, or 0 if that is negative."""
+    curvature: Float[Array, " arms"] | None = None
+    """The share of the residuals' variance that a curve in the score explains."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -71,19 +84,23 @@ class Diagnosis:
 
     def _describe(self, finding: Status) -> str:
         arms = np.flatnonzero(np.asarray(self.arm_status) & int(finding))
+        message = MESSAGES[finding]
+        if finding in MEASURED:
+            name, words = MEASURED[finding]
+            message += " " + words.format(np.max(np.asarray(getattr(self, name))))
         if len(arms) in (0, len(self.arm_status)):
-            return MESSAGES[finding]
+            return message
         named = ", ".join(map(str, arms[:MAX_NAMED_ARMS]))
         others = f" and {len(arms) - MAX_NAMED_ARMS} more" if len(arms) > MAX_NAMED_ARMS else ""
-        return f"Arm {named}{others}. {MESSAGES[finding]}"
+        return f"Arm {named}{others}. {message}"
 
 
 def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
     """The checks on a state and on the fit of all its arms."""
-    evidence = fitted.fits.evidence
+    evidence, found = fitted.fits.evidence, verdicts(jax.lax.stop_gradient(state))
     diagnosis = Diagnosis(
         status=value_from(state, fitted).status,
-        arm_status=fitted.status,
+        arm_status=fitted.status | fitted.level_status,
         rounds=state.round,
         skipped=state.skipped,
         anisotropy=anisotropy(totals(state.sums.contexts))[0],
@@ -92,5 +109,8 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         effective_observations=evidence.effective_observations,
         noise_to_signal=evidence.noise_to_signal,
         fit_p_value=evidence.fit_p_value,
+        drift=found.drift,
+        autocorrelation=found.autocorrelation,
+        curvature=found.curvature,
     )
     return jax.lax.stop_gradient(diagnosis)

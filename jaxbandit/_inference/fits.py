@@ -1,7 +1,8 @@
 """Fit a state's arms, with the findings about the whole experiment attached."""
 
+import math
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +13,42 @@ from jaxtyping import Array, Bool, Float, Int32
 from .._core.arrays import namespace
 from .._core.checks import check_choice, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
-from .._core.pytree import as_array
-from .._core.status import Status, flag
+from .._core.pytree import as_array, take
+from .._core.status import NO_INTERVAL, Status, flag, has
+from .._numerics.leftover import LEVEL, p_value
 from .._numerics.linalg import divide, root
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import totals
 from .._online.choice import probabilities_for
-from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy
+from .._online.init import BUILT_IN
+from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
 from .._online.value import allows_for_mistakes, measured_shortfall, value_estimate
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS, Fit
+from ..estimators._newton.frame import MAX_WHOLE
 from ..estimators._newton.newton import Newton
 from .estimate import Estimate, from_variance
 from .joint import Arms, IndependentArms
+from .verdicts import verdicts
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
-"""The state's own rank (None), a smaller one, one for each arm, or `"auto"`."""
+"""The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`."""
+
+MAX_POOLED = 4
+"""Arms. With more, it would cost too much to fit them all for a question about one."""
+
+LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL | Status.UNEQUAL_NOISE
+"""These make the noise larger than the test of the rank expects, so they are the cause to name."""
+
+
+class Soft(NamedTuple):
+    """Ranks beyond which the rest is shrunk, and not cut off."""
+
+    ranks: Int32[Array, " arms"]
+
+
+Ranks = Int32[Array, " arms"] | Soft | None
 
 
 def checked_arm(name: str, arm: Any, state: State) -> Any:
@@ -56,11 +76,13 @@ def checked_arms(arm: Any, baseline: Any, state: State) -> Arms:
     return (jnp if is_traced(arms) else np).asarray(arms, np.int32)
 
 
-def checked_ranks(rank: Rank, state: State) -> Int32[Array, " arms"] | None:
+def checked_ranks(rank: Rank | Soft, state: State) -> Any:
     """A rank for each arm, or None to let the data choose."""
+    if isinstance(rank, Soft):
+        return rank
     if isinstance(rank, str):
-        check_choice("rank", rank, ("auto",))
-        return None
+        check_choice("rank", rank, ("auto", "soft"))
+        return Soft(checked_ranks(None, state)) if rank == "soft" else None
     rank = state.rank if rank is None else rank
     ranks, count = as_array(rank), matrix_count(state)
     if ranks.shape not in ((), (count,)) or not jnp.issubdtype(ranks.dtype, jnp.integer):
@@ -77,26 +99,27 @@ def foreign_share(state: State) -> Float[Array, ""]:
 
 def experiment_status(state: State) -> Int32[Array, ""]:
     """The findings that concern every arm."""
-    _, distorted = anisotropy(totals(state.sums.contexts))
+    contexts, isotropic = totals(state.sums.contexts), state.estimator.assumes_isotropy
+    distorted = anisotropy(contexts)[1] & isotropic
+    tails = far_from_normal(contexts, math.prod(state.shape)) & isotropic & ~distorted
     foreign = foreign_share(state) > MAX_FOREIGN_SHARE
     # The fit of `newton` is the same whichever policy chose, so it has no cause to mind.
     foreign &= not isinstance(state.estimator, Newton)
     probabilities = probabilities_for(state, state.round, None, jnp.zeros(state.arms, state.dtype))
     return (
         flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
-        | flag(Status.NOT_ISOTROPIC, distorted & state.estimator.assumes_isotropy)
+        | flag(Status.NOT_ISOTROPIC, distorted)
+        | flag(Status.NOT_NORMAL, tails)
         | flag(Status.FOREIGN_PROPENSITIES, foreign & (state.logged_by == "self"))
         | flag(Status.INVALID_SETTING, jnp.any(jnp.isnan(probabilities)))
     )
 
 
-def fit_arms(
-    state: State, ranks: Int32[Array, " arms"] | None, arms: Arms = None
-) -> IndependentArms:
+def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
     """The fit of these arms, in this order, or by default of all.
 
-    Eager calls on a CPU all go through one program, which has a place for every arm and leaves
-    zeros in those that were not asked for.
+    Eager calls on a CPU all go through one program, which has a place for every arm, and may
+    leave zeros in those that were not asked for.
     """
     asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
     if eager_on_cpu():
@@ -105,31 +128,51 @@ def fit_arms(
 
 
 @compiled
-def _fit_arms(state: State, ranks: Array | None, arms: Any, count: Any) -> Any:
+def _fit_arms(state: State, ranks: Ranks, arms: Any, count: Any) -> Any:
+    soft, matrices = isinstance(ranks, Soft), matrix_count(state)
+    fit_at = state.estimator.soft_fit if soft else state.estimator.fit
+    ranks = ranks.ranks if isinstance(ranks, Soft) else ranks
+
     @jax.jit  # So that the fit is traced once, for its shapes and its values.
-    def fit_arm(arm: Array) -> IndependentArms:
+    def fit_arm(arm: Array) -> Fit:
         rank = None if ranks is None else ranks[arm]
-        invalid = (arm < 0) | (arm >= state.arms)
-        if rank is not None:
-            invalid |= (rank < 1) | (rank > state.rank)
-        fit = state.estimator.fit(state.learner, totals(state.sums.estimator), arm, rank)
-        status = fit.evidence.status | flag(Status.INVALID_SETTING, invalid)
-        if offers := state.memory.offers:
-            status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arm])
-        return IndependentArms(fit, status)
+        return fit_at(state.learner, totals(state.sums.estimator), arm, rank)
 
-    def fill(place: Array, fitted: IndependentArms) -> IndependentArms:
-        return jax.tree.map(lambda old, new: old.at[place].set(new), fitted, fit_arm(arms[place]))
+    def fill(place: Array, fits: Fit) -> Fit:
+        return jax.tree.map(lambda old, new: old.at[place].set(new), fits, fit_arm(arms[place]))
 
-    if count is None:
-        fitted = jax.lax.map(fit_arm, arms)
+    # A little is left out of every arm's matrix, if of any, and together they show it sooner.
+    quick = state.estimator.assumes_isotropy or math.prod(state.shape) <= MAX_WHOLE
+    pools = isinstance(state.estimator, BUILT_IN) and quick and matrices <= MAX_POOLED and not soft
+    if pools:
+        every = jax.lax.map(fit_arm, jnp.arange(matrices, dtype=jnp.int32))
+        fits, leftover = take(every, arms), _leftover(every)
+    elif count is None:
+        fits = jax.lax.map(fit_arm, arms)
     else:
         shapes = jax.eval_shape(fit_arm, arms[0])
         blank = jax.tree.map(lambda x: jnp.zeros((len(arms), *x.shape), x.dtype), shapes)
-        fitted = jax.lax.fori_loop(0, count, fill, blank)
-    repeated = flag(Status.INVALID_SETTING, (len(arms) == 2) & (arms[0] == arms[-1]))
-    status = fitted.status | experiment_status(state) | (repeated if count is None else 0)
-    return IndependentArms(fitted.fits, status)
+        fits = jax.lax.fori_loop(0, count, fill, blank)
+
+    invalid = (arms < 0) | (arms >= state.arms)
+    invalid |= (count is None) & (len(arms) == 2) & (arms[0] == arms[-1])
+    if ranks is not None:
+        invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
+    found = verdicts(jax.lax.stop_gradient(state))
+    status = fits.evidence.status | flag(Status.INVALID_SETTING, invalid)
+    status |= experiment_status(state) | found.matrix[arms]
+    if offers := state.memory.offers:
+        status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arms])
+    if pools:
+        status |= flag(Status.RANK_TOO_LOW, leftover & ~has(status, NO_INTERVAL))
+    status &= ~flag(Status.RANK_TOO_LOW, soft | has(status, LIKE_A_HIGHER_RANK))
+    return IndependentArms(fits, status, found.level[arms])
+
+
+def _leftover(fits: Any) -> Bool[Array, ""]:
+    """Whether what the arms' fits leave out is more than noise."""
+    sound = ~has(fits.evidence.status, NO_INTERVAL | Status.FEW_OBSERVATIONS)
+    return p_value(jnp.sum(jax.lax.stop_gradient(fits.leftover), 0, where=sound[:, None])) < LEVEL
 
 
 def combined(statuses: Int32[Array, " arms"]) -> Int32[Array, ""]:
@@ -141,7 +184,8 @@ def value_from(state: State, fitted: IndependentArms) -> Estimate:
     """The optimal value, which inherits the findings about every arm's fit."""
     sums = totals(state.sums.value)
     value, variance, effective = value_estimate(sums, state.memory.origin)
-    status = combined(fitted.status) | flag(Status.NO_INFORMATION, effective < MIN_PULLS)
+    status = combined(fitted.status | fitted.level_status)
+    status |= flag(Status.NO_INFORMATION, effective < MIN_PULLS)
     if state.estimator.assumes_isotropy and not state.estimator.intercept:
         low = ~allows_for_mistakes(sums) & _reads_low(state, fitted.fits, variance)
         status |= flag(Status.NOT_CONVERGED, low & (effective >= MIN_EFFECTIVE))

@@ -38,6 +38,8 @@ class JointFit(abc.ABC):
     """
 
     status: Int32[Array, " arms"]
+    level_status: Any = None
+    """For each arm, further findings that spoil only the answers which involve its intercept."""
     degrees_of_freedom: Float[Array, " arms"] | None = None
 
     @property
@@ -56,9 +58,11 @@ class JointFit(abc.ABC):
     def entry_variances(self, arms: Arms) -> Float[Array, "rows columns"]:
         """`variance` for each entry of a matrix, or of a difference, without building targets."""
 
-    def estimate(self, arms: Arms, value: Array, variance: Array) -> Estimate:
-        """A value about some arms, which carries the findings about each of them."""
+    def estimate(self, arms: Arms, value: Array, variance: Array, level: Any = False) -> Estimate:
+        """A value about some arms, with the findings about each, and about its `level` if asked."""
         status = reduce(or_, self.status[arms])
+        if self.level_status is not None:
+            status = status | reduce(or_, self.level_status[arms]) * level
         degrees = None if self.degrees_of_freedom is None else self.degrees_of_freedom[arms].min()
         return from_variance(value, variance, status, degrees)
 
@@ -77,7 +81,7 @@ class JointFit(abc.ABC):
         values = contrasted(self.coefficients[arms])
         unit = namespace(values).eye(len(values), dtype=values.dtype)[term]
         variance = self.variance(Functional(arms, covariates=signed(arms, unit)))
-        return self.estimate(arms, values[term], variance)
+        return self.estimate(arms, values[term], variance, unit[..., 0] != 0)
 
     def scores(self, arms: Arms, contexts: Any, covariates: Any) -> Float[Array, "asked n"]:
         """Each arm's score for a stack of rounds."""
@@ -90,7 +94,7 @@ class JointFit(abc.ABC):
         slopes: Any = signed(arms, 1.0)[:, None] * link.slope(scores)
         gradient = slopes[..., None, None] * contexts, slopes[..., None] * covariates
         variance = self.variance(Functional(arms, *gradient))
-        return self.estimate(arms, contrasted(link.mean(scores)), variance)
+        return self.estimate(arms, contrasted(link.mean(scores)), variance, True)
 
 
 def contrasted(values: Any) -> Any:
@@ -109,6 +113,7 @@ class IndependentArms(JointFit):
 
     fits: Fit
     status: Int32[Array, " arms"]
+    level_status: Any = None
 
     @property
     def matrices(self) -> Float[Array, "arms rows columns"]:

@@ -47,6 +47,8 @@ def infer(
         variance: `"published"` drops P_U T P_V from the variance, as the article does. That is
             harmless for single entries, and wrong for a target aligned with the matrix.
         rank: A rank below the state's, one for each arm, or `"auto"` for `select_rank`'s.
+            `"soft"` is for a matrix that is only nearly of the state's rank: it shrinks the rest,
+            and its intervals cover on average over the entries, not each alone.
 
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
@@ -276,6 +278,8 @@ def _ask(
     """Fit the arms that a question is about, which by default are all, and answer it."""
     check_choice("variance", form, FORMS)
     target = _checked_target(T, state) if kind == "target" else np.zeros(state.shape, state.dtype)
+    if isinstance(rank, str) and rank == "soft" and target.ndim < 2:
+        target = jnp.asarray(state.estimator.targets)[target]  # Their online variance is the cut's.
     # The fit bears only on the status of the value, which has no derivative.
     fixed = jax.lax.stop_gradient(state) if arms is None and is_traced(state) else state
     fitted = fit_arms(fixed, checked_ranks(rank, state), arms)

@@ -13,7 +13,8 @@ from .labels import Label
 from .store import Fields, Store
 
 RARE_ARMS, SAME_ARMS = "Too few rounds: ", "Rows repeat: those with the same features"
-"""How two warnings begin that do not apply where a context holds the played arm's features."""
+FORETOLD = "The contexts predict the arm better than the propensities allow"
+"""How three warnings begin that do not apply where a context holds the played arm's features."""
 
 
 class Batch(NamedTuple):
@@ -80,7 +81,7 @@ class Log:
         self.row_labels, self.column_labels = labels
         self.covariate_encoding = Encoding()
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
-        self.shuffled = self.shared = self._pooled = False
+        self.shuffled = self.shared = self._pooled = self._misreported = False
         self.link = "identity"
         self.overlap: Overlap | None = None
         self.warnings: list[str] = []
@@ -156,11 +157,23 @@ def analyse_in_order(log: Log, order: Int[np.ndarray, " rounds"]) -> None:
     log._store = log._store.reordered(order)
 
 
+def within(log: Log, start: int, stop: int) -> Log:
+    """The rounds from `start` up to `stop` in the order for analysis, with the log's warnings."""
+    view = copy.copy(log)
+    view._store, view.rounds = log._store.reordered(np.arange(start, stop)), stop - start
+    view._store.put("places", np.arange(view.rounds))
+    if log.unit_count:
+        present, units = np.unique(view._store.whole("units"), return_inverse=True)
+        view._store.put("units", units.astype(np.int32))
+        view.unit_count = len(present)
+    return view
+
+
 def pooled(log: Log) -> Log:
     """The log as if it had one arm, for a matrix that all arms share."""
     view: Any = copy.copy(log)
     view.arms, view._pooled = ["shared"], True
-    view.warnings = [x for x in log.warnings if not x.startswith((RARE_ARMS, SAME_ARMS))]
+    view.warnings = [x for x in log.warnings if not x.startswith((RARE_ARMS, SAME_ARMS, FORETOLD))]
     return view
 
 
@@ -179,14 +192,14 @@ def batches(log: Log, *, contexts: bool = True) -> Iterator[Batch]:
             "covariates": np.zeros((count, 0)),
             "units": np.zeros(count, np.int32),
         }
-        whole = defaults | fields | {"contexts": _contexts(fields)}
+        whole = defaults | fields | {"contexts": contexts_in(fields)}
         if log._pooled:
             whole["actions"] = np.zeros_like(whole["actions"])
         yield Batch(*(whole[name] for name in Batch._fields))
         start += count
 
 
-def _contexts(fields: Fields) -> Float[np.ndarray, "n rows columns"]:
+def contexts_in(fields: Fields) -> Float[np.ndarray, "n rows columns"]:
     if "row_factors" in fields:
         return fields["row_factors"][:, :, None] * fields["column_factors"][:, None, :]
     return fields.get("contexts", np.empty((len(fields["rows"]), 0, 0)))

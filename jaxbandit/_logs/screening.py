@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, draws, evidence
+from .foresight import about_foresight
 from .labels import doubtful, listed, twins
 from .log import RARE_ARMS, Log, batches
 from .ordering import MIN_PULLS, mend_order
@@ -49,6 +50,10 @@ def screen(log: Log) -> None:
             f"{share:.0%} of all the weight. Check it: whatever is weighted rests on it."
         )
     log.warnings += mend_order(log, moments[0], by_unit)
+    if not (misfit or log.propensities_estimated):
+        log.warnings += (foretold := about_foresight(log, by_unit))
+        log._misreported = bool(foretold)
+    log._misreported |= bool(misfit)
     if not log.unit_count:
         log.warnings += about_repeats(log, trusted=not (misfit or log.propensities_estimated))
 

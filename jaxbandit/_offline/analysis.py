@@ -23,6 +23,7 @@ from .._logs.log import Overlap
 from . import findings
 from .effects import Share
 from .rounds import with_constant
+from .timeline import Timeline
 from .value import ESTIMATORS, PolicyValue
 
 MAX_REPORTED_PATTERNS = 3
@@ -46,6 +47,7 @@ class Questions(NamedTuple):
     score_effects: Estimate
     allocation: list[Share]
     overlap: Overlap | None
+    timeline: Timeline
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -213,6 +215,17 @@ class Analysis:
                 | {"on_link_scale": self._columns(take(kept.score_effects, place))}
                 for place, pair in enumerate(pairs)
                 if kept
+            ],
+            "effects_over_time": [
+                pair
+                | {"last_round": kept.timeline.ends}
+                | self._columns(take(kept.timeline.effects, place))
+                for place, pair in enumerate(pairs)
+                if kept and kept.timeline.effects
+            ],
+            "changes": [
+                change._asdict() | {"arm": self.arms[change.arm]}
+                for change in (kept.timeline.changes if kept else [])
             ],
             "allocation": [share._asdict() for share in (kept.allocation if kept else [])],
             "overlap": kept and kept.overlap and kept.overlap._asdict(),

@@ -1,5 +1,6 @@
 """From a log to its analysis, one way: read, screen, fit, judge."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
 from .._logs.labels import Label, arm_position, listed
-from .._logs.log import Log, pooled
+from .._logs.log import Log, pooled, within
 from .._logs.read import as_log
 from .._numerics.spectral import tangent_dimension
 from .analysis import Analysis, ArmDiagnostics, Questions
@@ -27,10 +28,18 @@ from .fitted import ArmChecks, Request
 from .glm.fit import fit_glm
 from .glm.rank import MAX_PARAMETERS
 from .gram import fit_gram
-from .judge import about_covariates, about_values, better_link, judge, thin_covariates
+from .judge import (
+    about_covariates,
+    about_values,
+    better_link,
+    judge,
+    thin_covariates,
+    with_findings,
+)
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
-from .value import PolicyValue, policy_values
+from .timeline import timeline
+from .value import ESTIMATORS, PolicyValue, policy_values
 
 METHODS = {"glm": fit_glm, "gram": fit_gram, "streaming": fit_streaming, "paper": fit_paper}
 
@@ -51,6 +60,7 @@ def analyze(
     link: str | None = None,
     minimise: bool = False,
     shared: bool | None = None,
+    period: tuple[int | None, int | None] | None = None,
     **reading: Any,
 ) -> Analysis:
     """Estimate every arm's matrix, their differences and some policies' values, and check them.
@@ -61,6 +71,8 @@ def analyze(
     Args:
         log: A `Log`, or anything that `read_log` takes.
         rank: The rank of every arm's matrix, or `"auto"` for what each arm's data support.
+            `"soft"` also keeps a share of what lies beyond that. Its intervals cover on average
+            over the entries, and not each alone.
         method: `"glm"`, which `"auto"` picks; or `"gram"`, `"streaming"` or `"paper"`, which take
             no link, covariates or units.
         weight_power: gamma, in the weight 1 / propensity^gamma. For `"glm"` and `"gram"` the
@@ -75,6 +87,7 @@ def analyze(
         shared: Whether all arms share one matrix. A round's context is then that of the arm
             played, as with the item's features in `columns`. The default is an `Experiment`'s own
             setting, and otherwise False.
+        period: `(start, stop)`, to analyse only those rounds, as a slice in the order of time.
         **reading: Passed to `read_log`.
 
     Examples:
@@ -85,8 +98,9 @@ def analyze(
         ([1, 2], array([1., 0., 0.]))
     """
     if isinstance(rank, str):
-        check_choice("rank", rank, ("auto",))
+        check_choice("rank", rank, ("auto", "soft"))
     fixed = None if isinstance(rank, str) else check_count("rank", rank)
+    soft = isinstance(rank, str) and rank == "soft"
     check_choice("method", method, ("auto", *METHODS))
     check_choice("link", "identity" if link is None else link, tuple(LINKS))
     if weight_power is not None:
@@ -96,13 +110,16 @@ def analyze(
     log = as_log(log, progress=progress, **reading)
     link = str(link or log.link)
     shared = bool(log.shared if shared is None else shared)
+    log = log if period is None else _in_period(log, period, shared)
     log = _as_shared(log, baseline) if shared else log
     _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
-    method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
+    method, reason = _choose_method(method, log, fixed, LINKS[link], shared, soft)
 
-    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared)
+    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft)
     fitted = METHODS[method](request)
+    course = timeline(log, fitted.joint, request.link, fitted.weight_power, reference)
+    fitted = with_findings(fitted, course)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
@@ -110,7 +127,9 @@ def analyze(
     covariates = _coefficients(fit, slice(1, None))
     thin = flag(Status.FEW_OBSERVATIONS, thin_covariates(log, fitted))
     covariates = replace(covariates, status=covariates.status | thin)
-    values, leads = _policies(request, minimise)
+    values, leads = _policies(
+        request, minimise, np.bitwise_or.reduce(course.statuses(len(arms)), None)
+    )
 
     reasons = [reason, *([f"Rank {fixed}, as asked."] if fixed else []), *fitted.reasons]
     return Analysis(
@@ -138,7 +157,7 @@ def analyze(
         reasons=[*reasons, *log.notes, *filter(None, [better_link(request)])],
         warnings=[
             *log.warnings,
-            *judge(request, method, fitted, entries),
+            *judge(request, method, fitted, entries, course),
             *about_covariates(log, fitted, covariates, effects.rewards),
             *about_values(values),
         ],
@@ -155,8 +174,30 @@ def analyze(
             effects.scores,
             allocation(log, fit, -1 if minimise else 1, level),
             log.overlap,
+            course,
         ),
     )
+
+
+def _in_period(log: Log, period: Any, shared: bool) -> Log:
+    try:
+        start, stop = period
+        chosen = range(log.rounds)[start:stop]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"period must be a first and a last round, such as (1000, None), but is {period!r}."
+        ) from None
+    if log.shuffled and "times" not in log._store.fields:
+        raise ValueError(f"{log.name} looks sorted, so it has no periods. Give --time.")
+    absent = set(range(len(log.arms))) - set(log._store.whole("actions")[chosen].tolist())
+    if absent and not (shared and len(chosen)):
+        raise ValueError(
+            f"The period holds {len(chosen):,} of {log.rounds:,} rounds, and none of arm "
+            f"{listed(log.arms[arm] for arm in sorted(absent))}. Choose a longer one."
+        )
+    view = within(log, chosen.start, chosen.stop)
+    view.notes = [f"Only rounds {chosen.start:,} to {chosen.stop:,} of {log.rounds:,}.", *log.notes]
+    return view
 
 
 def _as_shared(log: Log, baseline: Label | None) -> Log:
@@ -190,9 +231,15 @@ def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
 
 
 def _choose_method(
-    method: str, log: Log, rank: int | None, link: Link, shared: bool
+    method: str, log: Log, rank: int | None, link: Link, shared: bool, soft: bool
 ) -> tuple[str, str]:
+    if soft and math.prod(log.shape) > MAX_PARAMETERS:
+        raise ValueError(
+            f'rank="soft" takes contexts of up to {MAX_PARAMETERS:,} entries. Pool some of their '
+            "rows or columns, or give a higher rank."
+        )
     needs = {
+        "a soft rank": soft,
         "a shared matrix": shared,
         f"the {link.name} link": link is not IDENTITY,
         "covariates": bool(log.covariate_labels),
@@ -243,7 +290,7 @@ def _diagnostics(pulls: int, checks: ArmChecks) -> ArmDiagnostics:
 
 
 def _policies(
-    request: Request, minimise: bool
+    request: Request, minimise: bool, status: Any
 ) -> tuple[dict[str, PolicyValue], dict[str, PolicyValue]]:
     """The usual policies' values, and their leads over the one that ran."""
     always = {f"always {arm}": {arm: 1} for arm in request.log.arms}
@@ -253,5 +300,11 @@ def _policies(
     results = policy_values(
         request, alone + [(rival, "logged") for rival in rivals.values()], minimise
     )
+    results = [_doubted(value, status) for value in results]
     values = dict(zip(("logged", *rivals), results, strict=False))
     return values, dict(zip(rivals, results[len(alone) :], strict=True))
+
+
+def _doubted(value: PolicyValue, status: Any) -> PolicyValue:
+    estimates = {name: getattr(value, name) for name in ESTIMATORS}
+    return replace(value, **{n: replace(x, status=x.status | status) for n, x in estimates.items()})

@@ -80,7 +80,7 @@ def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effec
         gradient: Any = signs[:, None, None] * contexts[pair], signs[:, None] * covariates[pair]
         variance = fit.variance(Functional(pair, *gradient)) + sampling[arm]
         on_link = take(fit.prediction(pair, contexts[-1:], covariates[-1:], IDENTITY), 0)
-        return Effects(fit.estimate(pair, gains[arm], variance), on_link)
+        return Effects(fit.estimate(pair, gains[arm], variance, True), on_link)
 
     if arms == 1:
         return take(stacked([effect(baseline)]), slice(0))

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.status import NO_INTERVAL, Status
+from .._core.status import NO_INTERVAL, Status, flag, has
 from .._inference.joint import JointFit
 from .._links import Link
 from .._logs.log import Log
+from .._numerics.leftover import LEVEL, p_value
 from ..estimators._base import Evidence
 from ..estimators._least_squares.doubts import TEST_LEVEL
 from .glm.rank import MAX_CHOSEN_RANK
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     link: Link
     progress: bool
     shared: bool = False
+    soft: bool = False
 
 
 class ArmChecks(NamedTuple):
@@ -37,6 +39,8 @@ class ArmChecks(NamedTuple):
     effective_units: float | None = None
     thin_covariates: Any = False
     """For each covariate, whether its coefficient rests on too few rounds, units or events."""
+    leftover: Any = (0.0, 0.0)
+    """What lies beyond the rank, as a chi-squared and its degrees."""
 
 
 class Fitted(NamedTuple):
@@ -89,21 +93,33 @@ def fit_with_weights(
         )
     joint, checks = fit(power)
     rejected = _rejected(checks)
+    if request.soft:
+        rejected = rejected[0], ()
     if request.weight_power is None and power == 0.5 and any(map(len, rejected)):
         power = 1.0
         reason = "Weight power 1 in place of 1/2, because the fit test rejected the model."
         if any(np.ptp(arm.propensities) for arm in request.rounds):
             joint, checks = fit(power)
-    if power == 1:
-        # With these weights the aim is the best fit of the rank, which needs no higher one.
-        found: Any = joint
-        joint = replace(found, status=found.status & ~int(Status.RANK_TOO_LOW))
+    found: Any = joint
+    sound = ~has(found.status, NO_INTERVAL | Status.FEW_OBSERVATIONS)
+    leftover = p_value(sound @ np.array([arm.leftover for arm in checks])) < LEVEL
+    status = found.status | flag(Status.RANK_TOO_LOW, leftover & sound)
+    # With weight power 1 the aim of a rejected model is the best fit of its rank.
+    best_fit = power == 1 and (any(map(len, rejected)) or request.weight_power == 1)
+    status &= ~flag(Status.RANK_TOO_LOW, best_fit or request.soft)
+    status |= flag(Status.NOT_LINEAR, np.isin(np.arange(len(checks)), rejected[0]))
+    joint = replace(found, status=status)
 
     reasons = [reason]
     if request.rank is None and min(request.log.shape):
         reasons.append(
             "Each arm's rank is the lowest that leaves nothing in the residuals for a higher one "
             f"to explain, by a test at the {TEST_LEVEL:.0%} level, up to {MAX_CHOSEN_RANK}."
+        )
+    if request.soft:
+        reasons.append(
+            "Soft rank: what lies beyond it is shrunk, and not cut off. The entries' intervals "
+            "then cover on average, and not each alone."
         )
     reasons.append(
         f"Standard errors allow for any dependence within each of {request.log.unit_count:,} units."

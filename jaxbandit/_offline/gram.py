@@ -44,7 +44,7 @@ def _fit_arms(request: Request, weight_power: float) -> tuple[Hosted, list[ArmCh
             fit, linear = _fit_arm(request, rounds, rounds.propensities**-weight_power)
             # The sample is as large as the Gram matrix, and only `equal_arms` needs it.
             fits.append(replace(fit, sample=None))
-            checks.append(ArmChecks(fit.evidence, linear))
+            checks.append(ArmChecks(fit.evidence, linear, leftover=fit.leftover))
             advance(1)
     arms: GramFit = stacked(fits)
     return Hosted(IndependentArms(arms, arms.evidence.status), arms.evidence.status), checks

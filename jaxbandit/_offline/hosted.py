@@ -21,6 +21,7 @@ class Hosted(JointFit):
 
     arms: IndependentArms
     status: Any
+    level_status: Any = None
 
     @cached_property
     def matrices(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]

@@ -1,8 +1,10 @@
 """Every reason to doubt a log's fit, in words. A reason that concerns many arms is said once."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -12,21 +14,36 @@ from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import listed
 from .._logs.log import Log
-from .._logs.screening import STANDARD_ERRORS
 from .._numerics.spectral import tangent_dimension
 from .covariances import MIN_UNITS
-from .effects import scored
 from .fitted import ArmChecks, Fitted, Request
+from .timeline import Timeline
 from .value import PolicyValue
 
 ROUNDS_PER_PARAMETER = 4
 """With fewer, the test of the rank has little power."""
 
-MIN_CORRELATION = 0.03
-"""Between neighbouring residuals. Less would hardly change a standard error."""
+MAX_CHANGES = 3
+
+TOLD_IN_FULL = Status.DRIFT | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
+"""Findings that have a warning of their own, with what was seen."""
 
 
-def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> list[str]:
+def with_findings(fitted: Fitted, found: Timeline) -> Fitted:
+    """The fit, with what its timeline shows on the answers that it spoils."""
+    joint: Any = fitted.joint
+    matrix, level = found.statuses(len(joint.status))
+    status, rejected = joint.status | matrix, fitted.rejected
+    if found.correlation and found.alike_contexts:  # The test of the rank expects less noise.
+        status, rejected = status & ~int(Status.RANK_TOO_LOW), (rejected[0], ())
+    return fitted._replace(
+        joint=replace(joint, status=status, level_status=level), rejected=rejected
+    )
+
+
+def judge(
+    request: Request, method: str, fitted: Fitted, entries: Estimate, found: Timeline
+) -> list[str]:
     """The warnings about a fit."""
     log, checks = request.log, fitted.checks
     statuses = np.bitwise_or.reduce(np.asarray(entries.status), axis=(1, 2)) | fitted.joint.status
@@ -41,9 +58,10 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     # Those name the cause better than the status that they bring with them.
     statuses &= ~(np.array(flat) * int(Status.NO_INFORMATION))
     statuses &= ~(np.logical_or(few, doubts[_SEPARATED]) * int(Status.FEW_OBSERVATIONS))
+    statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else 0)
     for finding in Status(int(reduce(or_, statuses))):
         doubts[_message(finding, request, method)] = list(statuses & int(finding))
-    warnings = [*_about_misfit(request, fitted), *_about_neighbours(request, fitted)]
+    warnings = [*_about_misfit(request, fitted), *_about_time(log, found)]
     if method == "streaming" and fitted.weight_power != 1:
         warnings.append(_BIASED)
     return warnings + [
@@ -136,7 +154,8 @@ def _message(finding: Status, request: Request, method: str) -> str:
         Status.WEAK_SIGNAL: 'Collect more rounds, or pass rank="auto".'
         if request.rank
         else "Collect more rounds.",
-        Status.RANK_TOO_LOW: "Give a higher rank.",
+        Status.RANK_TOO_LOW: "If the matrices are only nearly of low rank, as real ones are, use "
+        '--rank soft (rank="soft"). Otherwise give a higher rank.',
         Status.NOT_ISOTROPIC: 'Use method="glm", which takes any contexts.',
         Status.DIVERGED: 'Use method="glm", which needs no step size.',
     }
@@ -182,31 +201,33 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
     yield f"The fit test rejects the model: {', and '.join(found)}. {estimand} {advice}".strip()
 
 
-def _about_neighbours(request: Request, fitted: Fitted) -> Iterable[str]:
-    """Whether each residual is correlated with the one in the next row, of another unit."""
-    log = request.log
-    if log.shuffled:
-        return
-    parts = []
-    uninformed = np.asarray(has(fitted.joint.status, NO_INTERVAL))
-    for batch, scores in scored(log, fitted.joint):
-        played = scores[batch.actions, np.arange(len(batch.rows))]
-        errors = batch.rewards - np.asarray(request.link.mean(played))
-        errors = np.where(uninformed[batch.actions], 0, errors)
-        parts.append((errors, batch.units if log.unit_count else batch.places))
-    residuals, units = np.concatenate(parts, axis=1)
-    apart = units[1:] != units[:-1]
-    products = (residuals[1:] * residuals[:-1])[apart]
-    if not products.any():
-        return
-    # Scaling by the products' own size allows for noise that varies, and for rare rewards.
-    strength = abs(products.sum()) / np.linalg.norm(products)
-    correlation = products.mean() / np.mean(residuals**2)
-    if strength > STANDARD_ERRORS and abs(correlation) > MIN_CORRELATION:
+def _about_time(log: Log, found: Timeline) -> Iterable[str]:
+    for change in found.changes[:MAX_CHANGES]:
+        rise = change.strength > 0
+        what = (
+            f"follow its contexts {'more' if rise else 'less'} steeply"
+            if change.in_matrix
+            else f"are {'higher' if rise else 'lower'}"
+        )
+        spoilt = "Every answer about it" if change.in_matrix else "Its effect, and policy values,"
+        yield (
+            f"Drift: from about round {change.round:,} on (data row {change.row:,}), the rewards of "
+            f"arm {log.arms[change.arm]!r} {what} than before, by {abs(change.strength):.1f} "
+            f"standard errors. The change may be gradual. {spoilt} will mix the periods: analyse "
+            f"one, as with --period {change.round}: (period=)."
+        )
+    if others := [log.arms[change.arm] for change in found.changes[MAX_CHANGES:]]:
+        yield f"Drift: the rewards of arm {listed(others)} change too."
+    if found.correlation:
         cure = "Name larger units" if log.unit_count else "Name the column of persons or sites"
+        spoilt = (
+            "all intervals"
+            if found.alike_contexts
+            else "the intervals of effects and policy values"
+        )
         yield (
             f"Rounds depend on their neighbours: each residual has a correlation of "
-            f"{correlation:.2g} with the next, so the standard errors may be wrong. {cure} with "
+            f"{found.correlation:.2g} with the next, so {spoilt} may be too short. {cure} with "
             "--unit (unit=), or add what they share as a covariate. If the dependence is in time, "
             "take days or weeks as units."
         )

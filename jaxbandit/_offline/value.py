@@ -182,6 +182,7 @@ class _Tally:
         self.covariance = covariance_for(log)
         self.spreads = self.covariance.empty(self.sums.size)
         self.surprises = np.zeros(2)
+        self.misreported = log._misreported and any(x.policy.probabilities for x in self.sides)
 
     def reweigh(self, unexplained: float) -> None:
         """Weight the next stretch by 1 / the standard deviation that earlier rounds predict.
@@ -228,6 +229,7 @@ class _Tally:
         effective = min(side.effective for side in self.sides)
         informed = effective > 1 and (units is None or units > 1)
         status = Status.OK if informed else Status.NO_INFORMATION
+        status |= Status.FOREIGN_PROPENSITIES if self.misreported else Status.OK
         for finding, _ in findings:
             status |= finding
         meat = self.covariance.meat(self.spreads).reshape(2 * self.sums.shape)

@@ -66,5 +66,8 @@ def _with_arm(state: State, start: Float[Array, "rows columns"]) -> State:
     if offers := memory.offers:  # The new arm was withheld in every round so far.
         rounds, moments = (x.at[-1].set(x[0]) for x in offers[:2])
         memory = memory._replace(offers=offers._replace(rounds=rounds, moments=moments))
-    sums = state.sums._replace(estimator=sums, value=blank.sums.value)
+    watched = jax.tree.map(copied_into, state.sums.watched, blank.sums.watched)
+    # The mean over the arms is now that of other arms.
+    watched = watched._replace(level=watched.level.at[:, :, 0].set(0))
+    sums = state.sums._replace(estimator=sums, value=blank.sums.value, watched=watched)
     return replace(state, learner=learner, sums=sums, memory=memory, arms=arms)

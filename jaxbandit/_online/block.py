@@ -12,6 +12,7 @@ from .._core.compilation import as_one_kernel
 from .._core.pytree import select, take_arm
 from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
+from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import add, empty_sums, totals
 from ..estimators._base import Round
 from ..estimators._newton.shared import Candidates
@@ -20,6 +21,7 @@ from .monitor import context_terms, propensity_differs
 from .offers import with_block
 from .state import History, State, Sums
 from .value import value_terms
+from .watch import watch
 
 Contexts = Float[Array, "block rows columns"] | Candidates
 
@@ -147,10 +149,14 @@ def advance(
         memory.previous, inputs[:, : state.shape[0]], accepted
     )
     learner, records = estimator.settle(learner, jax.tree.map(kept, records))
+    parameters = tangent_dimension(state.shape, state.rank)
+    seen = observed._replace(context=None), reliability.squared_errors, outcomes.available, accepted
+    habits, sums, watched = watch(memory.habits, state.sums.watched, *seen, origin, parameters)
     terms = Sums(
         estimator.accumulate(records, inputs),
         jnp.sum(kept(values), axis=0),
         context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
+        watched,
     )
     skipped, foreign = present & ~accepted, accepted & propensity_differs(observed.propensity, own)
     counts = memory.counts + jnp.sum(jnp.stack([accepted, skipped, foreign]), 1, dtype=jnp.int32)
@@ -160,8 +166,8 @@ def advance(
     state = replace(
         state,
         learner=learner,
-        sums=add(state.sums, terms),
-        memory=History(counts, previous, origin, offers),
+        sums=add(state.sums._replace(watched=sums), terms),
+        memory=History(counts, previous, origin, offers, habits),
     )
 
     chance = jnp.where((propensity > 0) & (propensity <= 1), propensity, 1)

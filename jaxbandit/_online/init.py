@@ -35,6 +35,7 @@ from .monitor import CONTEXT_TERMS
 from .offers import no_offers
 from .state import History, State, Sums, is_shared
 from .value import TERMS
+from .watch import unwatched
 
 METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram, "newton": Newton}
 BUILT_IN = tuple(METHODS.values())
@@ -192,6 +193,7 @@ def assemble(
     _, rows, columns = start.shape
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
+    habits, watched = unwatched(len(start), arms, start.dtype)
 
     def terms_of_a_round() -> Sums:
         inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))
@@ -199,11 +201,11 @@ def assemble(
         _, record = estimator.learn(learner, observed)
         _, records = estimator.settle(learner, take(record, None))
         terms = estimator.accumulate(records, inputs[None])
-        return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero))
+        return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero), watched)
 
     sums = empty_sums(jax.eval_shape(terms_of_a_round))
     offers = no_offers(arms, blank) if estimator.assumes_isotropy else None
-    memory = History(jnp.zeros(3, jnp.int32), blank, zero, offers)
+    memory = History(jnp.zeros(3, jnp.int32), blank, zero, offers, habits)
     return State(estimator, policy, learner, sums, memory, (rows, columns), rank, arms, logged_by)
 
 

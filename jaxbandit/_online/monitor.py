@@ -14,6 +14,9 @@ TOLERATED = (0.02, 0.05, 0.05)
 STANDARD_ERRORS = 4.5
 """How far beyond chance a departure must be, as well."""
 
+MAX_TAILS = 3.0
+"""The variance of the squared overlaps, in multiples of that for normal contexts."""
+
 PROPENSITY_TOLERANCE = 0.04
 MAX_FOREIGN_SHARE = 0.3
 """Late rewards meet a policy that has moved on, so some propensities always differ."""
@@ -44,6 +47,12 @@ def anisotropy(sums: Float[Array, " terms"]) -> tuple[Float[Array, ""], Bool[Arr
     limits = jnp.maximum(jnp.asarray(TOLERATED, sums.dtype), STANDARD_ERRORS * errors)
     departures = means.at[1].set(jnp.abs(means[1]))
     return jnp.maximum(means[2], 0), (pairs >= 30) & jnp.any(departures > limits)
+
+
+def far_from_normal(sums: Float[Array, " terms"], size: int) -> Bool[Array, ""]:
+    """Whether successive contexts' overlaps have far heavier tails than normal ones would."""
+    pairs, spread = sums[0], divide(sums[6], sums[0])
+    return (pairs >= 100) & (spread > MAX_TAILS * (2 + 8 / size) * (1 + 100 / pairs))
 
 
 def propensity_differs(

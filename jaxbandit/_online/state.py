@@ -12,6 +12,7 @@ from ..estimators._base import Estimator
 from ..estimators._newton.newton import Newton
 from ..policies import Policy
 from .offers import Offers
+from .watch import Habits, Watched
 
 
 class Sums(NamedTuple):
@@ -20,6 +21,7 @@ class Sums(NamedTuple):
     estimator: Any
     value: Float[Array, " terms"]
     contexts: Float[Array, " terms"]
+    watched: Watched
 
 
 class History(NamedTuple):
@@ -33,6 +35,7 @@ class History(NamedTuple):
     """The first accepted reward."""
     offers: Offers | None
     """For a method that needs isotropic contexts."""
+    habits: Habits
 
 
 @pytree

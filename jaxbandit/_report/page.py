@@ -17,6 +17,7 @@ from .._inference.estimate import Estimate
 from .._offline.analysis import Analysis
 from .._offline.findings import headlines, rounded
 from ..plots import heat_map
+from ..plots._style import COLOURS, GUIDE, TRUTH
 from .tables import TABLES, TESTED, Results, cells, lines
 
 MAX_LISTED = 20
@@ -69,6 +70,7 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
         analysis=analysis,
         results=results,
         maps=maps,
+        courses=[(x, _over_time(results, x)) for x in results["effects_over_time"]],
         tables=list(TABLES),
         headlines=headlines(results),
     )
@@ -88,7 +90,7 @@ def _largest_weights(side: list[Results]) -> list[Results]:
 
 def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
     rows, columns = ([_tick(x) for x in results[side]] for side in ("row_labels", "column_labels"))
-    figure, image = Figure(figsize=(4.8, 4), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(4.8, 4), layout="constrained")
     heat_map(
         estimate,
         marked=matrix["discovery"],
@@ -97,14 +99,34 @@ def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limi
         limit=limit,
         ax=figure.add_subplot(),
     )
+    named = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
+    found = sorted((x for x in named if x["discovery"]), key=lambda x: -abs(x["estimate"]))
+    return Map(title, _encoded(figure), len(found), found[:MAX_LISTED])
+
+
+def _over_time(results: Results, effect: Results) -> str:
+    """Each period's effect, with a line where either arm changed."""
+    figure, edges = Figure(figsize=(4.8, 2.6), layout="constrained"), np.r_[0, effect["last_round"]]
+    ax = figure.add_subplot(xlabel="round", ylabel="effect", xlim=(0, edges[-1]))
+    low, high = (np.where(np.isfinite(effect[end]), effect[end], np.nan) for end in ("low", "high"))
+    ax.stairs(high, edges, baseline=low, fill=True, color=COLOURS[0], alpha=0.25)
+    ax.stairs(effect["estimate"], edges, baseline=None, color=COLOURS[0], linewidth=1.5)
+    ax.axhline(0, **GUIDE)
+    for change in results["changes"]:
+        if change["arm"] in (effect["arm"], effect["baseline"]):
+            ax.axvline(change["round"], **TRUTH)
+    ax.use_sticky_edges = False
+    return _encoded(figure)
+
+
+def _encoded(figure: Figure) -> str:
+    image = io.BytesIO()
     with warnings.catch_warnings():
         # The browser draws the text with its own fonts, so Matplotlib's gaps do not matter.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         with rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
             figure.savefig(image, format="svg", metadata={"Date": None})
-    named = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
-    found = sorted((x for x in named if x["discovery"]), key=lambda x: -abs(x["estimate"]))
-    return Map(title, base64.b64encode(image.getvalue()).decode(), len(found), found[:MAX_LISTED])
+    return base64.b64encode(image.getvalue()).decode()
 
 
 def _tick(label: object) -> str:

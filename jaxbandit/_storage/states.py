@@ -19,7 +19,9 @@ from .settings import build_setting, describe_setting, is_key, pack_extra, unpac
 FORMAT, VERSION = "jaxbandit state", 2
 """Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
 
-ADDED_IN = {"sums/estimator/noise": 2, "memory/offers": 2}
+ADDED_IN = dict.fromkeys(
+    ["sums/estimator/noise", "sums/watched", "memory/offers", "memory/habits"], 2
+)
 """Sums that older versions lack, by the start of their names. They are loaded as zeros."""
 
 Path = str | os.PathLike[str]

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Float
 
 from .._core.checks import check_choice, check_finite, check_shape
 from .._core.pytree import STATIC, pytree
 from .._inference.estimate import Estimate
-from .._inference.fits import checked_ranks, fit_arms, value_from
+from .._inference.fits import Ranks, checked_ranks, fit_arms, value_from
 from .._inference.joint import Functional
 from .._online.init import BUILT_IN, init
 from .._online.state import State
@@ -38,7 +38,7 @@ class Questions:
     """A study's measure: each arm's targets, arm 1 minus arm 0 on the first, and the value."""
 
     targets: Float[Array, "arms targets rows columns"] | Any
-    ranks: Int32[Array, " arms"] | None
+    ranks: Ranks
     form: str = field(metadata=STATIC)
 
     def __call__(self, state: State) -> Estimate:

@@ -186,6 +186,13 @@ class Estimator(abc.ABC):
     ) -> Fit:
         """One arm's estimate at a rank, or at the rank that the data support if that is None."""
 
+    def soft_fit(self, learner: Any, sums: Any, arm: Int32[Array, ""], rank: Array | None) -> Fit:
+        """`fit` for `rank="soft"`: what lies beyond the rank is shrunk, and not cut off."""
+        fit: Any = self.fit(learner, sums, arm, rank)
+        if not hasattr(fit, "softened"):
+            raise ValueError(f'{type(self).__name__} has no soft_fit, which rank="soft" needs.')
+        return fit.softened()
+
     def configured(self, setup: Setup) -> Self:
         """These settings, checked and completed for one experiment. `init` calls this first."""
         return self

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from ..._core.arrays import special
+from ..._numerics.leftover import chi_squared, p_value
 from ..._numerics.spectral import tangent_dimension
 from ...estimators._base import MIN_PULLS
 from ...estimators._least_squares.doubts import TEST_LEVEL
@@ -27,12 +28,15 @@ FEW_DRAWS, DRAWS = 16, 128
 MAX_SIGNS = 4096
 """Further groups share these signs, which only makes larger independent groups of them."""
 
+NOTHING = np.zeros(2)
+
 
 class Climb(NamedTuple):
     """Where a path over the ranks stopped."""
 
     expansion: Expansion
     p_value: float
+    leftover: Float[np.ndarray, "2"]
 
 
 def can_afford(here: Expansion, rank: int) -> bool:
@@ -66,40 +70,41 @@ def climb(
     while True:
         here = minimise(here, ROUGH, ROUGH_SHARE)
         rank = here.model.rank
-        p_value = rank_p_value(here, covariance, draws) if rank >= lowest else 0.0
-        if p_value >= level or rank >= highest or not can_afford(here, rank + 1):
-            return Climb(here, p_value)
+        found, leftover = rank_test(here, covariance, draws) if rank >= lowest else (0.0, NOTHING)
+        if found >= level or rank >= highest or not can_afford(here, rank + 1):
+            return Climb(here, found, leftover)
         here = raise_rank(here)
 
 
-def rank_p_value(here: Expansion, covariance: Covariance, draws: int) -> float:
-    """The p-value of a fit's rank against a higher one, by a multiplier bootstrap.
+def rank_test(here: Expansion, covariance: Covariance, draws: int) -> tuple[float, np.ndarray]:
+    """The p-value of a fit's rank against a higher one, by a bootstrap; and the leftover.
 
     The statistic is the largest singular value of the score's normal part. If the rank is right,
-    that is noise, and as large when each independent group of residuals gets a random sign.
+    that is noise, and as large when each independent group of residuals gets a random sign. The
+    leftover is that part's whole length, as a chi-squared and its degrees.
     """
     model, units = here.model, here.problem.rounds.units
     if model.rank == min(model.centre.shape) or here.residuals @ here.residuals <= here.rounding:
-        return 1.0
+        return 1.0, NOTHING
     residuals = covariance.left_out(here.design, units, here.residuals, power=0.5)
-    groups, p_value = covariance.groups(units) % MAX_SIGNS, 1.0
+    groups, largest, whole = covariance.groups(units) % MAX_SIGNS, NOTHING, NOTHING
     for count in (FEW_DRAWS, draws):
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (groups.max() + 1, count))
-        observed, *drawn = _largest_squares(here, residuals, signs, groups)
+        squares = _squared_values(here, residuals, signs, groups)
         # A gamma law with the draws' mean and variance reaches further into the tail than they do.
-        mean, variance = np.mean(drawn), np.var(drawn, ddof=1)
-        if not variance > 0:
-            return 1.0
-        p_value = float(special().gammaincc(mean**2 / variance, observed * mean / variance))
-        if not 1e-20 < p_value < 0.25:
+        largest, whole = (
+            chi_squared(x[0], x[1:].mean(), x[1:].var(ddof=1) / 2)
+            for x in (squares[:, 0], squares.sum(axis=1))
+        )
+        if not (p_value(largest) > 1e-20 and min(p_value(largest), p_value(whole)) < 0.25):
             break
-    return p_value
+    return float(p_value(largest)), whole
 
 
-def _largest_squares(
+def _squared_values(
     here: Expansion, residuals: np.ndarray, signs: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
-    """The squared statistic for the residuals as they are, and then under each column of signs."""
+    """The normal part's, for the residuals as they are and then under each column of signs."""
     design, model = here.design, here.model
 
     def signed(rows: slice) -> np.ndarray:
@@ -113,5 +118,5 @@ def _largest_squares(
     ):
         left = signed(rows) - design.weights[rows, None] * (features @ absorbed)
         scores += np.tensordot(left.T, model.centred(block), 1)
-    squares = np.linalg.svd(model.normal(scores), compute_uv=False)[:, 0]
+    squares = np.linalg.svd(model.normal(scores), compute_uv=False)
     return (squares / (squares.max() or 1)) ** 2

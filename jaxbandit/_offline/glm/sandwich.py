@@ -46,6 +46,7 @@ class Sandwich(JointFit):
     covariance: Covariance
     status: Any
     degrees_of_freedom: Any = None
+    level_status: Any = None
 
     @cached_property
     def matrices(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]

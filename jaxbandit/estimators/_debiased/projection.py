@@ -1,5 +1,7 @@
 """From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import jax
@@ -10,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int32
 from ..._core.pytree import pytree
 from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
+from ..._numerics.leftover import chi_squared, prior_variance
 from ..._numerics.linalg import divide, root, rows_times
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
 from ..._numerics.whitening import Whitening
@@ -54,6 +57,21 @@ class Projection:
     debiased: Debiased
     subspaces: Subspaces
     whitening: Whitening
+    leftover: Float[Array, "2"]
+    """The part of the mean outside the tangent space, as a chi-squared and its degrees."""
+    softness: Float[Array, ""]
+    """The variance, in each direction outside the tangent space, of a soft estimate's error."""
+
+    def softened(self) -> Self:
+        """With the share of the part outside the tangent space that is not noise."""
+        debiased, (squares, degrees) = self.debiased, self.leftover
+        normal = debiased.mean - self.subspaces.tangent(debiased.mean)
+        ratio = prior_variance(squares, degrees, degrees)  # of the signal's variance to the noise's
+        share = ratio / (1 + ratio)
+        matrix = self.matrix + share * self.whitening.restore(normal)
+        size = math.prod(side - self.evidence.rank for side in normal.shape)
+        noise = divide(jnp.sum(normal**2) * degrees, squares * size)
+        return replace(self, matrix=matrix, softness=share * noise)
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
         value = self.debiased.intercept - jnp.sum(self.matrix * self.whitening.mean)
@@ -81,7 +99,8 @@ class Projection:
             (outside**2, across**2),
         ]
         along = self.whitening.restore(self.subspaces.tangent(debiased.basis))
-        return self._combine(
+        beyond = jnp.outer(jnp.sum(outside**2, axis=0), jnp.sum((columns - across) ** 2, axis=0))
+        return self.softness * beyond + self._combine(
             sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs),
             jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
             sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
@@ -101,21 +120,19 @@ class Projection:
         subspaces = leading_subspaces(pooled, decompose(pooled), rank)
         gap = subspaces.tangent(divide(first.mean - second.mean, root(total)))
 
-        # Satterthwaite: match the mean and variance, tr C and 2 tr C^2, of the squared length.
-        overlaps = jnp.einsum("kij,lij->kl", first.basis, subspaces.tangent(first.basis))
-        span = divide(first.span_excess + second.span_excess, total)[:-1, :-1] @ overlaps
         leverages = 1 - jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
-        entries = divide(first.entry_excess + second.entry_excess, total) * leverages
-        excess = jnp.trace(span) + jnp.sum(entries)
-        trace = tangent_dimension(pooled.shape, rank) + excess
-        scale = 1 + (excess + jnp.trace(span @ span) + jnp.sum(entries**2)) / trace
-        return jnp.sum(gap**2) / scale, trace / scale
+        span = divide(first.span_excess + second.span_excess, total)
+        entries = divide(first.entry_excess + second.entry_excess, total)
+        found = _as_chi_squared(gap, subspaces.tangent(first.basis), span, entries, leverages)
+        return found[0], found[1]
 
     def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
         debiased = self.debiased
-        tangent = self.subspaces.tangent(self.whitening.target(target), form)
+        target = self.whitening.target(target)
+        tangent = self.subspaces.tangent(target, form)
+        beyond = jnp.sum((target - self.subspaces.tangent(target)) ** 2)
         along = jnp.append(jnp.tensordot(debiased.basis, tangent), intercept)
-        return self._combine(
+        return self.softness * beyond + self._combine(
             jnp.sum(tangent**2),
             along @ debiased.span_excess @ along,
             jnp.sum(tangent**2 * debiased.entry_excess),
@@ -127,6 +144,21 @@ class Projection:
         variance = self.debiased.tau_squared * squared_norm + span_excess
         # The entries' excess is a noisy difference, so it may not take more than half away.
         return variance + jnp.maximum(entry_excess, -variance / 2)
+
+
+def _as_chi_squared(
+    part: Array, basis: Array, span_excess: Array, entry_excess: Array, leverages: Array
+) -> Float[Array, "2"]:
+    """An error's part in a subspace, given the basis's part there. All is in units of tau.
+
+    `leverages` is the diagonal of the subspace's projector.
+    """
+    span = span_excess[:-1, :-1] @ jnp.einsum("kij,lij->kl", basis, basis)
+    entries = entry_excess * leverages
+    excess = jnp.trace(span) + jnp.sum(entries)
+    trace = jnp.sum(leverages) + excess
+    spread = trace + excess + jnp.trace(span @ span) + jnp.sum(entries**2)
+    return chi_squared(jnp.sum(part**2), trace, spread)
 
 
 def tangent_products(
@@ -173,12 +205,19 @@ def project(
     )
     status = jnp.select([diverged, uninformed], [Status.DIVERGED, Status.NO_INFORMATION], doubts)
     status = status.astype(jnp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
+    unit = debiased.realised + rounding**2
+    normal, basis = (x - subspaces.tangent(x) for x in (debiased.mean, debiased.basis))
+    excesses = divide(debiased.span_excess, unit), divide(debiased.entry_excess, unit)
+    leverages = jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
+    leftover = _as_chi_squared(divide(normal, root(unit)), basis, *excesses, leverages)
     return Projection(
         whitening.restore(matrix),
         Evidence(status, rank, debiased.effective_observations, noise_to_signal),
         debiased._replace(tau_squared=tau_squared),
         subspaces,
         whitening,
+        leftover * (rank < min(rows, columns)),
+        jnp.zeros_like(unit),
     )
 
 

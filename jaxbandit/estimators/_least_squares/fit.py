@@ -1,6 +1,6 @@
 """From an arm's moments to its estimate, its sandwich variance and a test of its rank."""
 
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from ..._core.pytree import STATIC, pytree
 from ..._core.status import Status
-from ..._numerics.lapack import unbatched
+from ..._numerics.lapack import inverse, unbatched
+from ..._numerics.leftover import posterior
 from ..._numerics.linalg import divide, identity_like, root
+from ..._numerics.spectral import decompose, leading_subspaces
 from .._base import MIN_PULLS, Evidence
 from .doubts import TEST_LEVEL, doubts
 from .moments import Frame, Moments, Problem, least_squares_problem
@@ -21,6 +23,7 @@ from .solver import (
     Minimum,
     alternating_least_squares,
     first_directions,
+    kronecker_factors,
     local_geometry,
     split_directions,
     whitened_svd,
@@ -45,7 +48,26 @@ class GramFit:
     """The sum of the weights."""
     sample: Sample
     bound: int = field(metadata=STATIC)
+    leftover: Float[Array, "2"]
+    softness: Float[Array, "entries entries"] | None = None
+    """The covariance that a soft estimate's part beyond the rank adds."""
     targets: Float[Array, "targets rows columns"] | None = None
+
+    def softened(self) -> Self:
+        """With what the data support of the part beyond the rank, in whitened rows and columns."""
+        problem, matrix = self.sample.problem, self.matrix * self.frame.scales
+        rows, columns = unbatched(kronecker_factors, problem)
+        white = rows.T @ matrix @ columns
+        left, right = leading_subspaces(white, decompose(white), self.evidence.rank)
+        sides = (inverse(x).T @ (identity_like(p) - p) for x, p in ((rows, left), (columns, right)))
+        # Each direction that was cut, with the step along the tangent that best makes up for it.
+        moves, basis = jnp.kron(*sides), self.basis[:, :-2]
+        moves -= basis.T @ (basis @ problem.gram @ moves)
+        information, meat = (moves.T @ x @ moves for x in (problem.gram, self.sample.covariance))
+        beyond = problem.score(matrix).ravel() @ moves
+        step, spread = posterior(beyond, information, meat, inverse)
+        matrix += (moves @ step).reshape(matrix.shape)
+        return replace(self, matrix=matrix / self.frame.scales, softness=moves @ spread @ moves.T)
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
         return self.frame.intercept(self.matrix), self.score_variance(jnp.zeros_like(self.matrix))
@@ -65,6 +87,7 @@ class GramFit:
     def entry_variances(self) -> Float[Array, "rows columns"]:
         unreachable = self._unreachable().ravel()
         variances = self._combine(self.basis[:, :-2], self.tangent, unreachable)
+        variances += 0 if self.softness is None else jnp.diag(self.softness)
         return variances.reshape(self.matrix.shape) / self.frame.scales**2
 
     def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -83,7 +106,8 @@ class GramFit:
         scaled = jnp.ravel(target / self.frame.scales)
         along = self.basis[:, :-2] @ scaled + intercept * self.basis[:, -1]
         tangent = Directions(*(part @ scaled for part in self.tangent))
-        return self._combine(along, tangent, jnp.any(self._unreachable() & (target != 0)))
+        variance = self._combine(along, tangent, jnp.any(self._unreachable() & (target != 0)))
+        return variance if self.softness is None else variance + scaled @ self.softness @ scaled
 
     def _combine(self, along: Array, tangent: Directions, unreachable: Array) -> Array:
         """The variances of targets, from their coordinates on the leading axis."""
@@ -129,6 +153,7 @@ class Candidate(NamedTuple):
     minimum: Minimum
     converged: Bool[Array, ""]
     p_value: Float[Array, ""]
+    leftover: Float[Array, "2"]
 
 
 def fit_moments(
@@ -155,7 +180,8 @@ def fit_moments(
     )
     ranks = jnp.asarray([1, bound] if rank is None else [rank, rank], jnp.int32)
     search = partial(_search, bound=bound, intercept=intercept)
-    (rank, minimum, converged, p_value), weakest = unbatched(search, problem, sandwich_meat, ranks)
+    found, weakest = unbatched(search, problem, sandwich_meat, ranks)
+    rank, minimum, converged, p_value, leftover = found
     matrix, basis = with_derivatives(problem, minimum, rank)
     basis = _with_intercept(basis, intercept)
     score_covariance = sandwich_meat.at(problem, matrix, basis)
@@ -182,6 +208,7 @@ def fit_moments(
         weight,
         Sample(problem, score_covariance[:-2, :-2], frame.scales),
         bound,
+        leftover,
     )
 
 
@@ -201,8 +228,8 @@ def _search(
         matrix, converged = alternating_least_squares(problem, directions, rank)
         minimum = local_geometry(problem, matrix, rank, bound)
         covariance = meat.at(problem, matrix, _with_intercept(minimum.tangent.seen, intercept))
-        p_value = rank_p_value(problem, minimum, rank, everything, covariance[:-2, :-2])
-        return Candidate(rank, minimum, converged, p_value)
+        test = rank_p_value(problem, minimum, rank, everything, covariance[:-2, :-2])
+        return Candidate(rank, minimum, converged, *test)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, ranks[0]))
     found = jax.lax.while_loop(

@@ -29,8 +29,8 @@ def rank_p_value(
     rank: Int32[Array, ""],
     everything: Directions,
     covariance: Float[Array, "entries entries"],
-) -> Float[Array, ""]:
-    """The p-value of a minimum's rank, against a matrix of any rank.
+) -> tuple[Float[Array, ""], Float[Array, "2"]]:
+    """The p-value of a minimum's rank against any other, and the chi-squared with its degrees.
 
     If the rank is right, the score is noise of this covariance. Whiten it and take out what a step
     along the tangent space could explain: its squared length is chi-squared on what is left.
@@ -51,7 +51,8 @@ def rank_p_value(
     # Its bound is so generous that taking the smaller p-value leaves the level as it was.
     strength = divide(jnp.abs(towards @ unexplained), root(towards @ towards))
     directional = norm_p_value(strength, score.shape, rank)
-    return jnp.where(degrees > 0, jnp.minimum(overall, directional), 1)
+    leftover = (degrees > 0) * jnp.stack([unexplained @ unexplained, degrees])
+    return jnp.where(degrees > 0, jnp.minimum(overall, directional), 1), leftover
 
 
 def _next_direction(problem: Problem, score: Float[Array, "rows columns"]) -> Array:

@@ -11,6 +11,7 @@ from ..._core.pytree import STATIC, pytree
 from ..._core.status import Status, flag
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
+from ..._numerics.leftover import chi_squared, posterior
 from ..._numerics.linalg import divide, root
 from .._base import MIN_PULLS, Evidence
 from .._least_squares.doubts import TEST_LEVEL, doubts, norm_p_value
@@ -37,6 +38,8 @@ class NewtonFit:
     """A quadratic form that is positive for a target which rests on the ridge more than on H."""
     evidence: Evidence
     layout: Layout = field(metadata=STATIC)
+    leftover: Float[Array, "2"]
+    """The score along the other coordinates, as a chi-squared and its degrees."""
     targets: Float[Array, "targets rows columns"] | None = None
 
     @property
@@ -114,7 +117,7 @@ class Candidate(NamedTuple):
 
 
 def fit_arm(
-    layout: Layout, link: Link, model: Model, sums: Expansion, rank: Array | None, arms: int
+    layout: Layout, link: Link, model: Model, sums: Expansion, rank: Any, arms: int, soft: bool
 ) -> NewtonFit:
     """One arm's estimate at a rank, or at the first that fits if `rank` is None."""
     if rank is None:
@@ -151,7 +154,24 @@ def fit_arm(
     uninformed = (sums.pulls < parameters + MIN_PULLS) | ~varies
     status = jnp.where(uninformed, jnp.int32(Status.NO_INFORMATION), status)
     evidence = Evidence(status, rank, sums.effective, noise_to_signal, p_value)
-    return NewtonFit(model, covariance, blindness, jax.lax.stop_gradient(evidence), layout)
+
+    # Each coordinate that was cut, with the change in the others that best makes up for it.
+    cut_off = ~layout.free(rank) & (jnp.arange(len(score)) < layout.entries)
+    moves = (jnp.diag(cut_off) - bread @ sums.information) * cut_off
+    weight = jnp.where(sums.mass > 0, sums.mass, 1)
+    beyond, meat = moves.T @ score / weight, moves.T @ sums.meat @ moves / weight**2
+    unit = jnp.trace(meat)
+    leftover = chi_squared(
+        divide(beyond @ beyond, unit), jnp.sign(unit), jnp.sum(divide(meat, unit) ** 2)
+    )
+    if soft:
+        step, spread = posterior(beyond, moves.T @ sums.information @ moves / weight, meat, inverse)
+        position = model.position(layout) + moves @ step
+        core = layout.scatter(model.core, position)
+        model = model._replace(core=core, coefficients=position[layout.entries :])
+        covariance += moves @ spread @ moves.T
+    evidence = jax.lax.stop_gradient(evidence)
+    return NewtonFit(model, covariance, blindness, evidence, layout, leftover)
 
 
 def _reduced_bias(sums: Expansion, parameters: Array) -> Expansion:

@@ -18,7 +18,7 @@ from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_po
 from .epoch import GROWTH, Arm, after_epoch, after_warm_up, unlearnt
 from .expansion import Expansion, expand
 from .fit import NewtonFit, fit_arm
-from .frame import Frame, Layout, Model
+from .frame import MAX_WHOLE, Frame, Layout, Model
 from .selection import selection_factor
 from .shared import Candidates
 from .step import cut
@@ -224,9 +224,22 @@ class Newton(Estimator):
     def fit(
         self, learner: Learner, sums: Expansion, arm: Int32[Array, ""], rank: Array | None
     ) -> NewtonFit:
+        return self._fit(learner, sums, arm, rank, soft=False)
+
+    def soft_fit(self, learner: Learner, sums: Expansion, arm: Array, rank: Any) -> NewtonFit:
+        if self._layout(learner.arms.matrix.shape).has_probe:
+            raise ValueError(
+                f'With method="newton", rank="soft" takes contexts of up to {MAX_WHOLE} entries: '
+                "for larger ones it keeps no sums beyond the rank. Give the log to analyze."
+            )
+        return self._fit(learner, sums, arm, rank, soft=True)
+
+    def _fit(
+        self, learner: Learner, sums: Expansion, arm: Array, rank: Array | None, soft: bool
+    ) -> NewtonFit:
         layout, link = self._layout(learner.arms.matrix.shape), LINKS[self.link]
         model, arms = take(learner.arms.model, arm), len(sums.pulls)
-        fit = fit_arm(layout, link, model, take(sums, arm), rank, arms)
+        fit = fit_arm(layout, link, model, take(sums, arm), rank, arms, soft)
         power = jnp.asarray(self.weight_power)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
         covariance = fit.covariance * selection_factor(layout, learner.arms, sums, arm)
