@@ -41,10 +41,10 @@ def finished(method, environment=None, **settings):
     return jb.rollout(new_state(method, environment, **settings), *rounds(environment), KEY)[0]
 
 
-def shop():
+def shop(singular_values=(0.8, 0.5)):
     """Twelve items that share a matrix, are each on offer half the time, and get clicks."""
     settings = {"offered": 0.5, "link": "logit", "intercepts": -1.5}
-    return jb.environments.users_and_items((5, 4), (0.8, 0.5), items=12, **settings)
+    return jb.environments.users_and_items((5, 4), singular_values, items=12, **settings)
 
 
 def shop_state():

@@ -39,6 +39,8 @@ class Expansion(NamedTuple):
     squared_residuals: Float[Array, ""]
     """The sum of w e^2."""
     pulls: Float[Array, ""]
+    leads: Float[Array, "2"]
+    """For a shared model: the sums of w times `shared.leads`."""
 
     @property
     def dispersion(self) -> Float[Array, ""]:
@@ -119,6 +121,7 @@ def expand(
         weights @ weights,
         residuals @ errors,
         jnp.sum(weights > 0, dtype=weights.dtype),
+        jnp.zeros(2, weights.dtype),
     )
 
 

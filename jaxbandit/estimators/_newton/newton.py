@@ -19,7 +19,7 @@ from .epoch import GROWTH, Arm, after_epoch, after_warm_up, unlearnt
 from .expansion import Expansion, expand
 from .fit import NewtonFit, fit_arm
 from .frame import Frame, Layout, Model
-from .selection import selection_factor
+from .selection import Offer, leads, selection_factor, winners_curse
 from .shared import Candidates
 from .step import cut
 
@@ -43,6 +43,7 @@ class Record(NamedTuple):
 
     weights: Float[Array, " arms"]
     reward: Float[Array, ""]
+    offer: Offer | None
 
 
 @pytree
@@ -179,13 +180,19 @@ class Newton(Estimator):
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
         played = (jnp.arange(len(learner.arms.matrix)) == observed.action) | self.shared
-        return learner, Record(played * observed.propensity**-self.weight_power, observed.reward)
+        offer = Offer(observed.scores, observed.action, jnp.ones_like(observed.scores))
+        weights = played * observed.propensity**-self.weight_power
+        return learner, Record(weights, observed.reward, offer if self.shared else None)
+
+    def withhold(self, record: Record, available: Bool[Array, " arms"]) -> Record:
+        offer = record.offer and record.offer._replace(offered=record.offer.offered * available)
+        return record._replace(offer=offer)
 
     def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Arm, Record]]:
         return learner, (learner.arms, records)
 
     def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Expansion:
-        arms, (weights, rewards) = records
+        arms, (weights, rewards, offers) = records
         layout = self._layout(arms.matrix.shape)
         contexts, covariates = split_inputs(contexts, layout.shape, self.covariates)
         block = partial(
@@ -196,7 +203,10 @@ class Newton(Estimator):
             covariates=covariates,
             rewards=rewards,
         )
-        return jax.vmap(block)(arms.model, arms.habits, weights.T)
+        terms = jax.vmap(block)(arms.model, arms.habits, weights.T)
+        if offers is None:
+            return terms
+        return terms._replace(leads=weights.T @ jax.vmap(partial(leads, LINKS[self.link]))(offers))
 
     def is_due(self, learner: Learner, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
         return rounds >= learner.end
@@ -231,6 +241,9 @@ class Newton(Estimator):
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
         covariance = fit.covariance * selection_factor(layout, learner.arms, sums, arm)
         evidence = fit.evidence._replace(status=status)
+        if self.shared and self.intercept:
+            coefficients = fit.model.coefficients.at[0].add(winners_curse(layout, take(sums, arm)))
+            fit = replace(fit, model=fit.model._replace(coefficients=coefficients))
         return replace(fit, covariance=covariance, evidence=evidence, targets=self.targets)
 
     def _layout(self, shape: tuple[int, ...]) -> Layout:

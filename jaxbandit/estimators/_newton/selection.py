@@ -1,10 +1,13 @@
-"""The variance that a policy adds when it chooses between arms by their estimates' noise."""
+"""The variance and the bias that a policy adds when it chooses by its estimates' noise."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
 from ..._core.pytree import take
+from ..._links import Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide
 from .epoch import Arm
@@ -42,3 +45,30 @@ def selection_factor(
     # D is taken for pure noise up to twice its expected square, since the stretch enlarges it.
     noise = jnp.minimum(divide(2 * (errors + errors[arm]), spreads + (there + here) ** 2 / 4), 1)
     return (1 - jnp.max(noise * separations * (sums.pulls > 0))) ** -2
+
+
+class Offer(NamedTuple):
+    """What a shared model's policy chose from."""
+
+    means: Float[Array, " arms"]
+    action: Int32[Array, ""]
+    offered: Float[Array, " arms"]
+
+
+def leads(link: Link, offer: Offer) -> Float[Array, "2"]:
+    """The played arm's lead in score over the mean of those on offer, and their variance."""
+    (low, high), shares = link.reward_range, divide(offer.offered, jnp.sum(offer.offered))
+    scores = link.score(jnp.clip(offer.means, low + 1e-6, high - 1e-6))
+    gaps = scores - shares @ scores
+    return jnp.stack([gaps[offer.action], shares @ gaps**2])
+
+
+def winners_curse(layout: Layout, sums: Expansion) -> Float[Array, ""]:
+    """How much too low a shared model's intercept is.
+
+    Arms are played where the fit errs upwards, so the errors earn their share of the played arms'
+    lead: their variance over that of the scores. The fit is right on average over the rounds
+    played, and makes up for that share by a lower intercept.
+    """
+    lead, variance = divide(sums.leads, sums.weight)
+    return lead * jnp.minimum(divide(sums.squared_error(layout), variance), 1)
