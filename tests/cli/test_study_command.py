@@ -121,3 +121,12 @@ def test_a_killed_study_goes_on_to_the_same_results(alone, tmp_path):
     assert invoke("--reps", finished + 64, "--out", tmp_path).exit_code == 0
     assert jb.load_study(tmp_path).regret.shape[1] == finished + 64
     assert_same(tmp_path, alone[0])
+
+
+def test_a_link_gives_a_study_of_newton_on_clicks(tmp_path):
+    options = ["--shape", "8x6", "--rank", "2", "--steps", "4000", "--reps", "64"]
+    done = CliRunner().invoke(app, ["study", *options, "--link", "logit", "--out", str(tmp_path)])
+    assert done.exit_code == 0, done.output
+    rows = [row for row in jb.load_study(tmp_path).rows if row["target"] == "T1"]
+    assert {row["method"] for row in rows} == {"newton"}
+    assert min(row["coverage"] for row in rows) > 0.95 - 4 * (0.95 * 0.05 / 64) ** 0.5

@@ -242,8 +242,11 @@ class Newton(Estimator):
         covariance = fit.covariance * selection_factor(layout, learner.arms, sums, arm)
         evidence = fit.evidence._replace(status=status)
         if self.shared and self.intercept:
-            coefficients = fit.model.coefficients.at[0].add(winners_curse(layout, take(sums, arm)))
-            fit = replace(fit, model=fit.model._replace(coefficients=coefficients))
+            # Moving by half, and adding that half to the standard error, covers at either end.
+            half = winners_curse(layout, take(sums, arm)) / 2
+            model = fit.model._replace(coefficients=fit.model.coefficients.at[0].add(half))
+            fit = replace(fit, model=model)
+            covariance = covariance.at[layout.entries, layout.entries].add(half**2)
         return replace(fit, covariance=covariance, evidence=evidence, targets=self.targets)
 
     def _layout(self, shape: tuple[int, ...]) -> Layout:

@@ -64,11 +64,12 @@ def leads(link: Link, offer: Offer) -> Float[Array, "2"]:
 
 
 def winners_curse(layout: Layout, sums: Expansion) -> Float[Array, ""]:
-    """How much too low a shared model's intercept is.
+    """About the most by which a shared model's intercept is too low.
 
     Arms are played where the fit errs upwards, so the errors earn their share of the played arms'
     lead: their variance over that of the scores. The fit is right on average over the rounds
-    played, and makes up for that share by a lower intercept.
+    played, and makes up for that share by a lower intercept. The error is measured at the
+    contexts played, where it is larger than at the others, so this is on the high side.
     """
     lead, variance = divide(sums.leads, sums.weight)
     return lead * jnp.minimum(divide(sums.squared_error(layout), variance), 1)
