@@ -2,18 +2,28 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= 3.13
 BIN := .venv/bin
 UV := .venvs/uv/bin/uv
+SPHINX := $(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs .
 TESTS := -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
 # Packages are installed without bytecode, so unless it may be kept, every process compiles JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
 # Every core has a worker already. NumPy reads this when pytest's plug-ins import it.
-test test-oldest test-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
+test test-slow test-oldest test-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo figures figures-quick test test-oldest test-newest planted-bugs benchmark lint wheel-check
+.PHONY: docs docs-check ways-in demo figures figures-quick test test-slow test-oldest test-newest planted-bugs benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
+
+# Writes build/site. It runs the gallery's examples, which takes some minutes.
+docs: .venv/with-docs
+	$(SPHINX) build/site
+	@echo "Open build/site/docs/index.html"
+
+# The same with the stored pictures. A link that leads nowhere is an error in both.
+docs-check: .venv/with-docs
+	RUN_EXAMPLES=0 $(SPHINX) build/check
 
 figures: .venv/core
 	$(BIN)/python -m paper_figs
@@ -23,6 +33,9 @@ figures-quick: .venv/core
 
 test: .venv/with-test
 	$(BIN)/python $(TESTS)
+
+test-slow: .venv/with-test
+	$(BIN)/python $(TESTS) --dist load -m slow
 
 test-oldest test-newest: test-%: .venvs/%/installed
 	.venvs/$*/bin/python $(TESTS)
@@ -45,6 +58,16 @@ wheel-check: .venv/with-lint
 	$(PYTHON) -m venv "$$outside/env"; cd "$$outside"; \
 	env/bin/pip install --quiet --no-compile ./*.whl; \
 	env/bin/jaxbandit study --method paper --shape 8x6 --rank 2 --steps 1000 --reps 50 --out study
+
+# The same for the examples of the manual's three ways in.
+ways-in: .venv/with-lint
+	set -e; outside=$$(mktemp -d); trap 'rm -rf "$$outside"' EXIT; \
+	$(BIN)/python -m build --wheel --outdir "$$outside" . > /dev/null; \
+	$(PYTHON) -m venv "$$outside/env"; cd "$$outside"; env/bin/pip install --quiet ./*.whl; \
+	env/bin/jaxbandit example log.csv; env/bin/jaxbandit analyze log.csv --out report; \
+	for page in studies analyze-a-log live-experiment; do \
+	    sed -n '/^```python/,/^```$$/{/^```/!p}' "$(CURDIR)/docs/$$page.md" | env/bin/python -; \
+	done
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv

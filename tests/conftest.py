@@ -37,6 +37,9 @@ SLOW_FILES = (
     "test_gradients.py",
     "test_interface.py",
     "test_storage.py",
+    "test_departures.py",
+    "test_arguments.py",
+    "test_experiment.py",
 )
 
 

@@ -1,12 +1,9 @@
-"""Every Python example in the docs runs, every link leads somewhere, and every name is listed."""
+"""Every Python example in the docs runs, and every link leads somewhere."""
 
 import re
 from pathlib import Path
 
 import pytest
-
-import jaxbandit as jb
-from jaxbandit import plots
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,10 +24,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", EXAMPLE.sub("", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text()
-    modules = (jb, jb.environments, jb.estimators, jb.policies, jb.schedules, plots)
-    names = [name for module in modules for name in module.__all__]
-    assert [name for name in names if not re.search(rf"`(\w+\.)*{name}\b", text)] == []

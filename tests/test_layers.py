@@ -18,7 +18,7 @@ LAYERS = [
     "_online",
     "_storage",
     "_inference",
-    "_logs",
+    "_logs _conformance",
     "_offline environments _live",
     "_study",
     "plots",

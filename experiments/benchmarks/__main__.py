@@ -3,5 +3,14 @@
 import subprocess
 import sys
 
-for name in ("against_release", "speed", "methods", "service", "gradient", "analyze", "regressors"):
+for name in (
+    "against_release",
+    "speed",
+    "methods",
+    "service",
+    "checks",
+    "gradient",
+    "analyze",
+    "regressors",
+):
     subprocess.run([sys.executable, "-m", f"{__package__}.{name}"], check=True)

@@ -48,6 +48,10 @@ def _judged(estimates: Iterable[jb.Estimate], truths: Iterable[Any]) -> np.ndarr
     return np.transpose(found)
 
 
+def of_arm(estimate: jb.Estimate) -> jb.Estimate:
+    return jax.tree.map(lambda part: part[1], estimate)
+
+
 def _online(world: World, method: Any, seed: int, **settings: Any) -> tuple[jb.State, Any]:
     """`paper` starts near the truth, and the others cold. `streaming` has intercepts."""
     start = world.truth + 0.02 * np.random.default_rng([seed, 1]).normal(size=world.truth.shape)
@@ -80,9 +84,10 @@ def replicate(world: World, method: Any, seed: int, rank: Any = None, **settings
         return _judged([*asked, jb.optimal_value(state, rank=rank)], [*truths, values(world)[0]])
     log = _misreported(world, seed) if world.misreported else _online(world, "streaming", seed)[1]
     found = jb.analyze(log, rank=rank or "auto", **settings)
-    entries = jax.tree.map(lambda part: part[1], found.entries)
     value = found.policy_values["always 1"].doubly_robust
-    return _judged([entries, found.infer(along, arm=1), value], [*truths, values(world)[1]])
+    return _judged(
+        [of_arm(found.entries), found.infer(along, arm=1), value], [*truths, values(world)[1]]
+    )
 
 
 def run(

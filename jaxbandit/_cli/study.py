@@ -22,7 +22,11 @@ def _option(name: str, metavar: str, help: str) -> Any:
 
 
 # Options are text, so that they and a file's values are parsed and refused in one place.
-METHOD = _option("method", "NAME", "One or several of streaming, paper, gram and newton.")
+METHOD = _option(
+    "method",
+    "NAME",
+    "One or several of streaming, paper, gram, newton, uncorrected and least_squares.",
+)
 SHAPE = _option("shape", "ROWSxCOLUMNS", "The shape of a context.")
 RANK = _option("rank", "R", "The rank that is fitted: 3, or as many as the singular values.")
 VALUES = _option("singular_values", "LIST", "Those of every true matrix: 1, rank times.")

@@ -20,7 +20,6 @@ from .._numerics.linalg import divide, root
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import totals
 from .._online.choice import probabilities_for
-from .._online.init import BUILT_IN
 from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
@@ -143,14 +142,15 @@ def _fit_arms(state: State, ranks: Ranks, arms: Any, count: Any) -> Any:
 
     # A little is left out of every arm's matrix, if of any, and together they show it sooner.
     quick = state.estimator.assumes_isotropy or math.prod(state.shape) <= MAX_WHOLE
-    pools = isinstance(state.estimator, BUILT_IN) and quick and matrices <= MAX_POOLED and not soft
+    shapes = jax.eval_shape(fit_arm, arms[0])
+    pools = hasattr(shapes, "leftover") and quick and matrices <= MAX_POOLED and not soft
+    leftover = False
     if pools:
         every = jax.lax.map(fit_arm, jnp.arange(matrices, dtype=jnp.int32))
         fits, leftover = take(every, arms), _leftover(every)
     elif count is None:
         fits = jax.lax.map(fit_arm, arms)
     else:
-        shapes = jax.eval_shape(fit_arm, arms[0])
         blank = jax.tree.map(lambda x: jnp.zeros((len(arms), *x.shape), x.dtype), shapes)
         fits = jax.lax.fori_loop(0, count, fill, blank)
 
@@ -163,8 +163,7 @@ def _fit_arms(state: State, ranks: Ranks, arms: Any, count: Any) -> Any:
     status |= experiment_status(state) | found.matrix[arms]
     if offers := state.memory.offers:
         status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arms])
-    if pools:
-        status |= flag(Status.RANK_TOO_LOW, leftover & ~has(status, NO_INTERVAL))
+    status |= flag(Status.RANK_TOO_LOW, leftover & ~has(status, NO_INTERVAL))
     status &= ~flag(Status.RANK_TOO_LOW, soft | has(status, LIKE_A_HIGHER_RANK))
     return IndependentArms(fits, status, found.level[arms])
 

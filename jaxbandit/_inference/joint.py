@@ -2,6 +2,7 @@
 
 import abc
 import math
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from .._core.pytree import pytree, take
 from .._core.status import Status, flag
 from .._links import Link
 from ..estimators._base import Fit
+from ..estimators._debiased.projection import Projection
 from ..estimators._newton.fit import NewtonFit
 from .estimate import Estimate, from_variance
 
@@ -125,6 +127,16 @@ class IndependentArms(JointFit):
             return jax.vmap(lambda fit: fit.coefficients)(self.fits)
         return jax.vmap(lambda fit: fit.intercept()[0])(self.fits)[:, None]
 
+    def target(self, arms: Arms, targets: Array, form: str = "tangent") -> Estimate:
+        return self._with_doubts(super().target(arms, targets, form), arms, targets)
+
+    def _with_doubts(self, estimate: Estimate, arms: Arms, targets: Array) -> Estimate:
+        if not isinstance(self.fits, Projection):
+            return estimate
+        doubts = jax.vmap(lambda fit: fit.doubts(targets))(take(self.fits, arms))
+        doubts = jnp.where(jnp.isfinite(estimate.stderr), reduce(or_, doubts), 0)
+        return replace(estimate, status=estimate.status | doubts)
+
     def variance(self, functional: Functional, form: str = "tangent") -> Float[Array, "*stack"]:
         def of_one(fit: Any, target: Array | None, weights: Array | None) -> Array:
             if weights is None:
@@ -153,7 +165,8 @@ class IndependentArms(JointFit):
         value = jnp.tensordot(targets[index], contrasted(self.matrices[arms]))
         absent = flag(Status.INVALID_SETTING, (index < 0) | (index >= len(targets)))
         status = reduce(or_, self.status[arms]) | absent
-        return from_variance(value, _total(variances)[index], status)
+        found = from_variance(value, _total(variances)[index], status)
+        return self._with_doubts(found, arms, targets[index])
 
 
 def _total(variances: Float[Array, "asked ..."]) -> Array:

@@ -6,13 +6,14 @@ A departure is reported if it is beyond chance, and beyond what the learner's ow
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.status import Status, flag
 from .._numerics.linalg import divide, inverse, root
 from .._numerics.summation import totals
 from .._online.state import State
-from .._online.watch import DECAYS, Watched
+from .._online.watch import DECAYS, PAIRS, Watched
 from ..estimators._debiased.paper import Paper
 
 STANDARD_ERRORS = 3.8
@@ -54,7 +55,8 @@ def verdicts(state: State) -> Verdicts:
     curvature, curved = _bend(sums.bend, closes_in & uncentred)
     limit = root(STANDARD_ERRORS**2 + 2 * jnp.log(arms / 2).astype(slope.dtype))
     return Verdicts(
-        flag(Status.DRIFT, slope > limit)
+        # Under a curve the best slope moves with the policy, and that is no drift.
+        flag(Status.DRIFT, (slope > limit) & (curved <= limit))
         | flag(Status.DEPENDENT_ROUNDS, spoils_slopes)
         | flag(Status.NOT_LINEAR, curved > limit),
         flag(Status.DRIFT, level > limit) | flag(Status.DEPENDENT_ROUNDS, dependent[0]),
@@ -123,18 +125,19 @@ def _dependence(
     return jnp.clip(jnp.max(correlations, axis=0), 0, 1), jnp.any(real, 0) & (rounds >= MIN_ROUNDS)
 
 
-def _bend(sums: Float[Array, "matrices 19"], tests_level: Array) -> tuple[Array, Array]:
+def _bend(sums: Float[Array, "matrices 25"], tests_level: Array) -> tuple[Array, Array]:
     """The share of the residuals that follows the score's square and cube, and its standard errors.
 
     Where a learner has no intercept, a level that it cannot learn counts too.
     """
-    rounds, places = sums[:, 0], jnp.arange(4)[:, None] + jnp.arange(4)
+    rounds, places = sums[:, 0], np.zeros((4, 4), int)
+    places[PAIRS] = places.T[PAIRS] = range(10)
     means = divide(sums, rounds[:, None])
-    moments, products, meat = means[:, :7][:, places], means[:, 7:11], means[:, 11:18][:, places]
+    moments, products, meat = means[:, places], means[:, 10:14], means[:, 14 + places]
     free = jnp.stack([~tests_level, True, False, False])
     both, tested = jnp.outer(free, free), ~free
 
-    def solved(matrices: Array, kept: Array, unit: Array) -> Array:
+    def solved(matrices: Array, kept: Array, unit: Array | float) -> Array:
         ridge = 1e-4 * unit * jnp.eye(4, dtype=sums.dtype) * jnp.maximum(moments, 1)
         return inverse(jnp.where(kept, matrices + ridge, jnp.eye(4, dtype=sums.dtype))) * kept
 

@@ -13,7 +13,7 @@ MAX_ARMS = 100
 
 
 def about_foresight(log: Log, by_unit: bool) -> list[str]:
-    """Bet on the arm that earlier rounds with like features played more than their propensities say.
+    """Bet on the arm that earlier rounds of like features played more than was to be expected.
 
     Whatever arm is picked beforehand, such a bet cannot expect to win: see `evidence.py`.
     """

@@ -50,7 +50,12 @@ def decompose(matrix: Float[Array, "rows columns"]) -> Decomposition:
 
 
 def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
-    """k = r (d1 + d2 - r): the free parameters of a matrix of this shape and rank."""
+    """k = r (d1 + d2 - r): the free parameters of a matrix of this shape and rank.
+
+    Examples:
+        >>> jb.estimators.tangent_dimension((8, 6), 2)
+        24
+    """
     return rank * (shape[-2] + shape[-1] - rank)
 
 

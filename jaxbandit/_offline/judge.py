@@ -211,8 +211,8 @@ def _about_time(log: Log, found: Timeline) -> Iterable[str]:
         )
         spoilt = "Every answer about it" if change.in_matrix else "Its effect, and policy values,"
         yield (
-            f"Drift: from about round {change.round:,} on (data row {change.row:,}), the rewards of "
-            f"arm {log.arms[change.arm]!r} {what} than before, by {abs(change.strength):.1f} "
+            f"Drift: from about round {change.round:,} on (data row {change.row:,}), the rewards "
+            f"of arm {log.arms[change.arm]!r} {what} than before, by {abs(change.strength):.1f} "
             f"standard errors. The change may be gradual. {spoilt} will mix the periods: analyse "
             f"one, as with --period {change.round}: (period=)."
         )

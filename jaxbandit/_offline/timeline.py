@@ -60,7 +60,7 @@ class Timeline(NamedTuple):
     effects: Estimate | None
     """Each arm's doubly robust lead over the baseline in each period."""
 
-    def statuses(self, arms: int) -> tuple[np.ndarray, np.ndarray]:
+    def statuses(self, arms: int) -> tuple[Any, Any]:
         """For each arm, the findings about all answers, and about those that involve its level."""
         dependent = flag(Status.DEPENDENT_ROUNDS, np.full(arms, self.correlation > 0))
         matrix, level = dependent * self.alike_contexts, dependent
@@ -88,7 +88,7 @@ def timeline(log: Log, fit: JointFit, link: Link, weight_power: float, baseline:
     correlation, alike = (_neighbours(log, rounds, x) for x in (rounds.errors, rounds.scores))
     # Runs of like residuals look like a change.
     limit = (CHANGED**2 + 2 * np.log(len(arms) / 2)) * (1 + correlation) / (1 - correlation)
-    found = (_change(log, rounds, link, weight_power, arm, limit**0.5) for arm in arms)
+    found = (_change(log, rounds, link, weight_power, arm, limit**0.5) for arm in arms.tolist())
     periods = _effects(log, rounds.units, np.concatenate(gains, axis=1))
     return Timeline(correlation, alike > 0, [*filter(None, found)], *periods)
 
@@ -181,6 +181,9 @@ def _effects(
         means.append(mean)
         variances.append(np.diag(covariance.meat(sums)) / len(rows) ** 2)
         sizes.append(covariance.effective_units(units[rows], np.ones(len(rows))))
-    found: Any = np.transpose(means), np.transpose(variances), np.int32(0)
+    found: Any = np.transpose(means), np.transpose(variances)
+    status: Any = np.int32(0)
     degrees = degrees_of_freedom(sizes if log.unit_count else None)
-    return np.array([rows[-1] + 1 for rows in periods]), from_variance(*found, degrees)
+    return np.array([rows[-1] + 1 for rows in periods]), from_variance(
+        found[0], found[1], status, degrees
+    )

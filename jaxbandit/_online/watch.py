@@ -21,6 +21,11 @@ Each is twice the last, so a window's squared weights are the next window's weig
 DECAYS = np.array([0.0, 0.75])
 """A residual is compared with the one before it, and with a fading mean of those before it."""
 
+PAIRS = np.triu_indices(4)
+
+MAX_PROBE = 2.0
+"""z is cut off here in its square and cube, or a few extreme rounds would drown the rest."""
+
 MAX_SCORE = 5.0
 MAX_RESIDUAL = 100.0
 """In standard deviations. A tight bound would bias the residuals of rare clicks."""
@@ -43,8 +48,8 @@ class Watched(NamedTuple):
     """1, u z, its square, and the size that the learner's own error could give it."""
     level: Float[Array, "powers series 3"]
     """1, a doubly robust reward, and its square: for the mean over the arms, then for each."""
-    bend: Float[Array, "matrices 19"]
-    """z^0 to z^6; u z^0 to u z^3; u^2 z^0 to u^2 z^6; the learner's own share of u^2."""
+    bend: Float[Array, "matrices 25"]
+    """For f = (1, z, z^2, z^3): f f' at `PAIRS`; u f; u^2 f f'; the learner's own share of u^2."""
     runs: Float[Array, "2+2*decays 2"]
     """For v = u and v = z: v, v^2, v times each fading sum, and those products' squares."""
 
@@ -52,7 +57,7 @@ class Watched(NamedTuple):
 def unwatched(matrices: int, arms: int, dtype: jnp.dtype) -> tuple[Habits, Watched]:
     """The habits and the sums of no rounds."""
     windows, series = len(POWERS), 1 + arms * (matrices == arms)
-    shapes = (windows, matrices, 4), (windows, series, 3), (matrices, 19), (2 + 2 * len(DECAYS), 2)
+    shapes = (windows, matrices, 4), (windows, series, 3), (matrices, 25), (2 + 2 * len(DECAYS), 2)
     means, recent = jnp.zeros((matrices, 3), dtype), jnp.zeros((len(DECAYS), 2), dtype)
     habits = Habits(jnp.zeros(matrices, jnp.int32), means, recent)
     return habits, Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
@@ -102,13 +107,15 @@ def watch(
     slope = members[:, :, None] * jnp.stack([counted, u * z, (u * z) ** 2, pull], axis=1)[:, None]
     begun = accepted & (before + turns > patience * len(pulls))
     level = _levels(observed, scores, played, available, begun)[:, : sums.level.shape[-2]]
-    powers = jnp.stack([z**power for power in range(7)], axis=1)
-    bend = [powers, u[:, None] * powers[:, :4], u[:, None] ** 2 * powers, error[:, None]]
+    tame = jnp.clip(z, -MAX_PROBE, MAX_PROBE)
+    probes = [jnp.ones_like(z), z, tame**2, tame**3]
+    pairs = [probes[i] * probes[j] for i, j in zip(*PAIRS, strict=True)]
+    bend = [*pairs, *(u * x for x in probes), *(u**2 * x for x in pairs), error]
     runs, recent = _runs(habits.recent, jnp.stack([u, z], axis=1), counted)
     terms = Watched(
         jnp.tensordot(windows, slope, 1),
         jnp.tensordot(windows, level, 1),
-        members.T @ jnp.concatenate(bend, axis=1),
+        members.T @ jnp.stack(bend, axis=1),
         runs,
     )
     sums = sums._replace(slope=shrink * sums.slope, level=shrink * sums.level)
@@ -173,13 +180,13 @@ def _runs(
     """The terms of `Watched.runs`, and the fading sums after the block."""
     block, dtype = len(series), series.dtype
     earlier = np.tri(block + 1, block, k=-1, dtype=dtype)
-    steps = earlier @ counted.astype(dtype)
+    steps = jnp.dot(earlier, counted.astype(dtype))
 
     def faded(lags: Array) -> Array:
         return jnp.stack([jnp.exp(lags * np.log(x).item()) if x else lags == 0 for x in DECAYS])
 
     gaps = jnp.maximum(steps[:, None] - steps[1:], 0)
-    sums = (earlier * faded(gaps)) @ series + faded(steps)[..., None] * recent[:, None]
+    sums = (faded(gaps) * earlier) @ series + faded(steps)[..., None] * recent[:, None]
     products = sums[:, :-1] * series
     terms = jnp.concatenate([series[None], series[None] ** 2, products, products**2])
     return jnp.sum(terms, axis=1), sums[:, -1]

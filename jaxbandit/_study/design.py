@@ -1,7 +1,8 @@
 """From a study's arguments to its runs, and to the rows that they fill."""
 
+import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -20,17 +21,17 @@ from .._inference.joint import Functional
 from .._online.init import BUILT_IN, init
 from .._online.state import State
 from ..environments import Environment, check_environment, reference_targets
-from ..estimators._base import Estimator
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.projection import FORMS
 from .folder import describe
+from .methods import SETTINGS, at_point, field_names, spelt_out
 from .replication import Run
 from .start import explored_start, true_rank
 
-Methods = str | Estimator | Sequence[str] | Mapping[str, Mapping[str, Any] | Estimator | State]
+World = Environment | Callable[..., Environment]
 Targets = Mapping[str, ArrayLike] | ArrayLike | None
 
-ENVIRONMENT_SETTINGS = ("sigma", "intercepts")
+ENVIRONMENT_SETTINGS = ("sigma", "intercepts", "link", "contexts", "noise", "available")
 
 
 @pytree
@@ -64,21 +65,25 @@ class Design(NamedTuple):
     runs: list[Run]
     cells: list[dict[str, Any]]
 
+    def alike(self) -> list[tuple[list[Environment], list[Run]]]:
+        """The runs in their order, in groups whose worlds differ only in numbers."""
 
-def named_methods(methods: Methods) -> dict[str, Mapping[str, Any] | State]:
-    """Each method's label, with its keywords for `init` or its state."""
-    methods = [methods] if isinstance(methods, str) else methods
-    if isinstance(methods, Estimator):
-        methods = {type(methods).__name__.lower(): methods}
-    named = dict(methods) if isinstance(methods, Mapping) else {name: {} for name in methods}
-    if not named or not all(isinstance(name, str) for name in named):
-        raise ValueError(
-            "methods must be a name, some names, or a mapping from labels to settings."
-        )
-    named = {k: {"method": v} if isinstance(v, Estimator) else v for k, v in named.items()}
-    # A live state may be packed. Rebuilding it gives the fields that a study's folder describes.
-    named = {k: replace(v) if isinstance(v, State) else v for k, v in named.items()}
-    return named  # pyright: ignore[reportReturnType]
+        def kind(index: int) -> Any:
+            leaves, structure = jax.tree.flatten(self.environments[index])
+            return structure, list(map(np.shape, leaves))
+
+        groups = (list(x) for _, x in itertools.groupby(range(len(self.environments)), kind))
+        return [
+            (
+                [self.environments[index] for index in group],
+                [
+                    run._replace(environment=np.int32(group.index(run.environment)))  # pyright: ignore[reportArgumentType]
+                    for run in self.runs
+                    if run.environment in group
+                ],
+            )
+            for group in groups
+        ]
 
 
 def named_targets(targets: Targets, environment: Environment) -> dict[str, np.ndarray]:
@@ -87,11 +92,16 @@ def named_targets(targets: Targets, environment: Environment) -> dict[str, np.nd
     if targets is None:
         targets = reference_targets(environment)
     if not isinstance(targets, Mapping):
+        if isinstance(targets, str) or np.asarray(targets).dtype.kind not in "biuf":
+            raise ValueError(f'targets must be matrices, as in {{"trace": np.eye{shape[1:]}}}.')
         matrices = np.asarray(targets, float)
         check_shape("targets", matrices, (..., *shape[1:]))
         targets = {f"T{i + 1}": T for i, T in enumerate(matrices.reshape(-1, *shape[1:]))}
     if not targets or targets.keys() & {"difference", "value"}:
-        raise ValueError('targets needs at least one name, and none of "difference" and "value".')
+        raise ValueError(
+            'targets needs at least one name, and none of "difference" and "value", as in '
+            'targets={"trace": np.eye(8, 6)}.'
+        )
     named = {name: np.asarray(target, float) for name, target in targets.items()}
     for name, target in named.items():
         check_shape(f"target {name}", target, shape if target.ndim == 3 else shape[1:])
@@ -99,49 +109,110 @@ def named_targets(targets: Targets, environment: Environment) -> dict[str, np.nd
     return {name: np.broadcast_to(target, shape) for name, target in named.items()}
 
 
+def checked_grid(grid: Any) -> dict[str, list[tuple[Any, Any]]]:
+    """Each setting's values, after what the rows will show for them."""
+    example = 'as in grid={"sigma": [0.1, 0.5], "epsilon": {"seldom": 0.05, "often": 0.3}}'
+    if not isinstance(grid, Mapping):
+        raise ValueError(f"grid must map settings to their values, {example}.")
+    for name, values in grid.items():
+        if isinstance(values, str) or not np.iterable(values) or not len(list(values)):
+            raise ValueError(
+                f"grid's {name} must be a list of values, or labelled ones, {example}, but is "
+                f"{values!r}."
+            )
+    return {
+        name: list(values.items()) if isinstance(values, Mapping) else [(x, x) for x in values]
+        for name, values in grid.items()
+    }
+
+
 def design(
-    environment: Environment,
+    environment: World,
     methods: Mapping[str, Mapping[str, Any] | State],
-    targets: Mapping[str, np.ndarray],
-    grid: Mapping[str, Sequence[Any]],
+    targets: Targets,
+    grid: Mapping[str, list[tuple[Any, Any]]],
     shared: Mapping[str, Any],
     steps: Sequence[int],
     seed: int,
 ) -> Design:
     """One run for each method at each point of the grid."""
-    for name, values in grid.items():
-        if isinstance(values, str) or not np.iterable(values) or not len(values):
-            raise ValueError(f"grid's {name} must be a list of values, but is {values!r}.")
-    world_grid = {name: grid[name] for name in grid if name in ENVIRONMENT_SETTINGS}
-    method_grid = {name: grid[name] for name in grid if name not in world_grid}
-    stacked = np.stack(list(targets.values()), axis=1)
+    worldly = _world_settings(environment)
+    parts = [x for _, x in grid.get("policy", []) + grid.get("method", [])]
+    for label, method in methods.items():
+        given = {"method": label, **shared, **method} if isinstance(method, Mapping) else {}
+        parts += [given.get("method"), given.get("policy")]
+    known = set().union(*map(field_names, parts)) - {"targets"}
+    for name in grid:
+        if name in ("shape", "singular_values") and not callable(environment):
+            raise ValueError(
+                f"To vary {name}, give a function that makes the world, as in "
+                'study(environments.low_rank, ..., grid={"shape": [(8, 6), (20, 20)]}).'
+            )
+        check_choice(
+            "each key of grid", name, tuple(dict.fromkeys([*worldly, *SETTINGS, *sorted(known)]))
+        )
+    make = environment if callable(environment) else partial(replace, environment)
+    fixed = {name: shared[name] for name in shared if name in worldly and callable(environment)}
+    shared = {name: value for name, value in shared.items() if name not in fixed}
+
     result = Design([], [], [])
-    for index, world_point in enumerate(_points(world_grid)):
-        world = replace(environment, **world_point)
-        check_environment(world)
+    for index, (world_labels, world_point) in enumerate(_points(grid, worldly)):
+        world = checked_world(make(**fixed | world_point))
         result.environments.append(world)
-        truths = _truths(world, targets)
+        named = named_targets(targets, world)
+        stacked, truths = np.stack(list(named.values()), axis=1), _truths(world, named)
         nuclear = cache(lambda world=world: explored_start(world, seed=seed))
-        for (label, method), point in itertools.product(methods.items(), _points(method_grid)):
-            if isinstance(method, State) and point:
-                raise ValueError(
-                    f"A grid over {', '.join(point)} needs {label}'s settings, not its state."
-                )
-            given = {"state": method} if isinstance(method, State) else {"method": label, **method}
-            state, questions = _prepare(world, stacked, nuclear, **{**shared, **given, **point})
+        points = _points(grid, grid.keys() - set(worldly))
+        for (label, method), (labels, point) in itertools.product(methods.items(), points):
+            if isinstance(method, State):
+                own = field_names(method.estimator) | field_names(method.policy)
+                if point.keys() - (known - own):
+                    raise ValueError(
+                        f"A grid over {', '.join(point)} needs {label}'s settings, not its state, "
+                        f'as in {{"{label}": {{"method": "streaming", "intercept": True}}}}.'
+                    )
+                given = {**shared, "state": method}
+            else:
+                given = at_point({**shared, "method": label, **method}, point, known)
+                given = spelt_out(given, jnp.shape(world.matrices)[1:])
+            state, questions = _prepare(world, stacked, nuclear, **given)
             result.runs.append(Run(state, np.int32(index), questions))
             epsilon = getattr(state.policy, "epsilon", None)
-            about = {"epsilon": epsilon, "sigma": world.sigma, **world_point, **point}
+            about = describe({"epsilon": epsilon, "sigma": world.sigma, **world_labels, **labels})
             result.cells.extend(
-                {"method": label, "steps": horizon, **describe(about), **truth}
+                {"method": label, "steps": horizon, **about, **truth}
                 for horizon in steps
                 for truth in truths
             )
     return result
 
 
-def _points(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
+def checked_world(world: Any) -> Environment:
+    if not isinstance(world, Environment):
+        raise ValueError(
+            "environment must be an Environment, or a function that returns one, as in "
+            f"environments.low_rank((8, 6), (1.0, 1.0)), but it gives a {type(world).__name__}."
+        )
+    check_environment(world)
+    return world
+
+
+def _world_settings(environment: World) -> tuple[str, ...]:
+    """The keys of a grid that belong to the world."""
+    if not callable(environment):
+        return ENVIRONMENT_SETTINGS
+    taken = inspect.signature(environment).parameters.values()
+    named = [x.name for x in taken if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]
+    return *named, *ENVIRONMENT_SETTINGS * any(x.kind == x.VAR_KEYWORD for x in taken)
+
+
+def _points(grid: Mapping[str, list[tuple[Any, Any]]], names: Any) -> list[Any]:
+    """Every combination of these settings: its labels, and its values."""
+    names = [name for name in grid if name in names]
+    return [
+        [{name: pair[part] for name, pair in zip(names, point, strict=True)} for part in (0, 1)]
+        for point in itertools.product(*(grid[name] for name in names))
+    ]
 
 
 def _prepare(
@@ -159,9 +230,8 @@ def _prepare(
     check_choice("variance", variance, FORMS)
     if state is None:
         (count, rows, columns), arms = environment.matrices.shape, environment.arms
-        known = init.__kwdefaults__ or {}
         for name in options:
-            check_choice("a method's setting", name, (*known, "rank", "inference_rank", "variance"))
+            check_choice("a method's setting", name, SETTINGS)
         if start is None:
             start = (
                 "nuclear"

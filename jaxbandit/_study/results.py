@@ -1,16 +1,23 @@
 """A study's results: every replication, and summaries with their Monte Carlo errors."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
+from .._core.checks import check_choice, check_count
 from .._core.files import csv_text
 from .._core.status import Status
 from .._inference.estimate import Estimate
+from .labels import cell_text
+
+if TYPE_CHECKING:
+    import pandas
 
 SHOWN = ("bias", "empirical_se", "reported_se", "coverage", "length", "power", "regret")
 LATEX_ESCAPES = str.maketrans(
@@ -65,32 +72,96 @@ class Study:
             if (share := where.mean(axis=1).max()) > 0.05 or (where & failed).any()
         ]
 
-    def table(self) -> list[list[str]]:
-        """A header and rows of text. Settings that every row shares are left out."""
-        labels = [key for key in self.cells[0] if key != "truth"]
-        varying = [
-            key
-            for key in labels
-            if key in ("method", "steps", "arm", "target")
-            or any(cell[key] != self.cells[0][key] for cell in self.cells)
-        ]
-        header = [*varying, *SHOWN, "failed", "flagged"]
-        return [[name.replace("_se", " SE") for name in header]] + [
-            [_text(row, name) for name in header] for row in self.rows
+    def _varying(self, rows: Sequence[Mapping[str, Any]], by_method: bool) -> list[str]:
+        """The settings in which these rows differ; or, `by_method`, those of some one method."""
+        firsts = {row["method"]: row if by_method else rows[0] for row in rows}
+        keys = (key for key in self.cells[0] if key != "truth")
+        return [key for key in keys if any(x[key] != firsts[x["method"]][key] for x in rows)]
+
+    def table(
+        self,
+        *,
+        rows: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
+        digits: int = 3,
+    ) -> list[list[str]]:
+        """A header and rows of text. The arguments are as for `to_latex`."""
+        shown, digits = chosen_rows(self.rows, rows), check_count("digits", digits)
+        kept = {
+            *self._varying(shown, bool(rows)),
+            *(() if rows else ("steps", "arm", "target")),
+            "method",
+        }
+        summaries = (
+            [columns] if isinstance(columns, str) else columns or (*SHOWN, "failed", "flagged")
+        )
+        for name in summaries:
+            check_choice("each of columns", name, tuple(shown[0]))
+        header = [*(x for x in self.cells[0] if x in kept and x not in summaries), *summaries]
+        return [[re.sub("_se$", " SE", name).replace("_", " ") for name in header]] + [
+            [_text(row, name, digits) for name in header] for row in shown
         ]
 
     def to_csv(self) -> str:
         """Every key of every row."""
         return csv_text([list(self.rows[0]), *(list(row.values()) for row in self.rows)])
 
-    def to_latex(self) -> str:
-        """`table` as a LaTeX tabular."""
+    def to_frame(self) -> "pandas.DataFrame":
+        """`rows` as a pandas data frame. A setting that is not a number is there as text."""
+        return _frame(self.rows)
+
+    def to_latex(
+        self,
+        *,
+        rows: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
+        digits: int = 3,
+    ) -> str:
+        """A LaTeX tabular, which needs no package.
+
+        Args:
+            rows: For some keys, the value to keep or a set of them, as in
+                `{"target": "T1", "steps": {1000, 3000}}`.
+            columns: The summaries to show, after the settings in which the rows differ.
+            digits: Decimals of coverage and power, and significant digits of the rest.
+        """
+        table = self.table(rows=rows, columns=columns, digits=digits)
         header, *body = (
-            " & ".join(cell.translate(LATEX_ESCAPES) for cell in line) + r" \\"
-            for line in self.table()
+            " & ".join(cell.translate(LATEX_ESCAPES) for cell in line) + r" \\" for line in table
         )
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(self.table()[0]) - 1)}}}"
+        begin = rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}"
         return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
+    def compare(self, method: str, baseline: str) -> "pandas.DataFrame":
+        """A method's `coverage`, `length`, `squared_error` and `regret` less the baseline's.
+
+        The differences are taken within each replication, so their Monte Carlo standard errors,
+        under `_se`, allow for the contexts that the methods share. A failed replication is a miss,
+        and is left out of the length and the error.
+        """
+        labels = [cell["method"] for cell in self.cells]
+        for name, label in (("method", method), ("baseline", baseline)):
+            check_choice(name, label, tuple(dict.fromkeys(labels)))
+        truths = np.array([[cell["truth"]] for cell in self.cells])
+        errors = np.asarray(self.estimates.value, float) - truths
+        margins = _critical(self.level) * np.asarray(self.estimates.stderr, float)
+        usable = np.isfinite(errors + margins)
+        measures = {
+            "coverage": 1.0 * (usable & (np.abs(errors) <= margins)),
+            "length": np.where(usable, 2 * margins, np.nan),
+            "squared_error": np.where(usable, errors**2, np.nan),
+            "regret": np.asarray(self.regret, float),
+        }
+        rows = []
+        # Every method has the same cells, in the same order.
+        for pair in zip(
+            *(np.flatnonzero(np.array(labels) == x) for x in (method, baseline)), strict=True
+        ):
+            rows.append(self.cells[pair[0]] | {"baseline": baseline})
+            for name, values in measures.items():
+                gaps = values[pair[0]] - values[pair[1]]
+                rows[-1][name], rows[-1][f"{name}_se"] = _mean(gaps[~np.isnan(gaps)])
+        return _frame(rows)
 
     def __repr__(self) -> str:
         table = self.table()
@@ -99,11 +170,43 @@ class Study:
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
 
 
-def _text(row: dict[str, Any], name: str) -> str:
+def chosen_rows(
+    rows: list[dict[str, Any]], wanted: Mapping[str, Any] | None
+) -> list[dict[str, Any]]:
+    """Those that hold the wanted values. A value may be given as it is shown, as in `"8 x 6"`."""
+    if not isinstance(wanted or {}, Mapping):
+        raise ValueError('rows must map keys to values, as in {"target": "T1", "arm": 1}.')
+    for key, given in (wanted or {}).items():
+        check_choice("each key of rows", key, tuple(rows[0]))
+        # A list could be one setting, such as a shape, or several.
+        several = list(given) if isinstance(given, set | list | tuple) else []
+        texts = {cell_text(key, x) for x in (given, *several)}
+        present = dict.fromkeys(cell_text(key, row[key]) for row in rows)
+        if not (rows := [row for row in rows if cell_text(key, row[key]) in texts]):
+            raise ValueError(f"No row has {key} = {given!r}. There are: {'; '.join(present)}.")
+    return rows
+
+
+def _frame(rows: list[dict[str, Any]]) -> "pandas.DataFrame":
+    import pandas  # It takes a while to import.
+
+    return pandas.DataFrame(
+        {key: cell_text(key, x) if isinstance(x, list | dict) else x for key, x in row.items()}
+        for row in rows
+    )
+
+
+def _text(row: dict[str, Any], name: str, digits: int) -> str:
     value = row[name]
     if name in ("coverage", "power"):
-        return f"{value:.3f} ({row[f'{name}_se']:.3f})"
-    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+        return f"{value:.{digits}f} ({row[f'{name}_se']:.{digits}f})"
+    if name.removesuffix("_se") in SHOWN or name in SHOWN:
+        return np.format_float_positional(value, digits, fractional=False, trim="-")
+    return cell_text(name, value)
+
+
+def _critical(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def _summarise(
@@ -115,7 +218,7 @@ def _summarise(
     regret: np.ndarray,
 ) -> dict[str, Any]:
     usable = np.isfinite(value) & np.isfinite(stderr)
-    margin = NormalDist().inv_cdf((1 + level) / 2) * stderr
+    margin = _critical(level) * stderr
     errors = value[usable] - truth
     squares = (errors - errors.mean()) ** 2 if len(errors) else errors
     variance, variance_error = _mean(squares * len(errors) / max(len(errors) - 1, 1))

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import sync_global_devices
 
-from .._core.checks import check_probability
+from .._core.checks import check_count, check_probability
 from .._core.files import write_text
-from ..environments import Environment, check_environment
+from .._core.pytree import take
 from . import folder
-from .design import Methods, Targets, design, named_methods, named_targets
+from .design import Targets, World, checked_grid, checked_world, design, named_targets
 from .engine import Engine, checked_indices, checked_steps
 from .folder import Replications
+from .methods import Methods, named_methods
 from .replication import Outcome
 from .results import Study
 
@@ -24,14 +26,14 @@ SECONDS_BETWEEN_FILES = 2
 
 
 def study(
-    environment: Environment,
+    environment: World,
     methods: Methods,
     *,
     targets: Targets = None,
     steps: int | Sequence[int],
     reps: int | Sequence[int],
     seed: int = 0,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    grid: Mapping[str, Sequence[Any] | Mapping[str, Any]] | None = None,
     level: float = 0.95,
     out: str | os.PathLike[str] | None = None,
     chunk: int | None = None,
@@ -43,15 +45,19 @@ def study(
     Every method and every point of the grid sees the same contexts, so comparisons are paired.
 
     Args:
-        environment: The world.
-        methods: A method's name, several names, or a mapping from labels to settings or to states.
+        environment: The world; or a function that makes one, such as `environments.low_rank`,
+            which is given those of the grid's settings and of the others that it takes.
+        methods: One, a list, or a mapping from labels. Each is a method's name, an `Estimator`,
+            keywords of `init` as in `{"method": "gram", "epsilon": 0.2}`, or a new state.
+            The baselines are `"uncorrected"` and `"least_squares"`.
         targets: A mapping from names to matrices (one, or one for each arm), or a stack of them.
             The default is `environments.reference_targets`. Every study also reports `difference`
             (arm 1 minus arm 0, on the first target) and `value`.
         steps: The numbers of rounds at which to report, all from one pass.
         reps: How many replications, or which ones. Each depends only on `seed` and its index.
         seed: The seed.
-        grid: Lists of values for `sigma`, `intercepts` or any setting. Every combination is run.
+        grid: For any setting of the world, an estimator or a policy: a list of values, or a mapping
+            from labels to values. Every combination is run. A method ignores another's settings.
         level: The intervals' level.
         out: A folder that keeps replications as they finish. The same call resumes from it.
         chunk: Replications at a time on each core or device. It changes only speed and memory.
@@ -67,42 +73,54 @@ def study(
         ('T1', 2, 0)
     """
     began = time.perf_counter()
-    check_environment(environment)
-    check_probability("level", level)
-    methods, named = named_methods(methods), named_targets(targets, environment)
-    steps, indices, grid = checked_steps(steps), checked_indices(reps), dict(grid or {})
+    made = callable(environment)
+    world: Any = None if made else checked_world(environment)
+    horizons = _checked(checked_steps, steps, "steps=[1000, 3000]")
+    indices = _checked(checked_indices, reps, "reps=1000")
+    _checked(partial(check_probability, "level"), level, "level=0.95")
+    _checked(partial(check_count, "seed", least=0), seed, "seed=0")
+    _checked(partial(check_count, "chunk"), 1 if chunk is None else chunk, "chunk=50")
+    place = None if out is None else _checked(Path, out, 'out="results"')
+    methods, named = named_methods(methods), targets if made else named_targets(targets, world)
+    values = checked_grid(grid or {})
     described = folder.describe(
         {
             "environment": environment,
             "methods": methods,
             "shared": settings,
-            "grid": grid,
+            "grid": grid or {},
             "targets": named,
             # Rows follow this order, which a comparison of mappings would not see.
-            "order": [list(methods), list(grid), list(named)],
-            "steps": steps,
+            "order": [
+                list(methods),
+                list(values),
+                list(named if isinstance(named, Mapping) else []),
+            ],
+            "steps": horizons,
             "seed": seed,
             "level": level,
-            "dtype": jax.numpy.asarray(environment.matrices).dtype,
+            "dtype": jax.numpy.asarray(0.0 if made else world.matrices).dtype,
         }
     )
-    out = None if out is None else Path(out)
-    parts = folder.resume(out, described) if out else []
+    parts = folder.resume(place, described) if place else []
     missing = np.setdiff1d(indices, [index for part in parts for index in part.indices])
     if jax.process_count() > 1:
         sync_global_devices("every process has read the folder before any writes to it")
-    keeper = out if jax.process_index() == 0 else None
+    keeper = place if jax.process_index() == 0 else None
 
     ready, devices = time.perf_counter(), 0
-    if out and not len(missing):
-        cells = folder.load_study(out).cells
+    if place and not len(missing):
+        cells = folder.load_study(place).cells
     else:
-        environments, runs, cells = design(environment, methods, named, grid, settings, steps, seed)
-        engine = Engine(environments, runs, steps, seed, len(missing), chunk)
+        plan = design(environment, methods, targets, values, settings, horizons, seed)
+        cells, engines = (
+            plan.cells,
+            [Engine(*x, horizons, seed, len(missing), chunk) for x in plan.alike()],
+        )
         if keeper:
             folder.begin(keeper, described, cells, level)
-        ready, devices = time.perf_counter(), engine.devices
-        for part in _in_batches(engine.run(missing.astype(np.int32), progress)):
+        ready, devices = time.perf_counter(), engines[0].devices
+        for part in _in_batches(_side_by_side(engines, missing.astype(np.int32), progress)):
             parts.append(part)
             if keeper:
                 folder.store(keeper, part)
@@ -121,6 +139,33 @@ def study(
         folder.merge(keeper)
         write_text(keeper / "table.csv", result.to_csv())
     return result
+
+
+def _checked(check: Callable[[Any], Any], value: Any, example: str) -> Any:
+    """What the check gives, or its complaint with an argument that would do."""
+    try:
+        return check(value)
+    except (TypeError, ValueError) as error:
+        cause = error if isinstance(error, ValueError) else f"{value!r} is of the wrong type."
+        raise ValueError(f"{cause} Write, for example, {example}.") from None
+
+
+def _side_by_side(
+    engines: list[Engine], indices: np.ndarray, progress: bool
+) -> Iterator[tuple[np.ndarray, list[Outcome]]]:
+    """Chunks of replications with every engine's outcomes, although their own chunks differ."""
+    streams = [engine.run(indices, progress and engine is engines[0]) for engine in engines]
+    held: list[Any] = [None] * len(engines)
+    for wave, outcomes in streams[0]:
+        for place, stream in enumerate(streams[1:]):
+            held[place] = held[place] or next(stream)[1]
+            while len(held[place][0].regret) < len(wave):
+                held[place] = jax.tree.map(
+                    lambda *x: np.concatenate(x), held[place], next(stream)[1]
+                )
+            outcomes = outcomes + take(held[place], slice(len(wave)))
+            held[place] = take(held[place], slice(len(wave), None))
+        yield wave, outcomes
 
 
 def _in_batches(chunks: Iterable[tuple[np.ndarray, list[Outcome]]]) -> Iterator[Replications]:

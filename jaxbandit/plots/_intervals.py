@@ -1,7 +1,6 @@
 """Intervals side by side: over targets, over time and over replications."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -11,11 +10,9 @@ from .._core.checks import check_count, check_shape, check_value
 from .._core.pytree import take
 from .._inference.estimate import Estimate
 from .._study.results import Study
-from ._style import BLUE, COLOURS, VERMILION, axes_or_new, literal
+from ._style import BLUE, COLOURS, GUIDE, TRUTH, VERMILION, axes_or_new, literal
 
 MAX_TARGETS = 100
-GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8}
-TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
 
 def forest(

@@ -1,5 +1,7 @@
 """The one style of every picture."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -11,6 +13,9 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
     "#56B4E9",
 )
 """Okabe and Ito's palette, which stays distinct under colour blindness."""
+
+GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8}
+TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
 
 def axes_or_new(axes: Axes | None) -> Axes:

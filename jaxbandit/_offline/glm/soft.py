@@ -15,7 +15,7 @@ from .sandwich import Sandwich
 
 
 class Beyond(NamedTuple):
-    """Changes in an arm's matrix and plain coefficients: the mean, then a root of the covariance."""
+    """Changes in an arm's matrix and plain coefficients: the mean, then its covariance's root."""
 
     matrices: Float[np.ndarray, "1+m rows columns"]
     coefficients: Float[np.ndarray, "1+m terms"]

@@ -15,8 +15,8 @@ from ..._numerics.factors import Factors
 from ..._numerics.leftover import chi_squared, prior_variance
 from ..._numerics.linalg import divide, root, rows_times
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
-from ..._numerics.whitening import Whitening
-from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence
+from ..._numerics.whitening import Whitening, whitening
+from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence, Fit
 
 FORMS = ("tangent", "published")
 
@@ -25,6 +25,9 @@ MAX_NOISE_TO_SIGNAL = 0.35
 
 MAX_LEARNER_ERROR = 0.2
 """A learner this far from the estimate, relative to its size and beyond noise, is still lost."""
+
+MAX_LAG = 0.1
+"""Of the residuals' variance. Twice the learner's share along a target is missing from its own."""
 
 
 class Debiased(NamedTuple):
@@ -61,6 +64,14 @@ class Projection:
     """The part of the mean outside the tangent space, as a chi-squared and its degrees."""
     softness: Float[Array, ""]
     """The variance, in each direction outside the tangent space, of a soft estimate's error."""
+    lag: Float[Array, "rows columns"]
+    """The learner's error, over the residuals' standard deviation."""
+
+    def doubts(self, targets: Float[Array, "*stack rows columns"]) -> Int32[Array, "*stack"]:
+        """The finding about each target along which the learner is far enough off to matter."""
+        tangents = self.subspaces.tangent(self.whitening.target(targets))
+        share = divide(jnp.tensordot(tangents, self.lag) ** 2, jnp.sum(tangents**2, axis=(-2, -1)))
+        return flag(Status.NOT_CONVERGED, share > MAX_LAG)
 
     def softened(self) -> Self:
         """With the share of the part outside the tangent space that is not noise."""
@@ -172,11 +183,11 @@ def tangent_products(
 
 
 def project(
-    debiased: Debiased, learner: Factors, whitening: Whitening, rank: Int32[Array, ""] | None
+    debiased: Debiased, learner: Factors | None, whitening: Whitening, rank: Array | None
 ) -> Projection:
     """Keep the mean's leading directions: `rank` of them, or those that stand above the noise."""
     rows, columns = debiased.mean.shape
-    bound = len(learner.left)
+    bound = min(rows, columns) if learner is None else len(learner.left)
     decomposition = decompose(debiased.mean)
     # No interval may be narrower than the rounding of its own centre.
     rounding = 4 * jnp.finfo(debiased.mean.dtype).eps * decomposition.values[0]
@@ -194,7 +205,8 @@ def project(
     noise_to_signal = divide(tau * (rows + columns) ** 0.5, weakest)
     allowance = 2 * tangent_dimension(matrix.shape, bound) * tau_squared
     allowance += MAX_LEARNER_ERROR**2 * jnp.sum(matrix**2)
-    distance = jnp.sum((learner.matrix - matrix) ** 2)
+    lag = 0 * matrix if learner is None else learner.matrix - matrix
+    distance = jnp.sum(lag**2)
     diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(debiased.mean))
     uninformed = (debiased.pulls < MIN_PULLS) | (debiased.tau_squared == 0)
     doubts = (
@@ -218,7 +230,47 @@ def project(
         whitening,
         leftover * (rank < min(rows, columns)),
         jnp.zeros_like(unit),
+        jax.lax.stop_gradient(divide(lag, root(tau_squared * debiased.effective_observations))),
     )
+
+
+def cut_to_rank(
+    mean: Float[Array, "rows columns"],
+    variance: Float[Array, ""],
+    observations: Float[Array, ""],
+    rank: Int32[Array, ""] | None,
+) -> Fit:
+    """A whole `Fit` from an unbiased estimate whose entries have independent errors of one size.
+
+    It has the variances in the tangent space, the checks on the rank, and `rank="soft"`.
+
+    Args:
+        mean: The estimate, of full rank.
+        variance: That of each of its entries.
+        observations: The effective number of rounds behind it.
+        rank: What `Estimator.fit` was given.
+
+    Examples:
+        >>> mean = jnp.array([[2.0, 0.0], [0.0, 0.1]])
+        >>> print(jb.estimators.cut_to_rank(mean, 0.01, 100.0, 1).matrix.round(1) + 0)
+        [[2. 0.]
+         [0. 0.]]
+    """
+    variance, observations = (jnp.asarray(x, mean.dtype) for x in (variance, observations))
+    debiased = Debiased(
+        mean=mean,
+        intercept=jnp.zeros_like(variance),
+        tau_squared=variance,
+        realised=variance,
+        basis=jnp.zeros((0, *mean.shape), mean.dtype),
+        span_excess=jnp.zeros((1, 1), mean.dtype),
+        entry_excess=jnp.zeros_like(mean),
+        declared=jnp.zeros((len(FORMS), 0), mean.dtype),
+        pulls=observations,
+        effective_observations=observations,
+        valid=jnp.bool_(True),
+    )
+    return project(debiased, None, whitening(mean.shape, mean.dtype), rank)  # pyright: ignore[reportArgumentType]
 
 
 def weighted_contexts(

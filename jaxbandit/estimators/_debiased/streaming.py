@@ -142,6 +142,10 @@ class Streaming(Estimator):
         wider = learner._replace(seen=widened(learner.seen)), sums._replace(span=widened(sums.span))
         return super().with_arm(wider, blank, rounds)
 
+    def weight(self, propensity: Float[Array, ""]) -> Float[Array, ""]:
+        """A round's weight, 1 / propensity^gamma. A subclass may give any other positive one."""
+        return jnp.power(1 / propensity, self.weight_power)
+
     def prepare(self, contexts: Float[Array, "block rows columns"]) -> Array:
         return self.whitening.context(contexts) if self.whitening else contexts
 
@@ -172,7 +176,7 @@ class Streaming(Estimator):
                 targets, tracker.factors, matrices
             )
         importance = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
-        importance *= jnp.power(1 / observed.propensity, self.weight_power)
+        importance *= self.weight(observed.propensity)
         scores = factors.score(context)
         record = Record(learner.trackers, importance, scores, observed.residual, products)
 

@@ -1,0 +1,93 @@
+"""Drift, dependence, curves and heavy tails are named, on the answers that they spoil."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxbandit as jb
+from experiments.gauntlet.worlds import WORLDS
+from jaxbandit import Status
+from jaxbandit._online.watch import POWERS
+
+from ..problems import KEY, METHODS, findings, new_state, rounds, unit_target, world
+from ..storage.saved_states import FOLDER
+
+
+def played(name, method="streaming", seed=0, **settings):
+    Xs, _, ys = WORLDS[name].sample(seed)
+    return jb.rollout(new_state(method, **settings), Xs, ys, jax.random.key(seed))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "spoils_entries"),
+    [
+        ("M fades from 1.25 to 0.75", "gram", True),
+        ("M grows from 0.75 to 1.25", "newton", True),
+        ("the level rises by 1", "newton", False),
+        ("noise with autocorrelation 0.8", "newton", False),
+        ("noise with autocorrelation 0.8", "paper", False),
+        ("noise with autocorrelation 0.8", "streaming", True),  # It has no intercepts here.
+        ("people with ten rounds in a row", "gram", True),
+        *(("the reward gains (s^2 - 2) / 2", method, True) for method in METHODS),
+        ("2% of cells are not zero", "streaming", True),
+    ],
+)
+def test_a_departure_is_named_on_just_the_answers_that_it_spoils(name, method, spoils_entries):
+    state, cause = played(name, method), WORLDS[name].cause
+    assert cause in findings(jb.optimal_value(state))
+    assert (cause in findings(jb.entries(state, arm=1))) == spoils_entries
+    assert cause.messages[0] in repr(jb.diagnose(state))
+    if method == "newton":
+        assert cause in findings(jb.intercept(state, arm=1))
+    if cause == Status.DEPENDENT_ROUNDS:
+        assert Status.RANK_TOO_LOW not in findings(jb.diagnose(state))
+
+
+def test_the_measurements_are_those_of_the_world():
+    found = jb.diagnose(played("noise with autocorrelation 0.8", "gram"))
+    assert 0.65 < found.autocorrelation < 0.85  # The learner's own errors dilute it.
+    assert f"The correlation is {found.autocorrelation:.2f}." in repr(found)
+
+
+def test_a_level_that_the_model_lacks_is_found():
+    state = jb.rollout(new_state("streaming"), *rounds(world(sigma=0.5, intercepts=1.0)), KEY)[0]
+    assert Status.NOT_LINEAR in findings(jb.entries(state, arm=1))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_world_that_keeps_the_assumptions_is_seldom_doubted(method):
+    names = ("as assumed", "little noise", "skewed noise", "heavy-tailed noise")
+    doubted = [
+        jb.diagnose(played(x, method, seed)).status != 0 for x in names for seed in range(15)
+    ]
+    assert np.mean(doubted) < 0.03 + 4 * (0.03 * 0.97 / len(doubted)) ** 0.5
+
+
+def test_a_poor_start_is_not_drift():
+    state = played("as assumed", "paper", start=0.6 * world().matrices)
+    assert Status.DRIFT not in findings(jb.diagnose(state))
+
+
+def test_a_target_along_the_learners_error_is_flagged_and_others_are_not():
+    truth = np.asarray(world().matrices)
+    state = jb.rollout(new_state("paper", start=0.85 * truth), *rounds(), KEY)[0]
+    assert Status.NOT_CONVERGED in findings(jb.infer(state, truth[1], arm=1))
+    assert jb.infer(state, unit_target(), arm=1).status == 0
+
+
+def test_the_windows_are_sums_over_time_to_a_power():
+    state, info = jb.rollout(new_state("streaming"), *rounds(), KEY)
+    weights = (np.arange(1, 2001) / 2048) ** POWERS[:, None]
+    played, patience = np.asarray(info.action) == 1, 2 * 24 + 30
+    counted = played & (np.cumsum(played) > patience + 30)
+    assert_allclose(state.sums.watched.slope[0, :, 1, 0], weights @ counted, rtol=1e-4)
+    assert_allclose(state.sums.watched.level[0, :, 0, 0], weights[:, 2 * patience :].sum(1), 1e-4)
+
+
+def test_the_checks_of_a_state_from_the_first_release_begin_when_it_is_loaded():
+    state = jb.load(FOLDER / "gram-1.npz")
+    Xs, ys = rounds()
+    assert jb.diagnose(state).drift.max() == 0
+    trend = np.linspace(0, 2, len(ys), dtype=ys.dtype)[:, None]
+    assert Status.DRIFT in findings(jb.diagnose(jb.rollout(state, Xs, ys + trend, KEY)[0]))
