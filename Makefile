@@ -35,7 +35,7 @@ test: .venv/with-test
 	$(BIN)/python $(TESTS)
 
 test-slow: .venv/with-test
-	$(BIN)/python $(TESTS) --dist load -m slow
+	$(BIN)/python $(TESTS) -m slow
 
 test-oldest test-newest: test-%: .venvs/%/installed
 	.venvs/$*/bin/python $(TESTS)

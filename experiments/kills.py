@@ -106,7 +106,7 @@ from the same folder. A kill leaves the system's cache intact, so this does not 
 
 {markdown(header, [[f"{count:,}" for count in counts]])}
 The resumed state's entries differ from those of one `replay` of the folder's log by at most
-{difference:.1g} standard errors, which is rounding: the sums are added in other groups.
+{difference:.1g} standard errors.
 """,
     )
 

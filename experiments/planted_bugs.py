@@ -34,7 +34,17 @@ def read_bugs() -> list[Bug]:
 
 def run_tests(project: Path, *tests: str) -> subprocess.CompletedProcess[str]:
     # Without bytecode, a file that changes twice in a second cannot be mistaken for its old self.
-    command = [sys.executable, "-B", "-m", "pytest", "-qx", "--tb=line", "--show-capture=no"]
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "pytest",
+        "-qx",
+        "-m",
+        "",
+        "--tb=line",
+        "--show-capture=no",
+    ]
     settings = {"JAX_COMPILATION_CACHE_DIR": str(project / "compiled"), **os.environ}
     settings["PYTHONPATH"] = str(project)
     paths = [f"tests/{test}" for test in tests]

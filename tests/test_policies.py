@@ -93,3 +93,7 @@ def test_posterior_sampling_among_many_arms_is_near_the_chance_of_being_best():
     chances = np.bincount(draws.argmax(axis=1), minlength=30) / len(draws)
     found = jax.jit(among)(PosteriorSampling(0.0), available, scores, T, deviations)
     np.testing.assert_allclose(found, chances, atol=0.005)
+
+
+def test_policies_of_one_layout_are_never_taken_for_each_other():
+    assert jax.tree.structure(Thompson()) != jax.tree.structure(InverseGap())

@@ -14,7 +14,7 @@ from ..tables import RESULTS, markdown
 from . import Row, run, table
 from .worlds import WORLDS
 
-REPS = {"streaming": 200, "paper": 100, "gram": 100, "newton": 100, "analyze": 60}
+REPS = {"streaming": 100, "paper": 60, "gram": 60, "newton": 60, "analyze": 40}
 SOFT = ("as assumed", "further singular values from 0.05", "further singular values from 0.1")
 
 
@@ -69,8 +69,8 @@ The entries' coverage, and their length at exactly low rank over that of the usu
 ## Every world
 
 Per cent of 95% intervals that cover / of runs in which that answer is warned / that cover when it
-is not. Bold marks more than 10% of unwarned misses. With 100 runs, chance alone does that to about
-one sound cell in a hundred, and with 60, to three. The last column is the share of runs in which
+is not. Bold marks more than 10% of unwarned misses. With so few runs, chance alone does that to about
+one sound cell in a hundred for `streaming`, and to three to five for the others. The last column is the share of runs in which
 any answer has the finding that names the cause; a method that is not harmed need not raise it.
 
 {table(rows)}""",

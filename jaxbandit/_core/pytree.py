@@ -27,7 +27,25 @@ def pytree(cls: type[Tree]) -> type[Tree]:
         >>> jax.tree.leaves(Decay(0.5))
         [0.5]
     """
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    kind: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    fields = [field for field in dataclasses.fields(kind) if field.init]
+    static = [field.name for field in fields if field.metadata.get("static")]
+    children = [field.name for field in fields if field.name not in static]
+
+    def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(tree, x) for x in children], tuple(getattr(tree, x) for x in static)
+
+    def with_keys(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        values, fixed = flatten(tree)
+        return list(zip(map(jax.tree_util.GetAttrKey, children), values, strict=True)), fixed
+
+    def unflatten(fixed: Any, values: Any) -> Any:
+        return kind(**dict(zip(static + children, (*fixed, *values), strict=True)))
+
+    # With `register_dataclass`, two classes of one layout have structures that compare equal, and
+    # `jit` then now and again runs the one's program for the other.
+    jax.tree_util.register_pytree_with_keys(kind, with_keys, unflatten, flatten)
+    return kind
 
 
 def as_pytree(setting: Any) -> Any:

@@ -12,7 +12,6 @@ from .._online.monitor import anisotropy
 from .._online.state import State
 from .fits import foreign_share, value_from
 from .joint import IndependentArms
-from .verdicts import verdicts
 
 MAX_NAMED_ARMS = 10
 
@@ -97,7 +96,7 @@ class Diagnosis:
 
 def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
     """The checks on a state and on the fit of all its arms."""
-    evidence, found = fitted.fits.evidence, verdicts(jax.lax.stop_gradient(state))
+    evidence, (drift, correlations, curvature) = fitted.fits.evidence, fitted.measures.T
     diagnosis = Diagnosis(
         status=value_from(state, fitted).status,
         arm_status=fitted.status | fitted.level_status,
@@ -109,8 +108,8 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         effective_observations=evidence.effective_observations,
         noise_to_signal=evidence.noise_to_signal,
         fit_p_value=evidence.fit_p_value,
-        drift=found.drift,
-        autocorrelation=found.autocorrelation,
-        curvature=found.curvature,
+        drift=drift,
+        autocorrelation=correlations[0],
+        curvature=curvature,
     )
     return jax.lax.stop_gradient(diagnosis)

@@ -29,7 +29,7 @@ from ..estimators._newton.frame import MAX_WHOLE
 from ..estimators._newton.newton import Newton
 from .estimate import Estimate, from_variance
 from .joint import Arms, IndependentArms
-from .verdicts import verdicts
+from .verdicts import Verdicts, verdicts
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 """The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`."""
@@ -37,7 +37,7 @@ Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 MAX_POOLED = 4
 """Arms. With more, it would cost too much to fit them all for a question about one."""
 
-LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL | Status.UNEQUAL_NOISE
+LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL
 """These make the noise larger than the test of the rank expects, so they are the cause to name."""
 
 
@@ -122,12 +122,13 @@ def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
     """
     asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
     if eager_on_cpu():
-        return _fit_arms(state, ranks, np.resize(asked, matrix_count(state)), np.int32(len(asked)))
-    return _fit_arms(state, ranks, asked, None)
+        places = np.resize(asked, matrix_count(state)), np.int32(len(asked))
+        return _fit_arms(state, verdicts(state), ranks, *places)
+    return _fit_arms(state, verdicts(state), ranks, asked, None)
 
 
 @compiled
-def _fit_arms(state: State, ranks: Ranks, arms: Any, count: Any) -> Any:
+def _fit_arms(state: State, found: Verdicts, ranks: Ranks, arms: Any, count: Any) -> Any:
     soft, matrices = isinstance(ranks, Soft), matrix_count(state)
     fit_at = state.estimator.soft_fit if soft else state.estimator.fit
     ranks = ranks.ranks if isinstance(ranks, Soft) else ranks
@@ -158,14 +159,16 @@ def _fit_arms(state: State, ranks: Ranks, arms: Any, count: Any) -> Any:
     invalid |= (count is None) & (len(arms) == 2) & (arms[0] == arms[-1])
     if ranks is not None:
         invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
-    found = verdicts(jax.lax.stop_gradient(state))
     status = fits.evidence.status | flag(Status.INVALID_SETTING, invalid)
     status |= experiment_status(state) | found.matrix[arms]
     if offers := state.memory.offers:
         status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arms])
     status |= flag(Status.RANK_TOO_LOW, leftover & ~has(status, NO_INTERVAL))
-    status &= ~flag(Status.RANK_TOO_LOW, soft | has(status, LIKE_A_HIGHER_RANK))
-    return IndependentArms(fits, status, found.level[arms])
+    excused, p_values = has(status, LIKE_A_HIGHER_RANK), fits.evidence.fit_p_value
+    if p_values is not None:  # Unequal noise misleads the test too, but only so far.
+        excused |= has(status, Status.UNEQUAL_NOISE) & (p_values > 1e-10)
+    status &= ~flag(Status.RANK_TOO_LOW, soft | excused)
+    return IndependentArms(fits, status, found.level[arms], found.measures[arms])
 
 
 def _leftover(fits: Any) -> Bool[Array, ""]:

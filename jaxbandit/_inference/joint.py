@@ -116,6 +116,8 @@ class IndependentArms(JointFit):
     fits: Fit
     status: Int32[Array, " arms"]
     level_status: Any = None
+    measures: Any = None
+    """For each arm, those of `Verdicts`."""
 
     @property
     def matrices(self) -> Float[Array, "arms rows columns"]:

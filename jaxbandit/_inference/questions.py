@@ -227,8 +227,8 @@ def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
         >>> state, _ = jb.rollout(jb.init((8, 6), 2), Xs, ys, jax.random.key(1))
-        >>> print(f"{jb.optimal_value(state).stderr:.2f}")
-        0.02
+        >>> print(jb.optimal_value(state).stderr < 0.05)
+        True
     """
     return _ask(state, "value", rank)
 

@@ -1,13 +1,15 @@
 """Whether the contexts foretell the arm better than the propensities allow."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, evidence, winnings
 from .log import CONTEXT_FIELDS, FORETOLD, Log, contexts_in
+from .source import batch_length
 
-SAMPLED_ROUNDS, SAMPLED_NUMBERS, STRETCHES = 20_000, 2**22, 16
+SAMPLED_ROUNDS, STRETCHES = 20_000, 16
 
 MAX_ARMS = 100
 
@@ -20,11 +22,14 @@ def about_foresight(log: Log, by_unit: bool) -> list[str]:
     store, size = log._store, math.prod(log.shape) + len(log.covariate_labels)
     if not size or len(log.arms) > MAX_ARMS:
         return []
-    drawn = np.sort(np.unique(store.whole("units"), return_index=True)[1]) if by_unit else None
-    rounds = np.arange(log.rounds) if drawn is None else drawn
-    stride = -(-len(rounds) // min(SAMPLED_ROUNDS, max(SAMPLED_NUMBERS // size, 1)))
+    rounds: Any = range(log.rounds)
+    if by_unit:
+        rounds = np.sort(np.unique(store.whole("units"), return_index=True)[1])
+    stride = -(-len(rounds) // min(SAMPLED_ROUNDS, batch_length(size)))
     names = "rows", "actions", "propensities", "covariates", *CONTEXT_FIELDS
-    sample = store.take(rounds[::stride], [name for name in names if name in store.fields])
+    sample = store.take(
+        np.array(rounds[::stride]), [name for name in names if name in store.fields]
+    )
     count, actions = len(sample["rows"]), sample["actions"]
     features = np.column_stack(
         [contexts_in(sample).reshape(count, -1), sample.get("covariates", np.zeros((count, 0)))]

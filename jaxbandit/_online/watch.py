@@ -21,8 +21,6 @@ Each is twice the last, so a window's squared weights are the next window's weig
 DECAYS = np.array([0.0, 0.75])
 """A residual is compared with the one before it, and with a fading mean of those before it."""
 
-PAIRS = np.triu_indices(4)
-
 MAX_PROBE = 2.0
 """z is cut off here in its square and cube, or a few extreme rounds would drown the rest."""
 
@@ -44,12 +42,12 @@ class Habits(NamedTuple):
 class Watched(NamedTuple):
     """The sums. The first two have one row for each window."""
 
-    slope: Float[Array, "powers matrices 4"]
-    """1, u z, its square, and the size that the learner's own error could give it."""
+    slope: Float[Array, "powers matrices 5"]
+    """1, u z, its square, the pull of the learner's own error on it, and its share of u^2."""
     level: Float[Array, "powers series 3"]
     """1, a doubly robust reward, and its square: for the mean over the arms, then for each."""
-    bend: Float[Array, "matrices 25"]
-    """For f = (1, z, z^2, z^3): f f' at `PAIRS`; u f; u^2 f f'; the learner's own share of u^2."""
+    bend: Float[Array, "matrices 8 8"]
+    """The outer product of (f, u f) with itself, for f = (1, z, z^2, z^3)."""
     runs: Float[Array, "2+2*decays 2"]
     """For v = u and v = z: v, v^2, v times each fading sum, and those products' squares."""
 
@@ -57,7 +55,12 @@ class Watched(NamedTuple):
 def unwatched(matrices: int, arms: int, dtype: jnp.dtype) -> tuple[Habits, Watched]:
     """The habits and the sums of no rounds."""
     windows, series = len(POWERS), 1 + arms * (matrices == arms)
-    shapes = (windows, matrices, 4), (windows, series, 3), (matrices, 25), (2 + 2 * len(DECAYS), 2)
+    shapes = (
+        (windows, matrices, 5),
+        (windows, series, 3),
+        (matrices, 8, 8),
+        (2 + 2 * len(DECAYS), 2),
+    )
     means, recent = jnp.zeros((matrices, 3), dtype), jnp.zeros((len(DECAYS), 2), dtype)
     habits = Habits(jnp.zeros(matrices, jnp.int32), means, recent)
     return habits, Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
@@ -90,32 +93,32 @@ def watch(
     deviation, noise = root(usual[:, 1] - usual[:, 0] ** 2), root(usual[:, 2])
     own_counted = own & (settled >= MIN_EFFECTIVE) & (noise > 0)[:, None]
     counted, members = jnp.any(own_counted, axis=1), own_counted.astype(dtype)
-    u, z, error = (
-        jnp.where(counted, jnp.clip(divide(above, below), -limit, limit), 0)
-        for above, below, limit in (
-            (observed.residual, noise, MAX_RESIDUAL),
-            (score - usual[:, 0], deviation, MAX_SCORE),
-            (error, usual[:, 2], 1),
-        )
+    ratios = divide(
+        jnp.stack([observed.residual, score - usual[:, 0], error]),
+        jnp.stack([noise, deviation, usual[:, 2]]),
     )
+    limits = np.array([[MAX_RESIDUAL], [MAX_SCORE], [1]], dtype)
+    u, z, error = jnp.where(counted, jnp.clip(ratios, -limits, limits), 0)
 
     before, turns = jnp.sum(habits.pulls), np.tri(block, dtype=dtype) @ accepted.astype(dtype)
     pulls = habits.pulls + jnp.sum(own, axis=0, dtype=jnp.int32)
     windows, shrink = _windows(before, before + turns, jnp.sum(pulls))
     # A learner's error is part of its own score, so it pulls u z below 0 by about this much.
     pull = jnp.minimum(divide(error * noise, deviation), root(error))
-    slope = members[:, :, None] * jnp.stack([counted, u * z, (u * z) ** 2, pull], axis=1)[:, None]
+    slope = (
+        members[:, :, None]
+        * jnp.stack([counted, u * z, (u * z) ** 2, pull, error], axis=1)[:, None]
+    )
     begun = accepted & (before + turns > patience * len(pulls))
     level = _levels(observed, scores, played, available, begun)[:, : sums.level.shape[-2]]
     tame = jnp.clip(z, -MAX_PROBE, MAX_PROBE)
-    probes = [jnp.ones_like(z), z, tame**2, tame**3]
-    pairs = [probes[i] * probes[j] for i, j in zip(*PAIRS, strict=True)]
-    bend = [*pairs, *(u * x for x in probes), *(u**2 * x for x in pairs), error]
+    probes = jnp.stack([jnp.ones_like(z), z, tame**2, tame**3], axis=1)
+    probes = jnp.concatenate([probes, u[:, None] * probes], axis=1)
     runs, recent = _runs(habits.recent, jnp.stack([u, z], axis=1), counted)
     terms = Watched(
         jnp.tensordot(windows, slope, 1),
         jnp.tensordot(windows, level, 1),
-        members.T @ jnp.stack(bend, axis=1),
+        jnp.tensordot(members.T, probes[:, :, None] * probes[:, None], 1),
         runs,
     )
     sums = sums._replace(slope=shrink * sums.slope, level=shrink * sums.level)

@@ -80,7 +80,9 @@ def _settings(label: str, method: Any) -> Mapping[str, Any] | State:
     chosen = method.get("method", label)
     if not isinstance(chosen, Estimator) and chosen not in (*METHODS, *BASELINES):
         names = ", ".join(map(repr, (*METHODS, *BASELINES)))
-        raise ValueError(f"There is no method {chosen!r}. Use {names} or your own, {EXAMPLES}.")
+        raise ValueError(
+            f"method must be one of {names}, or your own, but is {chosen!r}. Give it {EXAMPLES}."
+        )
     return method
 
 

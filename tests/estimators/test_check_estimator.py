@@ -94,7 +94,6 @@ def test_a_broken_estimator_fails_with_its_cause(kind, cause):
         check_estimator(kind())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Paper, Streaming, Gram, Newton])
 def test_our_own_estimators_pass(kind):
     assert check_estimator(kind()) is None

@@ -61,7 +61,7 @@ def test_at_full_rank_the_fit_is_weighted_least_squares_with_whites_covariance(f
 
     @jax.jit
     def answers(model):
-        fit = fit_arm(LAYOUT, IDENTITY, model, expansion(model, data), 2, arms=2)
+        fit = fit_arm(LAYOUT, IDENTITY, model, expansion(model, data), 2, arms=2, soft=False)
         return fit.matrix, fit.coefficients, fit.entry_variances(), fit.intercept()[1]
 
     matrix, coefficients, entry_variances, intercept_variance = answers(model)

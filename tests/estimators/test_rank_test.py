@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize
 
 import jaxbandit as jb
+from jaxbandit._inference.fits import checked_ranks, fit_arms
 
 from ..problems import findings, finished, world
 
@@ -23,12 +24,13 @@ def test_too_low_a_rank_is_found_with_fewer_pulls_than_entries():
 
 @pytest.mark.parametrize(("p_value", "warned"), [(0.007, False), (0.003, True)])
 def test_two_arms_share_the_warnings_level_of_one_percent(p_value, warned):
-    def diagnosis(third_singular_value):
-        return jb.diagnose(finished("gram", world((1.0, 1.0, third_singular_value)), epsilon=1.0))
+    def evidence(third_singular_value):  # each arm's own, before the test that pools them
+        state = finished("gram", world((1.0, 1.0, third_singular_value)), epsilon=1.0)
+        return fit_arms(state, checked_ranks(None, state)).fits.evidence
 
     def excess(strength):
-        return float(diagnosis(strength).fit_p_value.min()) - p_value
+        return float(evidence(strength).fit_p_value.min()) - p_value
 
-    found = diagnosis(optimize.brentq(excess, 1e-4, 0.05, xtol=1e-5))
+    found = evidence(optimize.brentq(excess, 1e-4, 0.05, xtol=1e-5))
     assert found.fit_p_value.min() == pytest.approx(p_value, rel=0.1)
     assert (jb.Status.RANK_TOO_LOW in findings(found)) == warned

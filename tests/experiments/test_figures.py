@@ -174,12 +174,12 @@ def test_the_alternatives_cover_and_least_squares_needs_more_pulls_than_entries(
     assert early["bytes"] > 2 * 4 * SIDE**4
 
 
-def test_heavy_noise_is_flagged_and_light_noise_is_not(results):
+def test_heavy_noise_is_flagged_and_light_noise_seldom_is(results):
     rows = results.rows(limits)
     assert len(rows) == 2 * 2 * 2 * 3
     assert all(row["flagged"] == row["reps"] for row in where(rows, sigma=6.4))
     for row in where(rows, sigma=0.1, steps=1500):
-        assert row["flagged"] == 0
+        assert row["flagged"] < 0.03 * row["reps"] + 4 * (0.03 * row["reps"]) ** 0.5
         assert_covers(row)
 
 

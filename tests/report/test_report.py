@@ -81,8 +81,8 @@ def test_tables_hold_the_same_numbers_and_no_formula(report):
 
 def test_pictures_show_labels_as_text(report):
     pictures = re.findall(r"base64,([^\"]+)", (report[0] / "report.html").read_text("utf-8"))
-    assert len(pictures) == 3
-    for picture in pictures:
+    assert len(pictures) == 4
+    for picture in pictures[1:]:  # after the effect over time
         assert set(ROWS) <= set(ElementTree.fromstring(base64.b64decode(picture)).itertext())
 
 
@@ -114,8 +114,8 @@ def test_the_page_works_by_itself_in_a_browser(report, tmp_path):
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
     seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
     assert seen["sections"] == ["findings", "arms", "differences", "policies", "diagnostics"]
-    assert seen["captions"] == [*ARMS, "=1+1 minus <b>bold</b>"]
-    assert (seen["drawn"], seen["scripts"], seen["overflow"]) == ([True] * 3, 0, 0)
+    assert seen["captions"] == ["=1+1 minus <b>bold</b>", *ARMS, "=1+1 minus <b>bold</b>"]
+    assert (seen["drawn"], seen["scripts"], seen["overflow"]) == ([True] * 4, 0, 0)
     assert "'=1+1' and '<b>bold</b>' respond differently" in seen["top"]
     assert "No check found a reason to doubt" in seen["top"]
 
@@ -202,4 +202,4 @@ def test_a_table_of_people_goes_from_the_command_line_to_every_part_of_the_repor
 def test_a_log_without_contexts_gets_a_report_without_maps(tmp_path):
     bare = {name: ARRAYS[name] for name in ("action", "reward", "propensity")}
     page = jb.write_report(jb.analyze(bare), tmp_path).read_text("utf-8")
-    assert "no contexts" in page and "Average effects" in page and "<img" not in page
+    assert "no contexts" in page and "Average effects" in page and "Heat map" not in page

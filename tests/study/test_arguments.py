@@ -65,7 +65,7 @@ def test_a_grid_reaches_the_world_the_estimator_and_the_policy_and_others_ignore
     ("change", "shown"),
     [
         ({"methods": Mine}, r"Write Mine\(\)"),
-        ({"methods": "papr"}, "Use 'paper'"),
+        ({"methods": "papr"}, "one of 'paper'"),
         ({"methods": [Mine(), Mine(power=1.0)]}, "Label them, as in"),
         ({"methods": 3}, 'as in "streaming"'),
         ({"methods": {}}, 'as in "streaming"'),
