@@ -69,9 +69,10 @@ The entries' coverage, and their length at exactly low rank over that of the usu
 ## Every world
 
 Per cent of 95% intervals that cover / of runs in which that answer is warned / that cover when it
-is not. Bold marks more than 10% of unwarned misses. With so few runs, chance alone does that to about
-one sound cell in a hundred for `streaming`, and to three to five for the others. The last column is the share of runs in which
-any answer has the finding that names the cause; a method that is not harmed need not raise it.
+is not. Bold marks more than 10% of unwarned misses. With so few runs, chance alone does that to
+about one sound cell in a hundred for `streaming`, and to three to five for the others. The last
+column is the share of runs in which any answer has the finding that names the cause; a method that
+is not harmed need not raise it.
 
 {table(rows)}""",
     )
