@@ -82,9 +82,9 @@ def init(
         dtype: float32 or float64. The default is the start's, or else JAX's default.
         policy: A function `(scores, t) -> probabilities`, in place of epsilon-greedy.
         logged_by: `"self"` if this state chooses the arms, `"other"` if anything else does.
-        intercept, weight_power, targets, step_size, optimizer, context_mean, row_covariance,
-            column_covariance, link, covariates, shared: The method's own settings, which replace
-            those in `method`. See `Streaming`, `Paper`, `Gram` and `Newton` in `estimators`.
+
+    The keywords from `intercept` on are the method's own settings, which replace those in
+    `method`. See `Streaming`, `Paper`, `Gram` and `Newton` in `estimators`.
 
     Examples:
         >>> jb.init((8, 6), rank=2, epsilon=0.2)

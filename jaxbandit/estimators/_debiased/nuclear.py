@@ -42,7 +42,7 @@ def nuclear_start(
     tolerance: float = 1e-5,
     max_steps: int = 3000,
 ) -> Float[Array, "arms rows columns"]:
-    """For each arm, the M that minimises mean((y - <M, X>)^2) / 2 + penalty * |M|_*.
+    """For each arm, the M that minimises `mean((y - <M, X>)^2) / 2 + penalty * |M|_*`.
 
     It is solved by FISTA (Beck and Teboulle, 2009), with restarts of the momentum.
 
