@@ -20,6 +20,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 default_role, napoleon_use_ivar = "code", True
+napoleon_attr_annotations = False
 autodoc_default_options = {"members": True}
 autodoc_typehints, autodoc_preserve_defaults = "none", True
 toc_object_entries_show_parents = "hide"
