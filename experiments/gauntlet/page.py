@@ -14,13 +14,18 @@ from ..tables import RESULTS, markdown
 from . import Row, run, table
 from .worlds import WORLDS
 
-REPS = {"streaming": 100, "paper": 60, "gram": 60, "newton": 60, "analyze": 40}
+REPS = {"streaming": 200, "paper": 100, "gram": 100, "newton": 100, "analyze": 100}
 SOFT = ("as assumed", "further singular values from 0.05", "further singular values from 0.1")
 
 
 def rows_of(method: str, names: tuple[str, ...], rank: Any = None) -> list[Row]:
     jb.cache_compilations()
     return run(method, {name: WORLDS[name] for name in names}, REPS[method], rank=rank)
+
+
+def is_sound(row: Row) -> bool:
+    """Whether any warning is a false alarm."""
+    return WORLDS[row.world].holds and (row.world, row.method) != ("ten arms", "paper")
 
 
 def main() -> None:
@@ -32,7 +37,8 @@ def main() -> None:
     overall, softened = [], []
     for method in REPS:
         own = [row for row in rows if row.method == method]
-        alarms = np.concatenate([row.findings != 0 for row in own if WORLDS[row.world].holds])
+        # The worlds share their seeds, so each seed's share is one draw.
+        alarms = np.mean([row.findings != 0 for row in own if is_sound(row)], axis=0)
         misses = np.mean([row.unwarned_misses for row in own], axis=0)
         bold = sum(row.unwarned_misses.max() > 0.1 for row in own)
         overall.append([method, REPS[method], ratio(alarms), *(f"{x:.3f}" for x in misses), bold])
@@ -56,7 +62,8 @@ The checks' thresholds were set on other runs of these same worlds.
 
 ## Overall
 
-The model holds in the first {sum(x.holds for x in WORLDS.values())} worlds. A miss is *unwarned* if
+The model holds in the first {sum(x.holds for x in WORLDS.values())} worlds. With ten arms
+`paper`'s value does read low, so that row is left out of its false alarms. A miss is *unwarned* if
 the answer has no status, and its share is averaged over all {len(WORLDS)}. Monte Carlo standard
 errors are in brackets.
 
@@ -69,8 +76,8 @@ The entries' coverage, and their length at exactly low rank over that of the usu
 ## Every world
 
 Per cent of 95% intervals that cover / of runs in which that answer is warned / that cover when it
-is not. Bold marks more than 10% of unwarned misses. With so few runs, chance alone does that to
-about one sound cell in a hundred for `streaming`, and to three to five for the others. The last
+is not. Bold marks more than 10% of unwarned misses. In 100 runs, chance alone does that to
+about one sound cell in a hundred. The last
 column is the share of runs in which any answer has the finding that names the cause; a method that
 is not harmed need not raise it.
 

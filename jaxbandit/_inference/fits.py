@@ -23,7 +23,7 @@ from .._online.choice import probabilities_for
 from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
-from .._online.value import allows_for_mistakes, measured_shortfall, value_estimate
+from .._online.value import allows_for_mistakes, measured_shortfall, signal_share, value_estimate
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS, Fit
 from ..estimators._newton.frame import MAX_WHOLE
 from ..estimators._newton.newton import Newton
@@ -36,6 +36,9 @@ Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 
 MAX_POOLED = 4
 """Arms. With more, it would cost too much to fit them all for a question about one."""
+
+LIKELY_LOSS = 0.75
+"""Standard errors. A 95% interval that is off by this much misses more than once in ten."""
 
 LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL
 """These make the noise larger than the test of the rank expects, so they are the cause to name."""
@@ -196,9 +199,14 @@ def value_from(state: State, fitted: IndependentArms) -> Estimate:
 
 
 def _reads_low(state: State, fits: Fit, variance: Float[Array, ""]) -> Bool[Array, ""]:
-    """Whether the learner's mistakes cost the value over half of its standard error."""
+    """Whether the learner's mistakes surely cost half a standard error, or may well cost more.
+
+    The learner and the fit saw the same noise, so its errors hide from the first measure. The
+    second takes the fit for the truth, as far as the arms differ by more than noise.
+    """
     noise = jax.vmap(lambda fit: jnp.sum(fit.entry_variances()))(fits)
     # A fit's squared error is about chi-squared: allow two of its standard deviations.
-    noise *= 1 + 2 * (2 / tangent_dimension(state.shape, state.rank)) ** 0.5
-    learnt = state.estimator.matrices(state.learner)
-    return measured_shortfall(learnt, fits.matrix, noise) > root(variance) / 2
+    noise *= 1 + 2 * (2 / tangent_dimension(state.shape, state.rank) / (state.arms - 1)) ** 0.5
+    learnt, error = state.estimator.matrices(state.learner), root(variance)
+    sure, likely = (measured_shortfall(learnt, fits.matrix, x) for x in (noise, 0 * noise))
+    return (sure > error / 2) | (likely * signal_share(fits.matrix, noise) > LIKELY_LOSS * error)

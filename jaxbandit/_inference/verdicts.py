@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.arrays import namespace
-from .._core.compilation import eager_on_cpu
+from .._core.compilation import eager_on_cpu, precisely
 from .._core.status import Status, flag
 from .._numerics.linalg import divide, inverse, root
 from .._numerics.summation import totals
@@ -46,7 +46,7 @@ def verdicts(state: State) -> Verdicts:
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
     uncentred = not (estimator.intercept or isinstance(estimator, Paper))
     if not eager_on_cpu():
-        return _verdicts(totals(jax.lax.stop_gradient(pairs)), uncentred)
+        return precisely(_verdicts)(totals(jax.lax.stop_gradient(pairs)), uncentred)
     with np.errstate(all="ignore"):  # The sums are few, and NumPy has nothing to compile.
         return _verdicts(totals(jax.device_get(pairs)), uncentred)
 

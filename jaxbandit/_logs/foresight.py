@@ -34,7 +34,9 @@ def about_foresight(log: Log, by_unit: bool) -> list[str]:
     features = np.column_stack(
         [contexts_in(sample).reshape(count, -1), sample.get("covariates", np.zeros((count, 0)))]
     )
-    features = features - features.mean(axis=0, dtype=float)
+    # Subtracting its mean may not leave a constant column at exactly 0.
+    features = np.subtract(features, features[0], dtype=float)
+    features -= features.mean(axis=0)
     features /= np.where(np.any(features, axis=0), features.std(axis=0), 1)
     ratios = np.eye(len(log.arms))[actions] / sample["propensities"][:, None]
     ratios, slopes, won = np.minimum(ratios, MAX_RATIO), np.zeros((size, len(log.arms))), []

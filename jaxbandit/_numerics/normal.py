@@ -5,6 +5,7 @@ using both of its output words, and from Box-Muller in place of the inverse erro
 """
 
 import math
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,13 @@ def expected_positive_part(mean: Array, deviation: Array) -> Array:
     z = divide(jnp.abs(mean), deviation)
     density = jnp.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
     return jnp.maximum(mean, 0) + deviation * (density - z * ndtr(-z))
+
+
+def expected_maximum(count: int) -> float:
+    """The mean of the highest of so many independent standard normal draws."""
+    edges = np.linspace(-8, 8, 1601)
+    below = np.array([NormalDist().cdf(edge) for edge in edges]) ** count
+    return float(np.diff(below) @ (edges[1:] + edges[:-1]) / 2)
 
 
 def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:

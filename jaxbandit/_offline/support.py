@@ -16,6 +16,7 @@ class Weights:
     def __init__(self, name: str, policy: Chooser, units: int) -> None:
         self.name, self.policy = name, policy
         self.moments, self.largest, self.impossible = np.zeros(3), (0.0, 0), []
+        self.least_propensity = 1.0
         self.by_unit = np.zeros((2, units))
         """Each unit's rounds and its total weight, if there are units."""
 
@@ -36,6 +37,7 @@ class Weights:
         self.moments += np.array([len(weights), weights.sum(), weights @ weights])
         if units := self.by_unit.shape[1]:
             self.by_unit += [np.bincount(batch.units, part, units) for part in (None, weights)]
+        self.least_propensity = min(self.least_propensity, batch.propensities.min())
         self.largest = max(self.largest, (weights.max(), batch.rows[weights.argmax()]))
         forced = batch.rows[(batch.propensities == 1) & (chance < 1 - 1e-4)]
         self.impossible = self.impossible or forced[:1].tolist()
@@ -56,7 +58,9 @@ class Weights:
             return f"data row {self.impossible[0]} has propensity 1, and it may play another arm"
         counts, totals = self.by_unit
         spread = np.sum((totals - mean * counts) ** 2) if len(counts) else squares - mean * total
-        error = np.sqrt(max(spread, 0)) / rounds
+        # By chance the log may hold none of the policy's rare choices, so allow for one more.
+        unseen = min(self.least_propensity**-2, rounds)
+        error = np.sqrt(max(spread, 0) + unseen) / rounds
         if 1 - mean > max(STANDARD_ERRORS * error, 0.01):
             return f"its weights average {mean:.2g}, where full support gives 1"
         return None

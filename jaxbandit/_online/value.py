@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.linalg import divide, root
-from .._numerics.normal import expected_positive_part
+from .._numerics.normal import expected_maximum, expected_positive_part
 from ..estimators._base import Reliability, Round
 from ..policies import Mask, PerArm, only
 
@@ -75,16 +75,23 @@ def measured_shortfall(
     fitted: Float[Array, "arms rows columns"],
     noise: Float[Array, " arms"],
 ) -> Float[Array, ""]:
-    """What the learner's rule loses between the worst pair of arms, on standard normal contexts.
+    """What the learner's rule loses to the best one, on standard normal contexts.
 
-    Of a true difference D, the best rule gains |D| / sqrt(2 pi), and another only D's component
-    along its own. `noise` bounds each fit's squared error, which would inflate |D|.
+    If the arms' scores have the spread s about their mean, the best rule gains s times the mean of
+    the highest of so many normal draws. Another gains only by the truth's component along its own
+    matrices. This is exact for two arms, and for any number that are all equally far apart.
+    `noise` bounds each fit's squared error, which would inflate s.
     """
+    arms = len(fitted)
+    rule, gaps = (matrices - jnp.mean(matrices, axis=0) for matrices in (learnt, fitted))
+    best = root(jnp.sum(gaps**2) * signal_share(fitted, noise))
+    gained = divide(jnp.sum(gaps * rule), root(jnp.sum(rule**2)))
+    return (best - jnp.maximum(gained, 0)) * expected_maximum(arms) / (arms - 1) ** 0.5
 
-    def against(own: Array, fit: Array, own_noise: Array) -> Array:
-        rule, gap = learnt - own, fitted - fit
-        best = root(jnp.sum(gap**2, axis=(1, 2)) - noise - own_noise)
-        gained = divide(jnp.sum(gap * rule, axis=(1, 2)), root(jnp.sum(rule**2, axis=(1, 2))))
-        return best - jnp.maximum(gained, 0)
 
-    return jnp.max(jax.vmap(against)(learnt, fitted, noise)) / (2 * jnp.pi) ** 0.5
+def signal_share(
+    fitted: Float[Array, "arms rows columns"], noise: Float[Array, " arms"]
+) -> Float[Array, ""]:
+    """The share of the squared differences between the arms' fits that is more than noise."""
+    spread = jnp.sum(jnp.var(fitted, axis=0, ddof=1))
+    return jnp.maximum(1 - divide(jnp.mean(noise), spread), 0)

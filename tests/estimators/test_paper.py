@@ -123,11 +123,15 @@ def test_a_round_holds_no_decomposition():
     assert "custom_call" in jax.jit(jb.optimal_value).lower(new_state("paper")).as_text()
 
 
-def test_the_measured_shortfall_is_what_the_rule_loses():
+@pytest.mark.parametrize("arms", [2, 6])
+def test_the_measured_shortfall_is_what_the_rule_loses(arms):
     truth, learnt = np.asarray(world().matrices), near(world(), 0.1)
+    if arms > 2:  # Orthogonal matrices and errors put all arms equally far apart.
+        truth, errors = np.eye(truth[0].size)[: 2 * arms].reshape(2, arms, *truth.shape[1:])
+        learnt = truth + errors / 2
     means, scores = (np.einsum("tij,aij->ta", rounds(count=100_000)[0], m) for m in (truth, learnt))
     losses = means.max(axis=1) - means[np.arange(len(means)), scores.argmax(axis=1)]
-    assert_mean(losses, measured_shortfall(learnt, truth, np.zeros(2)))
+    assert_mean(losses, measured_shortfall(learnt, truth, np.zeros(arms)))
 
 
 @pytest.mark.parametrize(("arms", "reads_low"), [([0, 1], True), ([0, 0], False)])
@@ -139,3 +143,16 @@ def test_a_value_that_the_learners_mistakes_pull_down_says_so(arms, reads_low):
     assert (environment.optimal_value() - value.value > 2 * value.stderr) == reads_low
     assert findings(value) == findings(jb.diagnose(state)) == reads_low * jb.Status.NOT_CONVERGED
     assert not findings(jb.entries(state, arm=1, baseline=0))
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_a_value_that_noise_among_many_arms_pulls_down_says_so(equal):
+    matrices = np.asarray(jb.environments.low_rank((8, 6), (1.0, 1.0), arms=10).matrices)
+    environment = jb.Environment(matrices[[0] * 10] if equal else matrices, sigma=0.5)
+    state = jb.init((8, 6), 2, arms=10, method="paper", start=near(environment, 0.02))
+    Xs, means, ys = environment.sample(KEY, 10_000)
+    state, info = jb.rollout(state, Xs, ys, KEY)
+    value = jb.optimal_value(state)
+    greedy = info.propensity > 0.5
+    lost = (means.max(axis=1) - means[np.arange(len(means)), info.action])[greedy].mean()
+    assert (lost > value.stderr) == (jb.Status.NOT_CONVERGED in findings(value)) == (not equal)

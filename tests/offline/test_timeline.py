@@ -69,6 +69,12 @@ def test_propensities_that_the_contexts_contradict_spoil_the_policy_values_alone
     assert found.policy_values["logged"].ipw.status == 0 == found.entries.status.max()
 
 
+def test_a_constant_entry_does_not_hide_that_the_contexts_foretell_the_arm():
+    rounds = log(chance=0.85) | {"propensity": np.full(ROUNDS, 0.5)}
+    rounds["context"][:, -1, -1] = 0.1
+    assert "predict the arm better" in jb.read_log(rounds).warnings[0]
+
+
 def test_honest_logs_raise_no_alarm():
     scores = []
     for seed in range(12):

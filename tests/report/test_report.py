@@ -190,9 +190,10 @@ def test_a_table_of_people_goes_from_the_command_line_to_every_part_of_the_repor
     page = (tmp_path / "report.html").read_text("utf-8")
     parts = [
         "Average effects",
+        "Effects over time",
+        "<img",
         "Who should get",
         "pattern 1",
-        "<img",
         "&lt;i&gt;age",
         "<h3>Overlap",
     ]
