@@ -26,8 +26,9 @@ autodoc_typehints, autodoc_preserve_defaults = "none", True
 toc_object_entries_show_parents = "hide"
 
 html_theme, html_title, html_math_renderer = "furo", "jaxbandit", "mathml"
-html_show_copyright = html_copy_source = False
+html_show_copyright = html_copy_source = html_use_index = html_domain_indices = False
 html_static_path, html_css_files = ["_static"], ["site.css"]
+html_show_search_summary = False  # A page that is opened from disk cannot fetch excerpts.
 
 
 class Example(SphinxDirective):
