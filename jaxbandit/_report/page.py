@@ -108,6 +108,7 @@ def _over_time(results: Results, effect: Results) -> str:
     """Each period's effect, with a line where either arm changed."""
     figure, edges = Figure(figsize=(4.8, 2.6), layout="constrained"), np.r_[0, effect["last_round"]]
     ax = figure.add_subplot(xlabel="round", ylabel="effect", xlim=(0, edges[-1]))
+    ax.use_sticky_edges = False
     low, high = (np.where(np.isfinite(effect[end]), effect[end], np.nan) for end in ("low", "high"))
     ax.stairs(high, edges, baseline=low, fill=True, color=COLOURS[0], alpha=0.25)
     ax.stairs(effect["estimate"], edges, baseline=None, color=COLOURS[0], linewidth=1.5)
@@ -115,7 +116,6 @@ def _over_time(results: Results, effect: Results) -> str:
     for change in results["changes"]:
         if change["arm"] in (effect["arm"], effect["baseline"]):
             ax.axvline(change["round"], **TRUTH)
-    ax.use_sticky_edges = False
     return _encoded(figure)
 
 

@@ -59,8 +59,10 @@ def test_entries_cover_on_contexts_far_from_normal(kind):
 
 
 def test_the_entry_that_drives_the_noise_has_the_variance_of_its_errors():
-    truth, scores = np.asarray(world().matrices), []
-    for seed in range(60):
+    # This entry lies in the tangent space, so its variance is three times that under equal noise.
+    truth, scores = np.zeros((2, *SHAPE)), []
+    truth[:, :2, :2] = np.eye(2), [[0, 1], [1, 0]]
+    for seed in range(100):
         generator = np.random.default_rng(seed)
         Xs = CONTEXTS["normal"](generator, 2000)
         state = played(Xs, truth, Xs[:, 0, :1] * generator.normal(size=(2000, 2)), seed)

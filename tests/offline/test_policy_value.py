@@ -179,9 +179,9 @@ def test_open_bandit_thompson_log_has_a_row_with_a_tiny_propensity():
     assert Status.FEW_OBSERVATIONS in Status(int(value.ipw.status))
 
 
-@pytest.mark.parametrize(("differing", "unsupported"), [(30, False), (200, True)])
+@pytest.mark.parametrize(("differing", "unsupported"), [(60, False), (200, True)])
 def test_rare_choices_that_chance_left_out_are_no_lack_of_support(differing, unsupported):
-    # The other arm had 1 chance in 20, so it is missing from 30 rounds in a fifth of logs.
+    # The other arm had 1 chance in 20, so it is missing from 60 rounds in 5% of logs.
     actions, rewards = np.arange(1000) % 2, np.random.default_rng(0).normal(size=1000)
     explored = np.arange(1000) >= 1000 - (1000 - differing) // 20
     log = {"action": actions, "reward": rewards, "propensity": np.where(explored, 0.05, 0.95)}
