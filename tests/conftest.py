@@ -1,6 +1,7 @@
 import gc
 import os
 from importlib.metadata import version
+from pathlib import Path
 
 # Compiling, not running, is what takes the tests' time, so they ask for less optimised code.
 # The package still optimises its own long programs, as it does for users.
@@ -93,6 +94,15 @@ def shared_compilations(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Each program maps memory, and XLA crashes at Linux's limit of 65,530 maps a process."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def write_state(state: State, file: BinaryIO, extra: Any = None) -> None:
     header |= {"batch": state.round.shape, "extra": pack_extra(extra, arrays)}
     for name, leaf in _named_leaves(state).items():
         arrays[name] = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
-    np.savez(file, header=np.bytes_(json.dumps(header)), allow_pickle=False, **arrays)
+    np.savez(file, header=np.bytes_(json.dumps(header)), **arrays)  # pyright: ignore[reportArgumentType]
 
 
 def load(path: Path, *, like: State | None = None) -> State:
