@@ -20,17 +20,17 @@ LARGER = (12, 10)
 @contextmanager
 def lowered_programs():
     """Collects one entry for each program that is lowered, whether or not a cache then has it."""
-    found = []
+    found, listening = [], True
 
     def listen(event, seconds, **details):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
+        if listening and event.endswith("jaxpr_to_mlir_module_duration"):
             found.append(details)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         yield found
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        listening = False  # JAX 0.8 cannot remove a listener.
 
 
 def larger_rounds(count):
