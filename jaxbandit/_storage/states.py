@@ -104,7 +104,10 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
     leaves = []
     for name, blank in expected.items():
         leaf, shape = jnp.asarray(arrays[name]), batch + blank.shape[own_axes:]
-        leaves.append(jax.random.wrap_key_data(leaf, dtype=blank.dtype) if is_key(blank) else leaf)
+        if is_key(blank):
+            generator = jax.random.key_impl(jnp.zeros((), blank.dtype))
+            leaf = jax.random.wrap_key_data(leaf, impl=generator)
+        leaves.append(leaf)
         if leaves[-1].shape != shape:
             raise ValueError(f"{name} in {path} has shape {leaf.shape}, but must have {shape}.")
     return jax.tree.structure(like).unflatten(leaves)
