@@ -72,6 +72,7 @@ SLOWEST = (
     "test_a_new_arm_leaves_the_others_answers_alone_and_then_learns[newton",
     "test_a_new_process_carries_on_bit_for_bit",
     "test_kills_lose_nothing",
+    "test_a_learner_that_strays",
 )
 """Left to `make test-slow`. Each compiles long programs of its own, or runs a long study."""
 

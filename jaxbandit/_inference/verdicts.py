@@ -45,18 +45,20 @@ def verdicts(state: State) -> Verdicts:
     pairs, estimator = state.sums.watched, state.estimator
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
     uncentred = not (estimator.intercept or isinstance(estimator, Paper))
+    # Under a link, or when the items played keep changing, a learner's level can be off for long.
+    strays = state.shared or estimator.reward_range[0] > -math.inf
     if not eager_on_cpu():
-        return precisely(_verdicts)(totals(jax.lax.stop_gradient(pairs)), uncentred)
+        return precisely(_verdicts)(totals(jax.lax.stop_gradient(pairs)), uncentred, strays)
     with np.errstate(all="ignore"):  # The sums are few, and NumPy has nothing to compile.
-        return _verdicts(totals(jax.device_get(pairs)), uncentred)
+        return _verdicts(totals(jax.device_get(pairs)), uncentred, strays)
 
 
-def _verdicts(sums: Watched, uncentred: bool) -> Verdicts:
+def _verdicts(sums: Watched, uncentred: bool, strays: bool) -> Verdicts:
     xp = namespace(sums)
     rounds, errors = xp.sum(sums.bend[:, 0, 0]), xp.sum(sums.slope[0, :, -1])
     # An estimator that knows its own error is one whose learner closes in on the truth.
     closes_in, arms = errors > 0, len(sums.bend)
-    correlations, dependent = _dependence(sums.runs, rounds, divide(errors, rounds))
+    correlations, dependent = _dependence(sums.runs, rounds, divide(errors, rounds), strays)
     # Runs of like residuals look like a trend, but with contexts that vary they leave slopes alone.
     spoils_slopes = dependent[0] & (dependent[1] | uncentred)
     inflation = root(divide(1 + correlations[0], xp.maximum(1 - correlations[0], 0.01)))
@@ -118,7 +120,7 @@ def _slope_drift(watched: Watched, closes_in: Array) -> Float[Array, " matrices"
 
 
 def _dependence(
-    runs: Float[Array, "terms 2"], rounds: Array, errors: Array
+    runs: Float[Array, "terms 2"], rounds: Array, errors: Array, strays: bool
 ) -> tuple[Float[Array, "2"], Bool[Array, "2"]]:
     """For the residuals and for the scores: their autocorrelation, and whether it is real."""
     xp = namespace(runs)
@@ -132,7 +134,9 @@ def _dependence(
     # With rare clicks no two may have come together, and then the squares are far too small.
     real = products > 1.2 * STANDARD_ERRORS * root(xp.maximum(squares, rounds * variance**2))
     # Where contexts are alike, so are the learner's errors.
-    excused = errors * xp.maximum(correlations[:, 1:], 0) * xp.array([1, 0], runs.dtype)
+    excused = errors * xp.maximum(correlations[:, 1:], 0)
+    # A stretch of residuals of one sign moves their mean at least as much as their correlation.
+    excused = (excused + strays * xp.abs(mean[0])) * xp.array([1, 0], runs.dtype)
     real &= correlations > MIN_CORRELATION / lengths**0.5 + excused
     return xp.clip(xp.max(correlations, axis=0), 0, 1), xp.any(real, 0) & (rounds >= MIN_ROUNDS)
 
