@@ -66,7 +66,13 @@ def _allow_orphans(app: Sphinx, tree: nodes.document) -> None:
         app.env.metadata[app.env.docname]["orphan"] = True
 
 
+def _drop_aliases(app: Sphinx, what: str, name: str, thing: Any, options: Any, lines: list) -> None:
+    """Python's own words for a named tuple's field tell a reader nothing."""
+    lines[:] = [line for line in lines if not line.startswith("Alias for field number")]
+
+
 def setup(app: Sphinx) -> None:
     app.add_directive("example", Example)
     app.add_html_math_renderer("mathml", (_as_mathml, None), (_as_mathml, None))
+    app.connect("autodoc-process-docstring", _drop_aliases)
     app.connect("doctree-read", _allow_orphans)
