@@ -14,15 +14,10 @@ from .._core.checks import is_traced
 from .._core.files import atomically
 from .._online.init import assemble
 from .._online.state import State, is_shared
+from .migrations import VERSION, Saved, migrated
 from .settings import build_setting, describe_setting, is_key, pack_extra, unpack_extra
 
-FORMAT, VERSION = "jaxbandit state", 2
-"""Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
-
-ADDED_IN = dict.fromkeys(
-    ["sums/estimator/noise", "sums/watched", "memory/offers", "memory/habits"], 2
-)
-"""Sums that older versions lack, by the start of their names. They are loaded as zeros."""
+FORMAT = "jaxbandit state"
 
 Path = str | os.PathLike[str]
 
@@ -75,7 +70,7 @@ def load(path: Path, *, like: State | None = None) -> State:
 
 def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool = False) -> State:
     """`load`. With `any_arms`, the file may have more arms than `like`."""
-    header, arrays = _read(file, path)
+    header, arrays, afresh = migrated(_read(file, path))
     settings, batch = header["settings"], tuple(header["batch"])
     if jax.dtypes.canonicalize_dtype(settings["dtype"]) != settings["dtype"]:
         raise ValueError(
@@ -96,7 +91,7 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
 
     expected, own_axes = _named_leaves(like), like.memory.origin.ndim
     for name, blank in expected.items():
-        if any(name.startswith(x) and header["version"] < since for x, since in ADDED_IN.items()):
+        if name.startswith(afresh):
             arrays.setdefault(name, np.zeros(batch + blank.shape[own_axes:], blank.dtype))
     stored = {name for name in arrays if not name.startswith("extra/")}
     if unmatched := sorted(stored ^ expected.keys()):
@@ -122,7 +117,7 @@ def load_extra(path: Path) -> Any:
         {'week': 2}
     """
     with open(path, "rb") as file:
-        header, arrays = _read(file, path)
+        header, arrays, _ = _read(file, path)
     return unpack_extra(header["extra"], arrays)
 
 
@@ -164,7 +159,7 @@ def _blank_state(settings: dict[str, Any], estimator: Any, policy: Any) -> State
     return jax.eval_shape(build, estimator, policy, start, jax.random.key(0))
 
 
-def _read(file: BinaryIO, path: object) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _read(file: BinaryIO, path: object) -> Saved:
     try:
         arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         header = json.loads(arrays.pop("header").item())
@@ -187,4 +182,4 @@ def _read(file: BinaryIO, path: object) -> tuple[dict[str, Any], dict[str, np.nd
             f"{path} has format version {version}, and this jaxbandit reads up to version "
             f"{VERSION}. Upgrade jaxbandit."
         )
-    return header, arrays
+    return Saved(header, arrays)

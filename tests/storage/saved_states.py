@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 import jaxbandit as jb
-from jaxbandit._storage.states import VERSION
+from jaxbandit._storage.migrations import VERSION
 from jaxbandit.schedules import Power
 
 FOLDER = Path(__file__).with_name("states")

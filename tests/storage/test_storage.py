@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 
 import jaxbandit as jb
 from jaxbandit import policies
-from jaxbandit._storage.states import VERSION
+from jaxbandit._storage.migrations import VERSION
 
 from .saved_states import FOLDER, METHODS, SHAPE, advanced, new_state
 
@@ -75,18 +75,20 @@ def test_a_kill_while_saving_leaves_the_earlier_file_whole(states, folder):
     assert_identical(jb.load(folder / "gram"), states["gram"])
 
 
-@pytest.mark.parametrize(
-    ("method", "version"),
-    [(x, v) for x in METHODS for v in range(2 if x == "newton" else 1, VERSION + 1)],
-)
-def test_files_of_every_version_give_the_estimates_that_they_gave(method, version):
-    path = FOLDER / f"{method}-{version}.npz"
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_version_give_the_estimates_that_they_gave(path):
     state, expected = jb.load(path), jb.load_extra(path)
     entries = jb.entries(state, arm=1)
     assert (state.round, state.skipped) == expected["counts"]
     assert_allclose(entries.value, expected["value"], atol=1e-5)
     assert_allclose(entries.stderr, expected["stderr"], rtol=1e-3)
     assert_allclose(jb.learner_estimate(state), expected["learner"], atol=1e-5)
+
+    later = advanced(state, 1)
+    entries, truth = jb.entries(later, arm=1), jb.environments.low_rank(SHAPE, (1.0, 1.0)).matrices
+    assert (later.round, later.skipped) == (3998, 2)
+    assert np.max(np.abs(entries.value - truth[1]) / entries.stderr) < 4.5
+    assert jb.diagnose(later).status == jb.Status.SKIPPED_ROUNDS
 
 
 @pytest.mark.parametrize("name", [name for name in policies.__all__ if name != "Policy"])
