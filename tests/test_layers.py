@@ -11,7 +11,7 @@ import jaxbandit
 PACKAGE = Path(jaxbandit.__file__).parent
 LAYERS = [
     "_core",
-    "_numerics _links",
+    "_numerics _links _model",
     "schedules",
     "policies",
     "estimators",

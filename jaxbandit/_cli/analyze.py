@@ -27,7 +27,7 @@ def _option(help: str, metavar: str) -> Any:
 def analyze_command(
     log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, or an Experiment's folder.", metavar="LOG")],
     out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
-    rank: Annotated[str, _option("The rank of every arm's matrix.", "R|auto|soft")] = "auto",
+    rank: Annotated[str | None, _option("The rank of every arm's matrix.", "R|auto|soft")] = None,
     method: Annotated[str, _option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
     weight_power: Annotated[float | None, _option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
     baseline: Annotated[str | None, _option("The arm to compare the others with. By default, the first.", "ARM")] = None,
@@ -59,7 +59,7 @@ def analyze_command(
             _check_folder(out, log)
         analysis = analyze(
             log,
-            rank=_number_or_text(rank, int),
+            rank=None if rank is None else _number_or_text(rank, int),
             method=method,
             weight_power=weight_power,
             baseline=baseline,

@@ -1,7 +1,8 @@
 """An estimate with its standard error: intervals, tests and a printed table."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int32
 
 from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
-from .._core.pytree import Tree, pytree
+from .._core.pytree import STATIC, Tree, pytree
 from .._core.status import NO_INTERVAL, Status, flag, has
 
 MAX_PRINTED_ROWS = 20
@@ -35,6 +36,10 @@ class Estimate:
     status: Int32[Array, "..."]
     degrees_of_freedom: Float[Array, "..."] | None = field(default=None, kw_only=True)
     """Set when the standard errors rest on a limited number of units."""
+    bounds: tuple[float, float] = field(
+        default=(-math.inf, math.inf), kw_only=True, metadata=STATIC
+    )
+    """What the truth cannot leave, such as 0 to 1 for a rate. No interval leaves it either."""
 
     def conf_int(self, level: ArrayLike = 0.95, *, joint: bool = False) -> tuple[Array, Array]:
         """The lower and upper ends of the intervals.
@@ -112,12 +117,23 @@ def critical_value(miss: Array) -> Array:
 
 
 def within(estimate: Estimate, multiple: Array) -> tuple[Array, Array]:
-    """So many standard errors either side, or the whole line if either is not finite."""
+    """So many standard errors either side, or all within the bounds if either is not finite."""
     xp = namespace(estimate, multiple)
     known, value, stderr = estimate._finite_parts()
     known = known & xp.isfinite(multiple)
     margin = xp.where(known, multiple, 0) * stderr
-    return xp.where(known, value - margin, -xp.inf), xp.where(known, value + margin, xp.inf)
+    low, high = xp.where(known, value - margin, -xp.inf), xp.where(known, value + margin, xp.inf)
+    return xp.clip(low, *estimate.bounds), xp.clip(high, *estimate.bounds)
+
+
+def bounded(estimate: Estimate, bounds: tuple[float, float], lead: bool = False) -> Estimate:
+    """An estimate of a mean reward within `bounds`, or with `lead` of a difference of two.
+
+    Moving a value into the bounds brings it nearer the truth, so its interval covers no less.
+    """
+    low, high = bounds
+    bounds = (low - high, high - low) if lead else bounds
+    return replace(estimate, value=namespace(estimate).clip(estimate.value, *bounds), bounds=bounds)
 
 
 def from_variance(

@@ -18,7 +18,7 @@ from .._links import Link
 from ..estimators._base import Fit
 from ..estimators._debiased.projection import Projection
 from ..estimators._newton.fit import NewtonFit
-from .estimate import Estimate, from_variance
+from .estimate import Estimate, bounded, from_variance
 
 Arms = Int[Array, " asked"] | Any
 """One arm of a fit, or an arm and the baseline that is subtracted from it."""
@@ -96,7 +96,8 @@ class JointFit(abc.ABC):
         slopes: Any = signed(arms, 1.0)[:, None] * link.slope(scores)
         gradient = slopes[..., None, None] * contexts, slopes[..., None] * covariates
         variance = self.variance(Functional(arms, *gradient))
-        return self.estimate(arms, contrasted(link.mean(scores)), variance, True)
+        found = self.estimate(arms, contrasted(link.mean(scores)), variance, True)
+        return bounded(found, link.reward_range, lead=len(arms) == 2)
 
 
 def contrasted(values: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from .._model import Model
 from .encoding import Encoding
 from .labels import Label
 from .store import Fields, Store
@@ -63,8 +65,10 @@ class Log:
         shuffled: Whether the order was ruled out, so that analyses take the rounds at random.
         propensities_estimated: Whether the propensities were fitted, not logged.
         overlap: If they were fitted, the spread of each arm's chance; otherwise None.
-        link: That of the `Experiment` that wrote the log, or else `"identity"`.
-        shared: Whether that experiment's arms shared one matrix.
+        model: The `shape` and number of `covariates`; and the `rank`, `link` and `shared` of the
+            `Experiment` that wrote the log, or else None, `"identity"` and False.
+        link: The model's.
+        shared: The model's.
         warnings: What looks wrong with the log, in words.
         notes: What was done or assumed in reading it, in words. None is a reason for doubt.
 
@@ -81,8 +85,8 @@ class Log:
         self.row_labels, self.column_labels = labels
         self.covariate_encoding = Encoding()
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
-        self.shuffled = self.shared = self._pooled = self._misreported = False
-        self.link = "identity"
+        self.shuffled = self._pooled = self._misreported = False
+        self._stated = Model((0, 0))
         self.overlap: Overlap | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
@@ -91,6 +95,18 @@ class Log:
         """The rows that were skipped or unavailable."""
         self._index: Any = None
         """The pandas index of all the rows, if they came with one."""
+
+    @property
+    def model(self) -> Model:
+        return replace(self._stated, shape=self.shape, covariates=len(self.covariate_labels))
+
+    @property
+    def link(self) -> str:
+        return self.model.link
+
+    @property
+    def shared(self) -> bool:
+        return self.model.shared
 
     @property
     def covariate_labels(self) -> list[Label]:

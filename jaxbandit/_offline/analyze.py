@@ -50,7 +50,7 @@ MAX_ARMS = 100
 def analyze(
     log: Any,
     *,
-    rank: int | str = "auto",
+    rank: int | str | None = None,
     method: str = "auto",
     weight_power: float | None = None,
     baseline: Label | None = None,
@@ -70,9 +70,10 @@ def analyze(
 
     Args:
         log: A `Log`, or anything that `read_log` takes.
-        rank: The rank of every arm's matrix, or `"auto"` for what each arm's data support.
+        rank: The most that any arm's matrix has, or `"auto"` for what each arm's data support.
             `"soft"` also keeps a share of what lies beyond that. Its intervals cover on average
-            over the entries, and not each alone.
+            over the entries, and not each alone. The default is an `Experiment`'s own rank, and
+            otherwise none.
         method: `"glm"`, which `"auto"` picks; or `"gram"`, `"streaming"` or `"paper"`, which take
             no link, covariates or units.
         weight_power: gamma, in the weight 1 / propensity^gamma. For `"glm"` and `"gram"` the
@@ -99,8 +100,8 @@ def analyze(
     """
     if isinstance(rank, str):
         check_choice("rank", rank, ("auto", "soft"))
-    fixed = None if isinstance(rank, str) else check_count("rank", rank)
-    soft = isinstance(rank, str) and rank == "soft"
+    elif rank is not None:
+        rank = check_count("rank", rank)
     check_choice("method", method, ("auto", *METHODS))
     check_choice("link", "identity" if link is None else link, tuple(LINKS))
     if weight_power is not None:
@@ -108,15 +109,18 @@ def analyze(
     check_probability("level", level)
     check_probability("rate", rate)
     log = as_log(log, progress=progress, **reading)
-    link = str(link or log.link)
-    shared = bool(log.shared if shared is None else shared)
+    word, link = rank or log.model.rank, str(link or log.model.link)
+    fixed, soft = None if isinstance(word, str) else word, word == "soft"
+    shared = bool(log.model.shared if shared is None else shared)
     log = log if period is None else _in_period(log, period, shared)
     log = _as_shared(log, baseline) if shared else log
     _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
     method, reason = _choose_method(method, log, fixed, LINKS[link], shared, soft)
 
-    request = Request(log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft)
+    request = Request(
+        log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft, word
+    )
     fitted = METHODS[method](request)
     course = timeline(log, fitted.joint, request.link, fitted.weight_power, reference)
     fitted = with_findings(fitted, course)
@@ -131,7 +135,8 @@ def analyze(
         request, minimise, np.bitwise_or.reduce(course.statuses(len(arms)), None)
     )
 
-    reasons = [reason, *([f"Rank {fixed}, as asked."] if fixed else []), *fitted.reasons]
+    source = "as asked" if rank else "as in the experiment"
+    reasons = [reason, *([f"Rank {fixed}, {source}."] if fixed else []), *fitted.reasons]
     return Analysis(
         name=log.name,
         rounds=log.rounds,

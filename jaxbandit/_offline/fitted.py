@@ -28,6 +28,8 @@ class Request(NamedTuple):
     progress: bool
     shared: bool = False
     soft: bool = False
+    word: int | str | None = None
+    """What was stated about the rank: nothing, a number, `"auto"` or `"soft"`."""
 
 
 class ArmChecks(NamedTuple):

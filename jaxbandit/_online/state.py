@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
 from .._core.pytree import STATIC, pytree
+from .._model import Model
 from ..estimators._base import Estimator
 from ..estimators._newton.newton import Newton
 from ..policies import Policy
@@ -75,6 +76,12 @@ class State:
     def shared(self) -> bool:
         """Whether one matrix serves all arms."""
         return is_shared(self.estimator)
+
+    @property
+    def model(self) -> Model:
+        """What the state assumes about the rewards."""
+        link = getattr(self.estimator, "link", "identity")
+        return Model(self.shape, self.rank, link, self.estimator.covariate_count, self.shared)
 
     @property
     def dtype(self) -> jnp.dtype:

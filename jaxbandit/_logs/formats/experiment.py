@@ -1,5 +1,7 @@
 """The folder of an `Experiment`, as a log of its decisions in the order of their rewards."""
 
+import io
+import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._model import Model
 from ..._storage.journal import FILE, Journal
 from ...estimators._newton.shared import Outer
 from ..columns import Options
@@ -42,10 +45,10 @@ class Recorded(Arrays):
         arrays: dict[str, Any] = dict(
             zip(names, map(np.array, zip(*rows, strict=True)), strict=True)
         )
-        self._settings, self._ids = journal.settings, arrays["id"]
+        self._model, self._ids = _model_in(journal), arrays["id"]
         self._missing, self._empty = len(journal.pending()), journal.empty_offers()
-        arrays["context"] = _Played(journal, len(rows), 0, self._settings.shape)
-        covariates = [f"covariate {place}" for place in range(self._settings.covariates)]
+        arrays["context"] = _Played(journal, len(rows), 0, self._model.shape)
+        covariates = [f"covariate {place}" for place in range(self._model.covariates)]
         if covariates:
             arrays |= zip(
                 covariates, _Played(journal, len(rows), 1, (len(covariates),))[:].T, strict=True
@@ -58,7 +61,7 @@ class Recorded(Arrays):
 
     def annotate(self, log: Log) -> None:
         """Tell a log how the experiment was set up, and what became of its other decisions."""
-        log.link, log.shared = self._settings.link, self._settings.shared
+        log._stated = self._model
         if not self.options.time:  # Clicks may come sooner than their absence, and so in runs.
             analyse_in_order(log, np.argsort(self._ids[log.rows - 1]))
         log.unavailable += self._empty
@@ -70,6 +73,13 @@ class Recorded(Arrays):
                 f"{self._missing:,} of {total:,} decisions have no reward, and are left out. "
                 "Unless rewards go missing at random, that biases the results: report 0s too."
             )
+
+
+def _model_in(journal: Journal) -> Model:
+    """The rank is in the header of the first state, which can be read without the state's code."""
+    header = json.loads(np.load(io.BytesIO(journal.checkpoint("first")[1]))["header"].item())
+    given, rank = journal.settings, header["settings"]["rank"]
+    return Model(given.shape, rank, given.link, given.covariates, given.shared)
 
 
 class _Played(Sliced):

@@ -1,0 +1,28 @@
+"""No rate, and no interval for one, leaves 0 to 1."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxbandit as jb
+from jaxbandit._inference.estimate import bounded
+
+
+@given(st.floats(-1, 2), st.floats(0.01, 1), st.floats(0, 1))
+def test_bounds_never_lose_a_truth_that_was_covered(value, stderr, truth):
+    free = jb.Estimate(np.float64(value), np.float64(stderr), np.int32(0))
+    rate = bounded(free, (0, 1))
+    (low, high), (free_low, free_high) = rate.conf_int(), free.conf_int()
+    assert 0 <= low <= rate.value <= high <= 1
+    assert low <= truth <= high or not free_low <= truth <= free_high
+
+
+def test_bounds_pass_through_jit_and_vmap():
+    def lead(value, stderr):
+        return bounded(jb.Estimate(value, stderr, jnp.int32(0)), (0, 1), lead=True)
+
+    found = jax.jit(jax.vmap(lead))(jnp.array([1.2, 0.0]), jnp.array([0.1, jnp.inf]))
+    np.testing.assert_array_equal(found.value, [1, 0])
+    np.testing.assert_allclose(jax.jit(lambda x: x.conf_int())(found), [[0.804, -1], [1, 1]], 1e-3)
