@@ -31,6 +31,13 @@ def special(*values: Any) -> Any:
 
 @contextmanager
 def float64_on_cpu() -> Iterator[None]:
-    """Compute in double precision on the host, since a TPU has no decompositions in it."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    """Compute in double precision on the host, since a TPU has no decompositions in it.
+
+    Where `JAX_PLATFORMS` has left the CPU out, the work stays on the default device.
+    """
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        device = None
+    with jax.enable_x64(True), jax.default_device(device):
         yield
