@@ -15,6 +15,14 @@ def world(singular_values=(1.0, 1.0), **settings):
     return jb.environments.low_rank(SHAPE, singular_values, **settings)
 
 
+def rounded_matrices():
+    """Two arms with singular values near 1, rounded so that they are the same on any machine."""
+    generator = np.random.default_rng(0)
+    left, right = (np.linalg.qr(generator.normal(size=(2, side, RANK)))[0] for side in SHAPE)
+    left, right = np.round(16 * left) / 16, np.round(16 * right) / 16
+    return (left @ right.mT).astype(np.float32)
+
+
 def near(environment, error=0.01):
     matrices = np.asarray(environment.matrices)
     noise = np.random.default_rng(1).normal(size=matrices.shape)

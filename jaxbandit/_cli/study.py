@@ -60,7 +60,7 @@ def study_command(
     json: Annotated[bool, JSON] = False,
     link: Annotated[str | None, LINK] = None,
 ) -> None:
-    """Run a coverage study. The defaults are the article's setting."""
+    """Run a coverage study. The default world is the article's."""
     options = {
         name: text for name, text in locals().items() if name in DEFAULTS and text is not None
     }

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from .._core.checks import check_choice, check_count
+from .._study.methods import DEFAULT_METHOD
 
 DEFAULTS: dict[str, Any] = {
-    "method": "streaming",
+    "method": DEFAULT_METHOD,
     "shape": "50x50",
     "rank": None,
     "singular_values": None,

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from .._core.keys import batchable
 from .._core.pytree import take_arm
 from ..policies import Mask, PerArm, PosteriorSampling, among
 from .state import State
@@ -30,6 +31,7 @@ class Decision(NamedTuple):
 
 def uniforms(key: PRNGKeyArray, rounds: Int32[Array, " block"]) -> Float[Array, " block"]:
     """One draw for each numbered round, so that how rounds are grouped changes nothing."""
+    key = batchable(key)
     return jax.vmap(lambda t: jax.random.uniform(jax.random.fold_in(key, t), (), "float32"))(rounds)
 
 

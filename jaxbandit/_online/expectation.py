@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.checks import check_choice, check_count, check_finite
 from .._core.compilation import always, compiled
+from .._core.keys import batchable
 from .._core.pytree import as_pytree
 from .._numerics.linalg import root
 from .block import Info
@@ -54,7 +55,8 @@ def expected_gradient(
         experiment: `(parameters, key) -> (outcome, infos)`, for one replication. The outcome is a
             number or an array. `infos` is the `Info` of every round played, or a list of them.
         parameters: Any pytree of numbers.
-        key: Replication i gets `jax.random.fold_in(key, i)`.
+        key: Replication i gets `jax.random.fold_in(key, i)`. An `rbg` key, whose draws would
+            depend on `chunk`, is first made into a Threefry key.
         reps: How many replications, at least 2.
         mode: `"forward"` is quicker for a few parameters, and `"reverse"` for many.
         chunk: The most replications at a time. It changes only speed and memory.
@@ -72,7 +74,7 @@ def expected_gradient(
     parameters = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), parameters)
     for leaf in jax.tree.leaves(parameters):
         check_finite("parameters", leaf)
-    return _expected_gradient(as_pytree(experiment), parameters, key, reps, mode, chunk)
+    return _expected_gradient(as_pytree(experiment), parameters, batchable(key), reps, mode, chunk)
 
 
 @partial(compiled, optimise=always, static_argnums=(3, 4, 5))

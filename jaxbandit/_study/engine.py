@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import check_count
 from .._core.compilation import KERNEL_OPTIONS, cpu_options, precisely
+from .._core.keys import key_of
 from .._core.progress import progress_bar
 from .._core.pytree import as_pytree, take
 from .._online.kernel import suits_one_kernel
@@ -81,8 +81,7 @@ class Engine:
             members.setdefault(kind, []).append(position)
         self.members = list(members.values())
         groups = [stack([runs[position] for position in group]) for group in self.members]
-        key = jax.random.key(check_count("seed", seed, least=0))
-        plan = Plan(stack(environments), groups, key)
+        plan = Plan(stack(environments), groups, key_of(seed))
         self.spans = np.array([[0, *steps[:-1]], steps], np.int32).T
 
         shares = math.ceil(count / jax.process_count())
@@ -94,9 +93,10 @@ class Engine:
         width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
         # Chunks are made equal, so that the last one is not mostly padding.
         workers = len(devices) * self.threads
-        self.size = math.ceil(shares / (workers * math.ceil(shares / (workers * width)))) * len(
-            devices
-        )
+        each = math.ceil(shares / (workers * math.ceil(shares / (workers * width))))
+        # Hosts differ in cores, devices and memory, but must deal the replications out alike.
+        self.share = int(from_every_process(np.array([each * len(devices)], np.int32)).min())
+        self.size = math.ceil(self.share / len(devices)) * len(devices)
 
         mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
@@ -122,23 +122,22 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, list[Outcome]]]:
         """Chunks of replications in order: each run's outcomes, shaped (replications, horizons)."""
         processes, me = jax.process_count(), jax.process_index()
-        stride = self.size * processes
+        stride = self.share * processes
         waves = [indices[start : start + stride] for start in range(0, len(indices), stride)]
 
         def my_share(wave: np.ndarray) -> Any:
-            mine = np.resize(wave, (processes, self.size))[me]
+            mine = np.resize(np.resize(wave, (processes, self.share))[me], self.size)
             mine, so_far, outcomes = jax.device_put(mine, self.sharding), self.fresh, []
             for span in self.spans:
                 so_far = self.play(self.plan, mine, so_far, span)
                 outcomes.append(jax.device_get(self.ask(self.plan, so_far)))
-            return jax.tree.map(lambda *horizons: np.stack(horizons, axis=1), *outcomes)
+            return jax.tree.map(lambda *horizons: np.stack(horizons, 1)[: self.share], *outcomes)
 
         pool = ThreadPoolExecutor(self.threads)
         try:
             with progress_bar("Replications", len(indices), progress and me == 0) as advance:
                 for wave, groups in zip(waves, pool.map(my_share, waves), strict=True):
-                    if processes > 1:
-                        groups = process_allgather(groups, tiled=True)
+                    groups = from_every_process(groups)
                     outcomes = {
                         position: take(group, np.s_[: len(wave), :, member])
                         for group, positions in zip(groups, self.members, strict=True)
@@ -148,6 +147,24 @@ class Engine:
                     yield wave, [outcomes[position] for position in sorted(outcomes)]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def from_every_process(arrays: Any) -> Any:
+    """Every process's arrays, joined along their first axis. It waits for all the processes.
+
+    JAX's `process_allgather` fails if the hosts have unequal numbers of devices.
+    """
+    if jax.process_count() == 1:
+        return arrays
+    firsts = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(np.array(firsts), (AXIS,))
+    split, whole = NamedSharding(mesh, PartitionSpec(AXIS)), NamedSharding(mesh, PartitionSpec())
+    joined = jax.tree.map(partial(jax.make_array_from_process_local_data, split), arrays)
+    return jax.device_get(jax.jit(_same, out_shardings=whole)(joined))
+
+
+def _same(arrays: Any) -> Any:
+    return arrays
 
 
 @cache

@@ -6,7 +6,8 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,10 @@ from .._core.files import atomically, json_text, write_text
 from .._inference.estimate import Estimate
 from .results import Study
 
-FORMAT = 1
+FORMAT = 2
+
+ROUNDING = 1e-3
+"""The share of its standard error by which a number may differ and still be the same."""
 
 
 class Replications(NamedTuple):
@@ -79,13 +83,50 @@ def resume(folder: Path, settings: dict[str, Any]) -> list[Replications]:
                 f"{folder} holds replications but no settings.json. Use another folder."
             )
         return []
-    changed = _differences(_read_header(folder)["settings"], json.loads(json_text(settings)), "")
+    header = _read_header(folder)
+    changed = _differences(header["settings"], json.loads(json_text(settings)), "")
     if changed:
         raise ValueError(
-            f"{folder} holds a study with other settings: {'; '.join(changed[:3])}. "
-            "Use another folder, or the same settings. Only the number of replications may change."
+            f"{folder} holds a study that jaxbandit {header['version']} wrote with other settings: "
+            f"{'; '.join(changed[:3])}. Use another folder, or the same settings: only the number "
+            "of replications may change. load_study opens the folder as it is."
         )
     return _read_replications(folder)
+
+
+def by_other_code(folder: Path) -> bool:
+    """Whether the package or JAX has changed at all since the folder was written."""
+    return _read_header(folder)["code"] != _writer()["code"]
+
+
+def check_repeated(folder: Path, stored: Replications, again: Replications) -> None:
+    """Refuse to add to a folder whose first replications come out differently now."""
+    old = Replications(*(column[: len(again.indices)] for column in stored))
+    margin = ROUNDING * np.where(np.isfinite(old.stderr), old.stderr, 1)
+    same = np.array_equal(again.status, old.status) and all(
+        np.allclose(now, then, rtol=1e-5, atol=margin, equal_nan=True)
+        for now, then in ((again.value, old.value), (again.stderr, old.stderr))
+    )
+    if not same:
+        raise ValueError(
+            f"{folder} was written by jaxbandit {_read_header(folder)['version']}, and the code "
+            "that is installed now gives other numbers for the same replications, so it adds none. "
+            "Use another folder, or install the version that wrote this one. load_study opens "
+            "the folder as it is."
+        )
+
+
+@cache
+def _writer() -> dict[str, str]:
+    """The package's version, and a digest that changes with its source and with JAX's version."""
+    digest = hashlib.sha256(jax.__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    try:
+        version = metadata.version("jaxbandit")
+    except metadata.PackageNotFoundError:
+        version = "(a copy that was not installed)"
+    return {"version": version, "code": digest.hexdigest()}
 
 
 def begin(
@@ -93,7 +134,7 @@ def begin(
 ) -> None:
     """Make the folder and record what it is for."""
     (folder / "replications").mkdir(parents=True, exist_ok=True)
-    header = {"format": FORMAT, "settings": settings, "level": level, "cells": cells}
+    header = {"format": FORMAT, **_writer(), "settings": settings, "level": level, "cells": cells}
     write_text(folder / "settings.json", json_text(header, indent=1) + "\n")
 
 
@@ -137,7 +178,7 @@ def _read_header(folder: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a study's settings. Use another folder.") from error
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, newer than {FORMAT}. Upgrade jaxbandit.")
-    return header
+    return {"version": "0.1.0 or 0.2.0", "code": None} | header  # Format 1 recorded neither.
 
 
 def _read_replications(folder: Path) -> list[Replications]:

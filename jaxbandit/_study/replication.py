@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from .._core.compilation import always, compiled
+from .._core.keys import key_of
 from .._core.pytree import STATIC, pytree, take
 from .._online.block import advance
 from .._online.choice import uniforms
@@ -99,7 +100,7 @@ def replication(
         >>> Xs.shape, ys.shape
         ((2000, 8, 6), (2000, 2))
     """
-    world, policy = _keys(jax.random.key(seed), index)
+    world, policy = _keys(key_of(seed), index)
     draws = _compiled_draws(environment, world, np.arange(steps, dtype=np.int32))
     return draws.context, draws.rewards, policy
 

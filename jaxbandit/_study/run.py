@@ -9,25 +9,28 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import sync_global_devices
 
 from .._core.checks import check_count, check_probability
 from .._core.files import write_text
+from .._core.keys import check_seed
 from .._core.pytree import take
 from . import folder
 from .design import Targets, World, checked_grid, checked_world, design, named_targets
-from .engine import Engine, checked_indices, checked_steps
+from .engine import Engine, checked_indices, checked_steps, from_every_process
 from .folder import Replications
-from .methods import Methods, named_methods
+from .methods import DEFAULT_METHOD, Methods, named_methods
 from .replication import Outcome
 from .results import Study
 
 SECONDS_BETWEEN_FILES = 2
 
+REPEATED = 20
+"""How many stored replications are run again, to see that other code still gives their numbers."""
+
 
 def study(
     environment: World,
-    methods: Methods,
+    methods: Methods = DEFAULT_METHOD,
     *,
     targets: Targets = None,
     steps: int | Sequence[int],
@@ -49,7 +52,7 @@ def study(
             which is given those of the grid's settings and of the others that it takes.
         methods: One, a list, or a mapping from labels. Each is a method's name, an `Estimator`,
             keywords of `init` as in `{"method": "gram", "epsilon": 0.2}`, or a new state.
-            The baselines are `"uncorrected"` and `"least_squares"`.
+            The baselines are `"uncorrected"` and `"least_squares"`. The default is `init`'s.
         targets: A mapping from names to matrices (one, or one for each arm), or a stack of them.
             The default is `environments.reference_targets`. Every study also reports `difference`
             (arm 1 minus arm 0, on the first target) and `value`.
@@ -59,7 +62,8 @@ def study(
         grid: For any setting of the world, an estimator or a policy: a list of values, or a mapping
             from labels to values. Every combination is run. A method ignores another's settings.
         level: The intervals' level.
-        out: A folder that keeps replications as they finish. The same call resumes from it.
+        out: A folder that keeps replications as they finish. The same call resumes from it,
+            unless another version of the package wrote it and the numbers have changed since.
         chunk: Replications at a time on each core or device. It changes only speed and memory.
         progress: Whether to show progress on standard error.
         **settings: For every method: keywords of `init`, `variance` and `inference_rank` (`infer`'s
@@ -78,7 +82,7 @@ def study(
     horizons = _checked(checked_steps, steps, "steps=[1000, 3000]")
     indices = _checked(checked_indices, reps, "reps=1000")
     _checked(partial(check_probability, "level"), level, "level=0.95")
-    _checked(partial(check_count, "seed", least=0), seed, "seed=0")
+    _checked(check_seed, seed, "seed=0")
     _checked(partial(check_count, "chunk"), 1 if chunk is None else chunk, "chunk=50")
     place = None if out is None else _checked(Path, out, 'out="results"')
     methods, named = named_methods(methods), targets if made else named_targets(targets, world)
@@ -103,9 +107,10 @@ def study(
         }
     )
     parts = folder.resume(place, described) if place else []
-    missing = np.setdiff1d(indices, [index for part in parts for index in part.indices])
-    if jax.process_count() > 1:
-        sync_global_devices("every process has read the folder before any writes to it")
+    held = np.array([index for part in parts for index in part.indices], np.int32)
+    missing = np.setdiff1d(indices, held)
+    repeated = held[: REPEATED if place and parts and folder.by_other_code(place) else 0]
+    from_every_process(np.zeros(1))  # Every process has read the folder before any writes to it.
     keeper = place if jax.process_index() == 0 else None
 
     ready, devices = time.perf_counter(), 0
@@ -117,10 +122,13 @@ def study(
             plan.cells,
             [Engine(*x, horizons, seed, len(missing), chunk) for x in plan.alike()],
         )
+        if place and len(repeated):
+            again = list(_in_batches(_side_by_side(engines, repeated, progress)))
+            folder.check_repeated(place, folder.join(parts), folder.join(again))
         if keeper:
             folder.begin(keeper, described, cells, level)
         ready, devices = time.perf_counter(), engines[0].devices
-        for part in _in_batches(_side_by_side(engines, missing.astype(np.int32), progress)):
+        for part in _in_batches(_side_by_side(engines, missing, progress)):
             parts.append(part)
             if keeper:
                 folder.store(keeper, part)

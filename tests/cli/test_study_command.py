@@ -1,5 +1,6 @@
 """`jaxbandit study` as a user runs it: alone, on several devices, in two processes, and killed."""
 
+import inspect
 import json
 import os
 import socket
@@ -13,16 +14,30 @@ from typer.testing import CliRunner
 
 import jaxbandit as jb
 from jaxbandit._cli import app
+from jaxbandit._cli.study_settings import resolve
+
+pytestmark = pytest.mark.slow
 
 SMALL = ["study", "--shape", "8x6", "--rank", "2", "--start", "cold", "--steps", "5,100"]
+SMALL += ["--method", "streaming"]
 
 
 def invoke(*arguments):
     return CliRunner().invoke(app, [*SMALL, *map(str, arguments)])
 
 
-def launch(*arguments, **variables):
-    command = [sys.executable, "-m", "jaxbandit", *SMALL, "--json", *map(str, arguments)]
+ON_CORES = """
+import os
+os.cpu_count = lambda: {0}
+os.sched_getaffinity = lambda process: range({0})
+from jaxbandit._cli import app
+app()
+"""
+
+
+def launch(*arguments, cores=None, **variables):
+    program = ["-c", ON_CORES.format(cores)] if cores else ["-m", "jaxbandit"]
+    command = [sys.executable, *program, *SMALL, "--json", *map(str, arguments)]
     return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
 
 
@@ -57,6 +72,12 @@ def test_json_and_the_folder(alone):
     assert "No information" in result.stderr
     assert len((folder / "table.csv").read_text().splitlines()) == 1 + len(report["rows"])
     assert (folder / "standardised.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_default_method_is_that_of_init():
+    default = inspect.signature(jb.init).parameters["method"].default
+    assert inspect.signature(jb.study).parameters["methods"].default == default
+    assert resolve({}, None)[1]["methods"] == [default]
 
 
 def test_a_file_as_windows_saves_it_gives_the_same_study_and_options_override_it(alone, tmp_path):
@@ -94,17 +115,22 @@ def test_several_devices_give_the_same_results(alone, tmp_path):
     assert_same(tmp_path, alone[0])
 
 
-def test_two_processes_give_the_same_results(alone, tmp_path):
+@pytest.mark.parametrize("devices", [1, 3])
+def test_hosts_with_unequal_cores_and_devices_give_the_same_results(alone, tmp_path, devices):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
-    processes = [launch("--reps", 128, "--out", tmp_path, JAX_PROCESS_ID=i, **shared) for i in "01"]
+    hosts = [
+        {"JAX_PROCESS_ID": "0", "cores": 1},
+        {"JAX_PROCESS_ID": "1", "cores": 8, "JAX_NUM_CPU_DEVICES": str(devices)},
+    ]
+    processes = [launch("--reps", 64, "--out", tmp_path, **shared, **host) for host in hosts]
     try:
         first, second = map(finish, processes)
     finally:
         processes[1].kill()
-    assert (json.loads(first)["devices"], second) == (2, "")
+    assert (json.loads(first)["devices"], second) == (1 + devices, "")
     assert_same(tmp_path, alone[0])
 
 

@@ -7,8 +7,8 @@ from scipy import integrate, stats
 import jaxbandit as jb
 from jaxbandit.estimators import Reliability, pytree
 
+from ..own_estimator import WeightedMean
 from ..problems import KEY, RANK, SHAPE, near, rounds, world
-from ..released.snapshot import WeightedMean
 
 SQUARED_ERRORS = np.array([0.1, 0.3], np.float32)
 

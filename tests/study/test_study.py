@@ -1,10 +1,8 @@
 """The study engine: coverage, replications that stand alone, summaries and folders."""
 
-import json
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,13 +11,9 @@ from jaxbandit._study.engine import _width
 from jaxbandit._study.replication import Run
 
 from ..problems import DEBIASED, ROUNDS, assert_rate, near, new_state, unit_target, world
+from .small import small_study
 
-STORED = Path(__file__).parent / "stored" / "study-format-1"
-
-
-def small_study(**changes):
-    settings = {"steps": [60, 200], "reps": 6, "chunk": 1, "start": near(world())} | changes
-    return jb.study(settings.pop("environment", world()), DEBIASED, **settings)
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +72,17 @@ def test_results_depend_only_on_the_seed_and_the_index():
     assert not np.allclose(small_study(seed=1).estimates.value, whole, atol=1e-5)
 
 
+def test_seeds_that_differ_beyond_32_bits_give_other_studies():
+    low, high = (small_study(seed=seed).estimates.value for seed in (1, 2**32 + 1))
+    assert not np.allclose(low, high, atol=1e-5)
+
+
+def test_the_default_generator_changes_no_study():
+    expected = small_study().estimates.value
+    with jax.default_prng_impl("rbg"):
+        np.testing.assert_allclose(small_study(chunk=3).estimates.value, expected, atol=1e-5)
+
+
 def test_a_grid_is_its_points_run_one_by_one():
     settings = {"steps": 200, "reps": 2, "chunk": 1}
     grid = jb.study(
@@ -109,41 +114,11 @@ def test_failed_replications_count_as_misses():
     assert result.to_csv().splitlines()[1].startswith("'=a_b,1,0,T1")
 
 
-def test_a_folder_resumes_grows_and_refuses_other_settings(tmp_path):
-    small_study(reps=[0, 3], out=tmp_path)
-    grown = small_study(out=tmp_path)
-    np.testing.assert_array_equal(grown.estimates.value, small_study().estimates.value)
-    assert jb.load_study(tmp_path).rows == grown.rows
-    assert small_study(out=tmp_path).devices == 0
-    assert len(list(tmp_path.glob("replications/*"))) == 1
-    for change, message in [
-        ({"seed": 1}, "seed was 0 and is now 1"),
-        ({"environment": world(sigma=0.2)}, "environment.sigma was 0.1 and is now 0.2"),
-        ({"environment": world(seed=1)}, "environment.matrices"),
-        ({"epsilon": jb.schedules.Power()}, "shared.epsilon"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            small_study(out=tmp_path, **change)
-    part = next(tmp_path.glob("replications/*.npz"))
-    part.write_bytes(part.read_bytes()[:200])
-    with pytest.raises(ValueError, match="damaged"):
-        jb.load_study(tmp_path)
-
-
-def test_a_folder_of_format_1_opens_whole_and_resumes(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "study")
-    assert jb.load_study(folder).to_csv() == (STORED / "table.csv").read_text()
-    assert small_study(out=folder, reps=4).devices == 0
-    header = json.loads((folder / "settings.json").read_text())
-    (folder / "settings.json").write_text(json.dumps(header | {"format": 99}))
-    with pytest.raises(ValueError, match="Upgrade jaxbandit"):
-        jb.load_study(folder)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"reps": 0}, "reps must be at least 1"),
+        ({"seed": 2**64}, r"seed must be below 2\^64"),
         ({"steps": [0]}, "steps must be at least 1"),
         ({"grid": {"epsilon": 0.1}}, "grid's epsilon must be a list"),
         ({"grid": {"sigma": [-1]}}, "sigma must be"),
