@@ -4,14 +4,15 @@ BIN := .venv/bin
 UV := .venvs/uv/bin/uv
 SPHINX := $(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs .
 TESTS := -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
+SMOKE := -m pytest -q --noconftest -p no:cacheprovider tests/smoke.py
 
 # Packages are installed without bytecode, so unless it may be kept, every process compiles JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
 # Every core has a worker already. NumPy reads this when pytest's plug-ins import it.
-test test-slow test-oldest test-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
+test test-quick test-oldest test-newest smoke smoke-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: docs docs-check ways-in demo figures figures-quick test test-slow test-oldest test-newest planted-bugs benchmark lint wheel-check
+.PHONY: docs docs-check ways-in demo figures figures-quick test test-quick test-oldest test-newest smoke smoke-newest planted-bugs benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
@@ -34,11 +35,18 @@ figures-quick: .venv/core
 test: .venv/with-test
 	$(BIN)/python $(TESTS)
 
-test-slow: .venv/with-test
-	$(BIN)/python $(TESTS) -m slow
+test-quick: .venv/with-test
+	$(BIN)/python $(TESTS) -m "not slow"
 
 test-oldest test-newest: test-%: .venvs/%/installed
 	.venvs/$*/bin/python $(TESTS)
+
+smoke: .venv/with-test
+	$(BIN)/python $(SMOKE)
+
+smoke-newest: .venvs/newest/installed
+	$(<D)/bin/python -c 'import jax; print("JAX", jax.__version__)'
+	$(<D)/bin/python $(SMOKE)
 
 planted-bugs: .venv/with-test
 	$(BIN)/python -m experiments.planted_bugs
@@ -81,13 +89,13 @@ ways-in: .venv/with-lint
 # The lower bounds in pyproject.toml, on the oldest Python that it allows.
 .venvs/oldest/installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
-	$(UV) pip install --quiet --python $(@D) -r $< --extra test --resolution lowest-direct
+	$(UV) pip install --quiet --python $(@D) -r $< --extra test --editable . --resolution lowest-direct
 	touch $@
 
 # Remove .venvs/newest to pick up later releases.
 .venvs/newest/installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
-	$(UV) pip install --quiet --python $(@D) -r $< --extra test --upgrade
+	$(UV) pip install --quiet --python $(@D) -r $< --extra test --editable . --upgrade
 	touch $@
 
 $(UV):

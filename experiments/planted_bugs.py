@@ -40,8 +40,6 @@ def run_tests(project: Path, *tests: str) -> subprocess.CompletedProcess[str]:
         "-m",
         "pytest",
         "-qx",
-        "-m",
-        "",
         "--tb=line",
         "--show-capture=no",
     ]

@@ -27,6 +27,7 @@ DOCTESTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name.removeprefix("jaxbandit."))
 def test_an_example_prints_what_it_says(test, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

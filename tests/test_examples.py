@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from matplotlib.image import imread
 
 from .logs.samples import public_data
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
 

@@ -23,6 +23,8 @@ from experiments.article.results import STUDIES, Results
 from paper_figs import style
 from paper_figs.__main__ import SCRIPTS, draw
 
+pytestmark = pytest.mark.slow
+
 SIDE, RANK, REPS = 8, 3, 50
 TINY = {
     bias: bias.Settings(SIDE, RANK, reps=REPS, reps_with_lead=REPS, lead=3.0),

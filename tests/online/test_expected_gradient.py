@@ -24,6 +24,7 @@ def of_tosses(root=0.6, prize=2, key=KEY, **settings):
     return jb.expected_gradient(tosses, {"root": root, "prize": prize}, key, **settings)
 
 
+@pytest.mark.slow
 def test_regret_and_squared_standard_error_match_their_closed_forms():
     found = jb.expected_gradient(experiment, 0.3, KEY, reps=1024, mode="forward")
     exact = jax.jacfwd(closed_forms)(0.3)

@@ -77,6 +77,7 @@ def test_a_zero_gap_leaves_the_gradient_finite(float64):
 
 
 # Each of these compiles for a long time. `experiments/gradients/` runs every combination.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "calls", "mode"),
     [

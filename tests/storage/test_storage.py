@@ -64,6 +64,7 @@ def folder(states, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_new_process_carries_on_bit_for_bit(states, folder, method):
     assert_identical(jb.load(folder / f"{method} resumed"), advanced(states[method], 1))
