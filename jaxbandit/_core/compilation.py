@@ -33,9 +33,13 @@ with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
     _NO_TRACE = get_opaque_trace_state()
 
 
+def is_eager() -> bool:
+    """Whether a call runs at once, outside any `jit`, `vmap` or `grad`."""
+    return get_opaque_trace_state() == _NO_TRACE
+
+
 def eager_on_cpu() -> bool:
-    """Whether a call runs at once on a CPU, outside any `jit`, `vmap` or `grad`."""
-    return get_opaque_trace_state() == _NO_TRACE and _on_cpu()
+    return is_eager() and _on_cpu()
 
 
 @functools.cache

@@ -56,7 +56,21 @@ def as_pytree(setting: Any) -> Any:
 
 def as_array(values: Any, dtype: DTypeLike | None = None) -> Any:
     """JAX's arrays stay JAX's. All else becomes NumPy's, which takes no compilation."""
+    values = unmasked(values)
     return namespace(values).asarray(values, dtype)
+
+
+def unmasked(values: Any) -> Any:
+    """With NaN wherever NumPy masks a value. `asarray` would give the number under the mask."""
+
+    def filled(leaf: Any) -> Any:
+        if not np.ma.is_masked(leaf):
+            return leaf.data if np.ma.isMaskedArray(leaf) else leaf
+        kind = np.promote_types(leaf.dtype, "float32") if leaf.dtype.kind in "biuf" else object
+        return np.where(leaf.mask, np.nan, leaf.data.astype(kind))
+
+    has_masks = any(map(np.ma.isMaskedArray, jax.tree.leaves(values)))
+    return jax.tree.map(filled, values) if has_masks else values
 
 
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:

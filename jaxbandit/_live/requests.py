@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from .._core.checks import check_shape
+from .._core.pytree import unmasked
 from .._logs.labels import listed, spelt
 from .._online.inputs import contexts_of, offers_of
 from .._online.state import State
@@ -17,6 +18,7 @@ from ..estimators._newton.shared import Outer
 
 def offered_in(state: State, X: Any, covariates: Any, available: Any) -> tuple[Offered, bool]:
     """The request as a stack of NumPy's arrays, and whether it was a single context."""
+    X, covariates, available = unmasked((X, covariates, available))
     X = Outer(*map(np.asarray, X)) if isinstance(X, Outer) else np.asarray(X)
     covariates, available = (x if x is None else np.asarray(x) for x in (covariates, available))
     inputs, stack = contexts_of("X", X, covariates, (...,), state)
@@ -60,7 +62,8 @@ def _check_finite(offered: Offered, shared: bool) -> None:
     if not np.isfinite(sizes).all():
         raise ValueError(
             f"Context {np.argmin(np.isfinite(sizes))} of the request, or its covariates, holds a "
-            "NaN, an infinity or a number too large to square. No decision was made: fill it in."
+            "NaN, a masked value, an infinity or a number too large to square. No decision was "
+            "made: fill it in."
         )
 
 
@@ -80,7 +83,7 @@ def unit_labels(unit: Any, count: int) -> list[str | None]:
     """One for each decision."""
     if unit is None:
         return [None] * count
-    units = np.asarray(unit, object)
+    units = np.asarray(unmasked(unit), object)
     check_shape("unit", units, (count,)[: units.ndim])
     labels: list[Any] = [spelt(label) for label in np.broadcast_to(units, count)]
     if not all(labels):
@@ -92,11 +95,11 @@ def checked_rewards(
     state: State, journal: Journal, id: Any, reward: Any
 ) -> tuple[list[int], list[float]]:
     """Ids that await a reward, and rewards that the state can learn from."""
-    ids = np.asarray(id)
+    ids = np.asarray(unmasked(id))
     if ids.size and ids.dtype.kind not in "iu":
         raise ValueError(f"id must be a decision's id, or several, but is {id!r}.")
     try:
-        rewards = np.broadcast_to(np.asarray(reward, float), ids.shape).ravel()
+        rewards = np.broadcast_to(np.asarray(unmasked(reward), float), ids.shape).ravel()
     except (TypeError, ValueError):
         raise ValueError(
             f"reward must be a number, or one for each of the {ids.size} ids, but is {reward!r}."
@@ -105,7 +108,7 @@ def checked_rewards(
     finite = np.abs(rewards) < np.sqrt(np.finfo(state.dtype).max)
     found = journal.statuses(ids.tolist())
     faults = {
-        "a reward that is NaN, infinite or too large": ids[~finite].tolist(),
+        "a reward that is NaN, masked, infinite or too large": ids[~finite].tolist(),
         f"a reward outside the link's range, {low:g} to {high:g}": ids[
             (rewards < low) | (rewards > high)
         ].tolist(),

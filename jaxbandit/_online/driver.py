@@ -174,7 +174,7 @@ def replay(
 
 def _array(values: Any) -> Any:
     """Lists and table columns as arrays. The rest goes to `jit` as it is, which is quickest."""
-    if isinstance(values, ARRAYS):
+    if isinstance(values, ARRAYS) and not isinstance(values, np.ma.MaskedArray):
         return values
     return Outer(*map(_array, values)) if isinstance(values, Outer) else as_array(values)
 

@@ -82,7 +82,7 @@ def offers_of(
         return None
     available = as_array(available)
     if available.dtype != bool:
-        expected = "True or False for each arm, and not a list of arms"
+        expected = "True or False for each arm, with none masked, and not a list of arms"
         raise ValueError(f"available must be {expected}. If these are flags, use .astype(bool).")
     return _for_each_round("available", available, stack, (state.arms,))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core.compilation import always, compiled, compiled_as_one_kernel, eager_on_cpu
+from .._core.compilation import always, compiled, compiled_as_one_kernel, eager_on_cpu, is_eager
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from ..estimators._base import BLOCK
@@ -29,8 +29,8 @@ Outcomes = Logged | Simulated
 def play_rounds(
     state: State, contexts: Contexts, outcomes: Outcomes, key: PRNGKeyArray | None
 ) -> tuple[State, Info]:
-    """Learn from any number of rounds. Eager calls on a CPU share one program for all lengths."""
-    if not eager_on_cpu():
+    """Learn from any number of rounds. Eager calls share one program for all lengths."""
+    if not is_eager():
         return _scan_rounds(state, contexts, outcomes, key)
     columns, rounds = jax.tree.map(np.asarray, (contexts, outcomes)), len(outcomes[0])
     size, parts = _chunk_length(state), []
@@ -49,7 +49,7 @@ def play_chunk(
     """Pad NumPy's rounds to a chunk, and play them. Gives every place's `Info`, and the first's."""
     pad = partial(_padded, start=start, size=_chunk_length(state))
     ends = np.array([start, start + len(outcomes[0])], np.int32)
-    program: Any = _play_singly if is_tiny(state) else _play_blocks
+    program: Any = _play_singly if eager_on_cpu() and is_tiny(state) else _play_blocks
     return program(state, *jax.tree.map(pad, (contexts, outcomes)), key, ends)
 
 
