@@ -37,6 +37,7 @@ from ._online.expectation import Expectation, expected_gradient
 from ._online.init import init
 from ._online.state import State
 from ._report import write_report
+from ._storage.journal import backup
 from ._storage.states import load, load_extra, save
 from ._study.engine import simulate
 from ._study.folder import load_study
@@ -69,6 +70,7 @@ __all__ = [
     "act",
     "add_arm",
     "analyze",
+    "backup",
     "cache_compilations",
     "coefficients",
     "confidence_sequence",

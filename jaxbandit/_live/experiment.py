@@ -1,14 +1,15 @@
 """An experiment that keeps its own keys, pending decisions, log and checkpoints."""
 
 import io
+import math
 import os
 import secrets
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import jax
 import numpy as np
@@ -17,15 +18,22 @@ from jaxtyping import Float, Int
 
 from .._core.checks import check_count, is_traced
 from .._core.compilation import always, compiled
-from .._online.arms import add_arm
+from .._online.arms import Room, add_arm, room_for
 from .._online.driver import Available, Context, Covariates, act, replay
 from .._online.state import State
-from .._storage.journal import FILE, MAX_STATE_BYTES, Journal, Offered, Settings
+from .._storage.journal import MAX_STATE_BYTES, Journal, Offered, Settings, create, holds_experiment
 from .._storage.states import read_state, write_state
-from .requests import checked_rewards, offered_in, padded, unit_labels
+from ..estimators._base import BLOCK
+from .requests import checked_rewards, offered_in, padded, unit_labels, with_spare_arms
+
+Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
 
 CHECKPOINT_EVERY = 100
 """Calls of `observe`. Opening a folder learns again from no more than these."""
+
+MAX_CHUNK_ROUNDS, MAX_CHUNK_BYTES = 2000, 2**25
+"""How many rounds, and how much of their contexts, are read back and learnt at once."""
 
 
 class Choice(NamedTuple):
@@ -41,6 +49,36 @@ class _Learnt(NamedTuple):
 
     call: int
     state: State
+    room: Room
+    roomy: State
+    """The state with its spare arms, which is what decides and learns."""
+
+
+def _all_or_nothing(
+    method: Callable[Concatenate["Experiment", Parameters], Result],
+) -> Callable[Concatenate["Experiment", Parameters], Result]:
+    """Calls take turns, and one that raises is taken back. Ctrl-C often comes after the commit."""
+
+    @wraps(method)
+    def call(self: "Experiment", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if os.getpid() != self._process:
+            raise ValueError(
+                "This Experiment belongs to the process that opened it. Open it after the fork."
+            )
+        with self._turns:
+            if not self._held:
+                raise ValueError(
+                    f"This Experiment is closed. Resume with Experiment({str(self.folder)!r})."
+                )
+            self._catch_up()
+            before = self._learnt, self._journal.decision_count()
+            try:
+                return method(self, *args, **kwargs)
+            except BaseException:
+                self._take_back(*before)
+                raise
+
+    return call
 
 
 class Experiment:
@@ -72,8 +110,10 @@ class Experiment:
         self.folder, self._turns = Path(folder).expanduser(), threading.RLock()
         if state is not None:
             _check_storable(state)
-        elif not (self.folder / FILE).exists():
-            raise _no_experiment(self.folder)
+        elif not holds_experiment(self.folder):
+            raise ValueError(
+                f"{self.folder} holds no experiment. To begin one, give a state from init as well."
+            )
         seed = secrets.randbits(63) if seed is None else check_count("seed", seed, least=0)
         self.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
@@ -84,9 +124,11 @@ class Experiment:
                     f"{self.folder} is open in another Experiment. Close that one first, or share "
                     "it between threads. analyze can read the folder at any time."
                 ) from None
+            if state is not None and not holds_experiment(self.folder):
+                create(self.folder, _settings(state, seed), _as_bytes(state))
             self._journal = Journal(self.folder, writes=True)
             held.callback(self._journal.close)
-            self._learnt = self._opened(state, seed)
+            self._learnt = self._opened(state)
             self._saved, self._process = self._learnt.call, os.getpid()
             self._seed = np.random.SeedSequence(self._journal.settings.seed).generate_state(2)
             self._catch_up()
@@ -96,14 +138,15 @@ class Experiment:
     def state(self) -> State:
         """The state after every reward so far, of which any question can be asked."""
         with self._turns:
-            return self._catch_up() if self._held else self._learnt.state
+            return self._learnt.state
 
     @property
+    @_all_or_nothing
     def pending(self) -> Int[np.ndarray, " n"]:
         """The ids of the decisions whose rewards have not come."""
-        with self._open():
-            return self._journal.pending()
+        return self._journal.pending()
 
+    @_all_or_nothing
     def act(
         self,
         X: Context,
@@ -117,51 +160,54 @@ class Experiment:
         `unit` is the id of each context's person or site. Give it always or never: `analyze` then
         allows for people who come back.
         """
-        with self._open() as state, self._journal.transaction():
-            offered, single = offered_in(state, X, covariates, available)
-            count, first = len(jax.tree.leaves(offered)[0]), self._journal.decision_count()
-            ids, units = np.arange(first, first + count), unit_labels(unit, count)
-            if not count:
-                return Choice(ids, ids, np.zeros(0))
-            self._check_units(first, unit)
-            decided = _decide(state, padded(offered, count), self._seed, np.uint32(first))
-            actions, propensities = (np.array(part)[:count] for part in decided)
-            if np.isnan(propensities).any():
-                raise ValueError(
-                    "The policy's probabilities are negative or do not sum to 1, so no decision "
-                    "was made. Check its settings, and its schedule at this round."
-                )
-            self._journal.add_decisions(ids, offered, units, state.arms, actions, propensities)
+        _, state, room, roomy = self._learnt
+        offered, single = offered_in(state, X, covariates, available)
+        count, first = len(jax.tree.leaves(offered)[0]), self._journal.decision_count()
+        ids, units = np.arange(first, first + count), unit_labels(unit, count)
+        if not count:
+            return Choice(ids, ids, np.zeros(0))
+        self._check_units(unit)
+        request = padded(with_spare_arms(offered, state, room.arms), count)
+        decided = _decide(roomy, request, self._seed, np.uint32(first))
+        actions, propensities = (np.array(part)[:count] for part in decided)
+        if np.isnan(propensities).any():
+            raise ValueError(
+                "The policy's probabilities are negative or do not sum to 1, so no decision "
+                "was made. Check its settings, and its schedule at this round."
+            )
+        self._journal.add_decisions(ids, offered, units, state.arms, actions, propensities)
         parts = ids, actions, propensities
         return Choice(*(part.item() for part in parts)) if single else Choice(*parts)
 
+    @_all_or_nothing
     def observe(self, id: ArrayLike, reward: ArrayLike) -> None:
         """Record the reward of a decision, or of several, and learn from it.
 
         Rewards may come at any later time and in any order. Report those of 0 too: a decision that
         never gets one is left out, which biases the results unless that happens at random.
         """
-        with self._open() as state:
-            with self._journal.transaction():
-                self._journal.add_rewards(*checked_rewards(state, self._journal, id, reward))
-            self._catch_up()
-            if self._learnt.call >= self._saved + CHECKPOINT_EVERY:
-                with suppress(OSError):  # The rewards are safe, and the next call tries again.
-                    self._checkpoint(self._learnt)
+        ids, rewards = checked_rewards(self._learnt.state, self._journal, id, reward)
+        if self._learnt.call >= self._saved + CHECKPOINT_EVERY:
+            with suppress(OSError):  # The rewards may still fit, and the next call tries again.
+                self._checkpoint()
+        if ids:  # Learning comes first, so that what cannot be learnt is never recorded.
+            self._learn(ids, rewards)
+            self._journal.add_rewards(self._learnt.call, ids, rewards)
 
+    @_all_or_nothing
     def add_arm(self, *, start: Float[ArrayLike, "rows columns"] | None = None) -> int:
         """Add an arm, as `jb.add_arm` does, and return its number."""
-        with self._open() as state:
-            grown = add_arm(state, start=start)
-            _check_storable(grown)
-            self._checkpoint(_Learnt(self._learnt.call, grown))
-            return state.arms
+        grown = add_arm(self._learnt.state, start=start)
+        _check_storable(grown)
+        self._learnt = self._with_room(self._learnt.call, grown)
+        self._checkpoint()
+        return grown.arms - 1
 
+    @_all_or_nothing
     def summary(self) -> str:
         """How many decisions were made, and what became of them."""
-        with self._open():
-            made, empty = self._journal.decision_count(), self._journal.empty_offers()
-            pending = len(self._journal.pending())
+        made, empty = self._journal.decision_count(), self._journal.empty_offers()
+        pending = len(self._journal.pending())
         return (
             f"Experiment in {self.folder}: {made:,} decisions, {made - empty - pending:,} rewards, "
             f"{pending:,} pending" + f", {empty:,} with no arm on offer" * bool(empty) + "."
@@ -171,11 +217,10 @@ class Experiment:
         """Write a checkpoint and free the folder. Nothing is lost if this is never called."""
         with self._turns:
             if self._held and os.getpid() == self._process:
-                with self._held, suppress(OSError):
+                with self._held, suppress(OSError, ValueError):  # The next opening says why.
                     self._held = None
-                    self._catch_up()
                     if self._learnt.call > self._saved:
-                        self._checkpoint(self._learnt)
+                        self._checkpoint()
 
     def __enter__(self) -> Self:
         return self
@@ -186,60 +231,60 @@ class Experiment:
     def __repr__(self) -> str:
         return self.summary() if self._held else f"Experiment in {self.folder}: closed."
 
-    @contextmanager
-    def _open(self) -> Iterator[State]:
-        if os.getpid() != self._process:
-            raise ValueError(
-                "This Experiment belongs to the process that opened it. Open it after the fork."
-            )
-        with self._turns:
-            if not self._held:
-                raise ValueError(
-                    f"This Experiment is closed. Resume with Experiment({str(self.folder)!r})."
-                )
-            yield self._catch_up()
-
-    def _opened(self, state: State | None, seed: int) -> _Learnt:
+    def _opened(self, state: State | None) -> _Learnt:
         journal = self._journal
-        with journal.transaction():
-            if journal.settings is None:
-                if state is None:
-                    raise _no_experiment(self.folder)
-                estimator, link = state.estimator, getattr(state.estimator, "link", "identity")
-                about = state.dtype.name, state.shared, estimator.covariate_count, link, seed
-                journal.begin(Settings(state.shape, *about), _as_bytes(state))
-                return _Learnt(0, state)
-            if state is not None and not _begins(journal, state):
-                raise ValueError(
-                    f"{self.folder} holds an experiment that began from another state. To resume "
-                    "it, give that state or none. To begin a new one, use another folder."
-                )
-            call, stored = journal.checkpoint("latest")
-        return _Learnt(call, read_state(io.BytesIO(stored), journal.path, state, any_arms=True))
+        if state is not None and not _begins(journal, state):
+            raise ValueError(
+                f"{self.folder} holds an experiment that began from another state. To resume "
+                "it, give that state or none. To begin a new one, use another folder."
+            )
+        call, stored = journal.checkpoint("latest")
+        state = read_state(io.BytesIO(stored), journal.path, state, any_arms=True)
+        return self._with_room(call, state)
 
-    def _catch_up(self) -> State:
+    def _with_room(self, call: int, state: State) -> _Learnt:
+        """Spare arms cost time, so they are kept only once an arm has been added under way."""
+        first = self._journal.first_decision()
+        has_grown = first is not None and first[0] < state.arms
+        room = room_for(state, state.arms) if has_grown else Room(state.arms, [])
+        return _Learnt(call, state, room, room.widened(state))
+
+    def _catch_up(self) -> None:
         """Learn from the journal, call by call, so that a restart gives the very same bits."""
         for call in range(self._learnt.call + 1, self._journal.last_call() + 1):
-            state = self._learnt.state
-            offered, *outcomes = self._journal.rewarded(
-                "call = ? ORDER BY turn", call, arms=state.arms
-            )
-            contexts, covariates, available = offered
-            state, _ = replay(
-                state, contexts, *outcomes, covariates=covariates, available=available
-            )
-            self._learnt = _Learnt(call, state)
-        return self._learnt.state
+            self._learn(*self._journal.rewards_of(call))
 
-    def _checkpoint(self, learnt: _Learnt) -> None:
-        with self._journal.transaction():
-            self._journal.put_checkpoint("latest", learnt.call, _as_bytes(learnt.state))
-        self._learnt, self._saved = learnt, learnt.call
+    def _learn(self, ids: Sequence[int], rewards: Sequence[float]) -> None:
+        """Learn from one call's rewards, in chunks, so that any number of them fits in memory."""
+        call, state, room, roomy = self._learnt
+        size = math.prod(state.shape) * state.dtype.itemsize * (room.arms if state.shared else 1)
+        length = min(max(MAX_CHUNK_BYTES // size, BLOCK), MAX_CHUNK_ROUNDS)
+        for first in range(0, len(ids), length):
+            chunk = ids[first : first + length], rewards[first : first + length]
+            (contexts, covariates, available), *outcomes = self._journal.with_rewards(
+                *chunk, room.arms
+            )
+            roomy, _ = replay(
+                roomy, contexts, *outcomes, covariates=covariates, available=available
+            )
+        # A checkpoint holds no spare arms, so a restart is the same only if they are made afresh.
+        state = room.narrowed(roomy, state.arms)
+        self._learnt = _Learnt(call + 1, state, room, room.widened(state))
 
-    def _check_units(self, decisions: int, unit: Any) -> None:
-        if decisions and (unit is None) != self._journal.value(
-            "SELECT unit IS NULL FROM decisions LIMIT 1"
-        ):
+    def _checkpoint(self) -> None:
+        self._journal.put_checkpoint("latest", self._learnt.call, _as_bytes(self._learnt.state))
+        self._saved = self._learnt.call
+
+    def _take_back(self, learnt: _Learnt, decisions: int) -> None:
+        added_arm, self._learnt = self._learnt.state.arms > learnt.state.arms, learnt
+        with suppress(OSError, ValueError):  # If the file is out of reach, the first error says so.
+            self._journal.take_back(decisions, learnt.call)
+            if added_arm:
+                self._checkpoint()
+
+    def _check_units(self, unit: Any) -> None:
+        first = self._journal.first_decision()
+        if first is not None and (unit is not None) != first[1]:
             had = "had a unit" if unit is None else "had none"
             raise ValueError(f"Give unit with every decision or with none. The first one {had}.")
 
@@ -252,6 +297,11 @@ def _decide(state: State, offered: Offered, seed: ArrayLike, first: ArrayLike) -
     contexts, covariates, available = offered
     decision = act(state, contexts, key, covariates=covariates, available=available)
     return decision.action, decision.propensity
+
+
+def _settings(state: State, seed: int) -> Settings:
+    count, link = state.estimator.covariate_count, getattr(state.estimator, "link", "identity")
+    return Settings(state.shape, state.dtype.name, state.shared, count, link, seed)
 
 
 def _as_bytes(state: State) -> bytes:
@@ -278,9 +328,3 @@ def _check_storable(state: State) -> None:
             f"The state takes {size / 2**20:,.0f} MiB, and an Experiment holds up to "
             f'{MAX_STATE_BYTES // 2**20}. Use method="newton", or shared=True for many arms.'
         )
-
-
-def _no_experiment(folder: Path) -> ValueError:
-    return ValueError(
-        f"{folder} holds no experiment. To begin one, give a state from init as well."
-    )

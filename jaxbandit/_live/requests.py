@@ -79,6 +79,28 @@ def padded(offered: Offered, count: int) -> Offered:
     return Offered(contexts[places], *longer)
 
 
+def with_spare_arms(offered: Offered, state: State, arms: int) -> Offered:
+    """The batch for so many arms, of which only the state's own are on offer."""
+    if arms == state.arms:
+        return offered
+
+    def wider(values: Any, axis: int) -> np.ndarray:
+        widths = np.zeros((values.ndim, 2), int)
+        widths[axis, 1] = arms - state.arms
+        return np.pad(values, widths)
+
+    contexts, covariates, available = offered
+    if available is None:
+        available = np.ones((len(jax.tree.leaves(contexts)[0]), state.arms), bool)
+    if isinstance(contexts, Outer):
+        contexts = Outer(contexts.user, wider(contexts.items, -2))
+    elif state.shared:
+        contexts = wider(contexts, 1)
+    if state.shared and covariates is not None:
+        covariates = wider(covariates, 1)
+    return Offered(contexts, covariates, wider(available, 1))
+
+
 def unit_labels(unit: Any, count: int) -> list[str | None]:
     """One for each decision."""
     if unit is None:

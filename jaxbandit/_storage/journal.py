@@ -1,11 +1,16 @@
-"""An experiment's decisions, rewards and checkpoints in SQLite. docs/saving.md has the format."""
+"""An experiment's decisions, rewards and checkpoints in SQLite. docs/saving.md has the format.
+
+A commit goes into the one file, behind a rollback journal. With a write-ahead log the latest calls
+would lie in a second file, which another connection deletes if it believes itself the last. The
+price is that a reader holds the writer up, so readers take a copy, a little at a time.
+"""
 
 import hashlib
 import json
-import sqlite3
+import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +18,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from .._core.files import atomically
+from .._core.progress import progress_bar
 from ..estimators._newton.shared import Outer
+from .database import TEMPORARY, Database, address_of
 
 FILE, VERSION = "experiment.sqlite", 1
 
 MAX_STATE_BYTES = 2**29
 """A checkpoint is one value, and SQLite holds none over a billion bytes."""
+
+LOT_BYTES = 2**22
+"""About how much a reader copies at once, while the writer may have to wait."""
+
+GROWING = "catalogues", "decisions", "rewards"
+"""The tables whose rows never change, so that they need not be copied at one moment."""
 
 SCHEMA = (
     "CREATE TABLE settings (json TEXT NOT NULL)",
@@ -32,6 +46,8 @@ SCHEMA = (
     "CREATE INDEX rewards_by_call ON rewards (call)",
     f"PRAGMA user_version = {VERSION}",
 )
+
+ROUND = "arms, action, propensity, context, catalogue, covariates, available"
 
 
 class Settings(NamedTuple):
@@ -63,64 +79,124 @@ class Rewarded(NamedTuple):
     propensities: Float[np.ndarray, " n"]
 
 
-class Journal:
-    """One connection. What a `transaction` writes is on disk, all or none of it, when that ends."""
+def holds_experiment(folder: Path) -> bool:
+    """Whether there is an experiment's file, or what SQLite kept beside one."""
+    return any(folder.glob(f"{FILE}*"))
+
+
+def create(folder: Path, settings: Settings, state: bytes) -> None:
+    with _drafted(folder, folder / FILE) as draft:
+        _make_tables(draft)
+        draft.rows("INSERT INTO settings VALUES (?)", json.dumps(settings._asdict()))
+        for name in ("first", "latest"):
+            draft.rows("INSERT INTO checkpoints VALUES (?, 0, ?)", name, state)
+
+
+def backup(folder: str | os.PathLike[str], to: str | os.PathLike[str]) -> None:
+    """Copy an experiment as it is at this moment. It is safe in any process, while a service runs.
+
+    Args:
+        folder: The folder of an `Experiment`.
+        to: A folder that holds no experiment yet. `Experiment` and `analyze` can open it.
+
+    Examples:
+        >>> with jb.Experiment("running", jb.init((8, 6), 2)) as live:
+        ...     decision = live.act(np.ones((8, 6)))
+        ...     jb.backup("running", "monday")
+        >>> with jb.Experiment("monday") as restored:
+        ...     print(restored.pending)
+        [0]
+    """
+    path, to = Path(folder).expanduser() / FILE, Path(to).expanduser()
+    if holds_experiment(to):
+        raise ValueError(f"{to} holds an experiment already. Give each backup a folder of its own.")
+    _check(path)
+    to.mkdir(parents=True, exist_ok=True)
+    with _drafted(to, path) as draft:
+        _fill(draft, path)
+
+
+def _check(path: Path) -> None:
+    """Require a file that is all there, in a format that this version reads."""
+    if not path.is_file():
+        raise ValueError(f"{path} is missing. Check the folder's name, or use a backup.")
+    with closing(Database(path, address_of(path))) as database:
+        # Version 0.2 kept a write-ahead log, and SQLite never leaves its index without it.
+        if Path(f"{path}-shm").exists() and not Path(f"{path}-wal").exists():
+            raise database.damaged(f"{FILE}-wal, which held its latest calls, is missing")
+        database.check_length()
+        if (version := database.value("PRAGMA user_version")) > VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, and this jaxbandit reads up to "
+                f"version {VERSION}. Upgrade jaxbandit."
+            )
+
+
+@contextmanager
+def _drafted(folder: Path, named: Path) -> Iterator[Database]:
+    """A new file appears only once it is whole, so that an empty one is always a damaged one."""
+    with (
+        atomically(folder / FILE) as file,
+        closing(Database(named, address_of(file.name))) as draft,
+    ):
+        yield draft
+
+
+def _make_tables(draft: Database) -> None:
+    for statement in ("PRAGMA journal_mode = MEMORY", "PRAGMA synchronous = OFF", *SCHEMA):
+        draft.rows(statement)
+
+
+def _fill(copy: Database, path: Path) -> None:
+    """Copy what a file holds at this moment, in lots between which its writer goes on."""
+    _make_tables(copy)
+    copy.rows("ATTACH ? AS source", address_of(path))
+    with copy.transaction():
+        ends = [copy.value(f"SELECT coalesce(max(rowid) + 1, 0) FROM source.{x}") for x in GROWING]
+        for table in ("settings", "checkpoints"):
+            copy.rows(f"INSERT INTO main.{table} SELECT * FROM source.{table}")
+    lots = 1 + path.stat().st_size // LOT_BYTES
+    with progress_bar("Copying the experiment", lots, shown=lots > 100) as advance:
+        for lot in range(lots):
+            for table, end in zip(GROWING, ends, strict=True):
+                rows = f"SELECT * FROM source.{table} WHERE rowid >= ? AND rowid < ?"
+                bounds = end * lot // lots, end * (lot + 1) // lots
+                copy.rows(f"INSERT INTO main.{table} {rows}", *bounds)
+            advance(1)
+    copy.rows("DETACH source")
+
+
+class Journal(Database):
+    """The writer's connection to a folder's file, or a reader's own copy of it."""
 
     def __init__(self, folder: Path, writes: bool) -> None:
-        self.path, self._writes = folder / FILE, writes
-        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if writes else 'ro'}"
-        with self._explained():
-            self._database = sqlite3.connect(
-                address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
-            )
-            version = self.value("PRAGMA user_version")
-            if version > VERSION:
-                raise ValueError(
-                    f"{self.path} has format version {version}, and this jaxbandit reads up to "
-                    f"version {VERSION}. Upgrade jaxbandit."
-                )
-            self.settings: Any = None
-            """None until `begin` has finished."""
-            if version:
-                stored = json.loads(self.value("SELECT json FROM settings"))
-                self.settings = Settings(**stored | {"shape": tuple(stored["shape"])})
+        path = folder / FILE
+        _check(path)
+        super().__init__(path, address_of(path) if writes else TEMPORARY)
+        try:
             if writes:
-                # With a write-ahead log a commit is one sync, and readers hold no writer up.
-                self._database.execute("PRAGMA journal_mode = WAL")
-                self._database.execute("PRAGMA synchronous = FULL")
-                self._database.execute("PRAGMA fullfsync = ON")
+                self._prepare_to_write()
+            else:
+                _fill(self, path)
+            stored = json.loads(self.value("SELECT json FROM settings"))
+            self.settings = Settings(**stored | {"shape": tuple(stored["shape"])})
+            self._issued = self.decision_count()
+        except BaseException:
+            self.close()
+            raise
 
-    def close(self) -> None:
-        if self._writes:
-            # Then the file stands alone, and opens on a read-only disk. A reader may prevent it.
-            with suppress(sqlite3.Error):
-                self._database.execute("PRAGMA busy_timeout = 0")
-                self._database.execute("PRAGMA journal_mode = DELETE")
-        self._database.close()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """For a reader, a view that later writes do not change."""
-        with self._explained(), self._database:
-            self._database.execute("BEGIN")
-            yield
-
-    def rows(self, query: str, *parameters: Any) -> list[Any]:
-        return self._database.execute(query, parameters).fetchall()
-
-    def value(self, query: str, *parameters: Any) -> Any:
-        return self.rows(query, *parameters)[0][0]
-
-    def begin(self, settings: Settings, state: bytes) -> None:
-        for statement in SCHEMA:
-            self.rows(statement)
-        self.rows("INSERT INTO settings VALUES (?)", json.dumps(settings._asdict()))
-        for name in ("first", "latest"):
-            self.put_checkpoint(name, 0, state)
-        self.settings = settings
+    def _prepare_to_write(self) -> None:
+        # A file that a crash caught in a commit is half-written without its rollback journal.
+        guarded = Path(f"{self.path}-journal").exists()
+        if not guarded and (found := self.value("PRAGMA integrity_check(1)")) != "ok":
+            raise self.damaged(found)
+        self.rows("PRAGMA synchronous = FULL")
+        self.rows("PRAGMA fullfsync = ON")
+        self.rows("PRAGMA journal_mode = PERSIST")  # This takes in a write-ahead log, if any.
+        self.rows(f"PRAGMA journal_size_limit = {LOT_BYTES}")
 
     def put_checkpoint(self, name: str, call: int, state: bytes) -> None:
-        self.rows("REPLACE INTO checkpoints VALUES (?, ?, ?)", name, call, state)
+        self.write(("REPLACE INTO checkpoints VALUES (?, ?, ?)", [(name, call, state)]))
 
     def checkpoint(self, name: str) -> tuple[int, bytes]:
         """A state, after the number of the last call of `observe` that it has learnt from."""
@@ -131,6 +207,10 @@ class Journal:
 
     def last_call(self) -> int:
         return self.value("SELECT coalesce(max(call), 0) FROM rewards")
+
+    def first_decision(self) -> tuple[int, bool] | None:
+        """Its number of arms, and whether it had a unit."""
+        return next(iter(self.rows("SELECT arms, unit NOTNULL FROM decisions LIMIT 1")), None)
 
     def pending(self) -> Int[np.ndarray, " n"]:
         """The decisions that played an arm, and have no reward."""
@@ -144,9 +224,11 @@ class Journal:
         self, ids: np.ndarray, offered: Offered, units: Any, arms: int, *chosen: np.ndarray
     ) -> None:
         """`chosen` holds the actions and the propensities."""
-        contexts, catalogues = offered.contexts, repeat(None)
+        if ids[0] < self._issued:
+            raise self.damaged("it has lost decisions since it was opened")
+        contexts, catalogues, tables = offered.contexts, repeat(None), []
         if isinstance(contexts, Outer):
-            contexts, catalogues = contexts.user, self._add_catalogues(np.asarray(contexts.items))
+            contexts, (catalogues, tables) = contexts.user, _catalogues(np.asarray(contexts.items))
         about = (
             ids.tolist(),
             repeat(time.time()),
@@ -155,8 +237,12 @@ class Journal:
             *(x.tolist() for x in chosen),
         )
         blobs = _blobs(contexts), catalogues, _blobs(offered.covariates), _blobs(offered.available)
-        statement = "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._database.executemany(statement, zip(*about, *blobs, strict=False))
+        rows = zip(*about, *blobs, strict=False)
+        self.write(
+            ("INSERT OR IGNORE INTO catalogues VALUES (?, ?)", tables),
+            ("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows),
+        )
+        self._issued = int(ids[-1]) + 1
 
     def statuses(self, ids: Sequence[int]) -> list[tuple[int, int | None, float | None]]:
         """Each id with its action and its reward. Either is None if there is none."""
@@ -166,28 +252,39 @@ class Journal:
             json.dumps(ids),
         )
 
-    def add_rewards(self, ids: Sequence[int], rewards: Sequence[float]) -> None:
-        rows = zip(ids, repeat(self.last_call() + 1), repeat(time.time()), rewards, strict=False)
-        self._database.executemany("INSERT INTO rewards VALUES (NULL, ?, ?, ?, ?)", rows)
+    def add_rewards(self, call: int, ids: Sequence[int], rewards: Sequence[float]) -> None:
+        rows = zip(ids, repeat(call), repeat(time.time()), rewards, strict=False)
+        self.write(("INSERT INTO rewards VALUES (NULL, ?, ?, ?, ?)", rows))
+
+    def rewards_of(self, call: int) -> tuple[Sequence[int], Sequence[float]]:
+        """The ids and the rewards that `add_rewards` was given."""
+        rows = self.rows("SELECT id, reward FROM rewards WHERE call = ? ORDER BY turn", call)
+        ids, rewards = zip(*rows, strict=True)
+        return ids, rewards
+
+    def take_back(self, decisions: int, call: int) -> None:
+        """Keep so many decisions, and the rewards up to a call. The rest were never announced."""
+        if self.decision_count() > decisions or self.last_call() > call:
+            self.write(
+                ("DELETE FROM decisions WHERE id >= ?", [(decisions,)]),
+                ("DELETE FROM rewards WHERE call > ?", [(call,)]),
+            )
+            self._issued = decisions
 
     def rewarded(self, condition: str, *parameters: Any, arms: int | None = None) -> Rewarded:
         """The rounds that meet an SQL condition. An arm that was added later was not on offer."""
-        rows = self.rows(
-            "SELECT arms, action, reward, propensity, context, catalogue, covariates, available "
-            f"FROM rewards JOIN decisions USING (id) WHERE {condition}",
-            *parameters,
-        )
-        counts, actions, rewards, propensities, *blobs = zip(*rows, strict=True)
+        query = f"SELECT reward, {ROUND} FROM rewards JOIN decisions USING (id) WHERE {condition}"
+        return self._rounds(arms, *zip(*self.rows(query, *parameters), strict=True))
+
+    def with_rewards(self, ids: Sequence[int], rewards: Sequence[float], arms: int) -> Rewarded:
+        """Some decisions, in the order given, with rewards that need not be recorded yet."""
+        query = f"SELECT {ROUND} FROM json_each(?) CROSS JOIN decisions d ON d.id = value"
+        return self._rounds(arms, rewards, *zip(*self.rows(query, json.dumps(ids)), strict=True))
+
+    def _rounds(self, arms: int | None, rewards: Sequence[float], *columns: Any) -> Rewarded:
+        counts, actions, propensities, *blobs = columns
         offered = self._offered(np.array(counts), arms or max(counts), *blobs)
         return Rewarded(offered, np.int32(actions), np.array(rewards), np.array(propensities))  # pyright: ignore[reportArgumentType]
-
-    def _add_catalogues(self, items: np.ndarray) -> Any:
-        """Each decision's digest of its table of items, which is stored only once."""
-        tables = list(_blobs(items.reshape(-1, *items.shape[-2:])))
-        digests = [hashlib.sha256(table).digest()[:16] for table in tables]
-        statement = "INSERT OR IGNORE INTO catalogues VALUES (?, ?)"
-        self._database.executemany(statement, zip(digests, tables, strict=True))
-        return repeat(digests[0]) if items.ndim == 2 else digests
 
     def _offered(self, counts: np.ndarray, arms: int, *blobs: Any) -> Offered:
         (contexts, digests, covariates, masks), settings = blobs, self.settings
@@ -216,19 +313,12 @@ class Journal:
         ]
         return Offered(_stacked(contexts, dtype, (*each, rows, columns)), covariates, available)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.OperationalError as error:
-            raise OSError(
-                f"{self.path} could not be used: {error}. Nothing was changed. If the disk is "
-                "full, make room and call again."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise ValueError(
-                f"{self.path} is damaged, or is not an experiment's file: {error}. Use a backup."
-            ) from error
+
+def _catalogues(items: np.ndarray) -> tuple[Any, list[tuple[bytes, bytes]]]:
+    """Each decision's digest of its table of items, and the tables, which are stored only once."""
+    tables = _blobs(items.reshape(-1, *items.shape[-2:]))
+    digests = [hashlib.sha256(table).digest()[:16] for table in tables]
+    return repeat(digests[0]) if items.ndim == 2 else digests, [*zip(digests, tables, strict=True)]
 
 
 def _blobs(values: Any) -> Any:

@@ -2,6 +2,9 @@
 
 `python -m tests.live.stored` writes that of the current format. Run it once for each new version.
 The folder of a released version is never written again.
+
+`crashed-1` is what a kill left of version 0.2's service, whose calls were then in a write-ahead
+log: three batches of 20 decisions, of which 15 each had their rewards.
 """
 
 import json

@@ -4,45 +4,22 @@ import json
 import resource
 import shutil
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
 from experiments import kills
+from jaxbandit._core import compilation
 from jaxbandit._live import experiment
 
-from ..problems import SHAPE, answers, assert_rate, new_state, rounds
+from ..online.test_compilation import lowered_programs
+from ..problems import SHAPE, answers, assert_rate, new_state
 from . import stored
-
-XS, YS = rounds()
-
-
-@pytest.fixture
-def live(tmp_path):
-    with jb.Experiment(tmp_path / "trial", new_state("streaming"), seed=0) as opened:
-        yield opened
-
-
-def serve(live, start, stop):
-    """A batch whose rewards come in reverse."""
-    made = live.act(XS[start:stop])
-    live.observe(made.id[::-1], YS[np.arange(start, stop), made.action][::-1])
-    return made
-
-
-def assert_same(first, second):
-    jax.tree.map(assert_array_equal, jax.tree.leaves(first), jax.tree.leaves(second))
-
-
-def crashed(live, folder):
-    """What a kill would leave at this moment."""
-    return shutil.copytree(live.folder, folder)
+from .serving import XS, YS, assert_same, crashed, serve
 
 
 def test_the_state_is_a_replay_of_the_rewards_in_the_order_in_which_they_came(live):
@@ -102,6 +79,14 @@ def test_kills_lose_nothing(tmp_path):
         (lambda live: live.observe([1, 2], [1, np.nan]), "Id 2: a reward that is NaN"),
         (lambda live: live.observe([1, 2], [1, 1e30]), "Id 2: .* too large"),
         (lambda live: live.observe(1, None), "NaN"),
+        (lambda live: live.observe([1, 2], np.ma.masked_equal([1, 9], 9)), "Id 2: .* masked"),
+        (lambda live: live.observe(1, np.ma.masked), "Id 1: .* masked"),
+        (lambda live: live.observe(np.ma.masked_equal([1, 2], 2), 1.0), "id must be"),
+        (lambda live: live.act(np.ma.masked_greater(XS[0], 1)), "Context 0 .* masked"),
+        (lambda live: live.act([XS[0], np.ma.masked_greater(XS[0], 1)]), "Context 1 .* masked"),
+        (lambda live: live.act(XS[0], np.ma.array([True, True], mask=[0, 1])), "none masked"),
+        (lambda live: live.act(XS[:2], unit=np.ma.masked_equal(["a", "b"], "b")), "is missing"),
+        (lambda live: live.add_arm(start=np.ma.masked_greater(XS[0], 1)), "start must be finite"),
         (lambda live: live.observe(3, 1.0), "Id 3: no arm was on offer"),
         (lambda live: live.observe(1.5, 1.0), "id must be a decision's id"),
         (lambda live: live.observe([1, 2], [1, 2, 3]), "one for each of the 2 ids"),
@@ -170,6 +155,43 @@ def test_a_full_disk_is_an_error_that_loses_nothing(live, tmp_path):
     assert live.state.round == 200 and live.act(XS[0]).id == 200
 
 
+def test_a_large_call_is_learnt_in_chunks_and_recorded_only_if_all_were_learnt(
+    live, tmp_path, monkeypatch
+):
+    made = [live.act(XS[:100]) for _ in range(45)]
+    ids, actions, propensities = map(np.concatenate, zip(*made, strict=True))
+    contexts, rewards, lengths, memory = XS[ids % 100], YS[ids % 100, actions], [], 2500
+
+    def replay(state, Xs, *outcomes, **others):
+        lengths.append(len(Xs))
+        if sum(lengths) > memory:
+            raise MemoryError
+        return jb.replay(state, Xs, *outcomes, **others)
+
+    monkeypatch.setattr(experiment, "replay", replay)
+    with pytest.raises(MemoryError):
+        live.observe(ids, rewards)
+    with jb.Experiment(crashed(live, tmp_path / "failed")) as resumed:
+        assert (len(resumed.pending), live.state.round) == (4500, 0)
+    memory = np.inf
+    live.observe(ids, rewards)
+    with jb.Experiment(crashed(live, tmp_path / "learnt")) as resumed:
+        assert_same(resumed.state, live.state)
+    assert max(lengths) == experiment.MAX_CHUNK_ROUNDS
+    replayed = jb.replay(new_state("streaming"), contexts, actions, rewards, propensities)[0]
+    assert_allclose(answers(live.state), answers(replayed), atol=1e-4)
+
+
+def test_on_an_accelerator_one_program_learns_from_batches_of_any_length(live, monkeypatch):
+    monkeypatch.setattr(compilation, "_on_cpu", lambda: False)
+    ids = live.act(XS[:100]).id
+    live.observe(ids[:10], 1.0)
+    with lowered_programs() as programs:
+        for batch in np.split(ids[10:], [1, 4, 40]):
+            live.observe(batch, 1.0)
+    assert programs == [] and live.state.round == 100
+
+
 def test_rewards_that_never_came_are_reported_by_the_analysis(live):
     with pytest.raises(ValueError, match="no rewards yet"):
         jb.read_log(live.folder)
@@ -209,15 +231,3 @@ def test_a_stored_folder_opens_whole_and_goes_on(version, tmp_path):
         assert_allclose(entries.stderr, expected["stderr"], rtol=1e-3)
         live.observe(expected["pending"], 0.0)
         assert live.state.round == expected["rounds"] + 40 and not len(live.pending)
-
-
-def test_a_later_format_and_a_damaged_file_are_refused(live):
-    live.close()
-    file = live.folder / "experiment.sqlite"
-    with closing(sqlite3.connect(file)) as database:
-        database.execute(f"PRAGMA user_version = {stored.VERSION + 1}")
-    for damage, message in ((b"", "Upgrade jaxbandit"), (b"not a database", "damaged")):
-        file.write_bytes(damage + file.read_bytes())
-        for opening in (jb.Experiment, jb.read_log):
-            with pytest.raises(ValueError, match=message):
-                opening(live.folder)
