@@ -1,9 +1,6 @@
 """Propensities for a log that has none, by cross-fitted logistic regression."""
 
 import math
-import warnings
-from copy import deepcopy
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -31,9 +28,9 @@ def estimate_propensities(log: Log, progress: bool) -> None:
     """Give each round its arm's chance under a model that saw neither the round nor its unit."""
     arms, actions = len(log.arms), log.actions
     folds = _folds(actions, log.units if log.unit_count else np.arange(log.rounds))
-    size = math.prod(log.shape) + len(log.covariate_labels) + 1
+    size = math.prod(log.shape) + len(log.covariate_labels)
     sampled = np.zeros(log.rounds, bool)
-    sampled[log._store.sampled(min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // size))] = True
+    sampled[log._store.sampled(min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // (size + 1)))] = True
     _check_spread(log, actions[sampled], folds[sampled])
 
     features = np.concatenate([_features(batch)[sampled[batch.places]] for batch in batches(log)])
@@ -59,9 +56,7 @@ def estimate_propensities(log: Log, progress: bool) -> None:
 
 
 def _features(batch: Batch) -> Float[np.ndarray, "n features"]:
-    """The column of zeros lets a log with neither contexts nor covariates be fitted alike."""
-    count = len(batch.rows)
-    return np.hstack([batch.contexts.reshape(count, -1), batch.covariates, np.zeros((count, 1))])
+    return np.hstack([batch.contexts.reshape(len(batch.rows), -1), batch.covariates])
 
 
 def _folds(actions: Int[np.ndarray, " n"], units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
@@ -90,40 +85,65 @@ def _cross_fit(
     folds: Int[np.ndarray, " n"],
     arms: int,
     progress: bool,
-) -> list[Any]:
+) -> Float[np.ndarray, "folds 1+features arms"]:
     """For each fold, a model of the other folds, at the penalty that predicts best."""
-    # Imported here, since that takes most of a second.
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    solver = "newton-cholesky" if features.shape[1] * (arms - 1) <= 300 else "lbfgs"
-    models = [LogisticRegression(solver=solver, warm_start=True) for _ in range(FOLDS)]
+    models = np.zeros((FOLDS, 1 + features.shape[1], arms))
     best, least = models, np.inf
-    with (
-        one_blas_thread(),
-        progress_bar("Estimating propensities", None, progress) as advance,
-        # The held-out loss judges each fit, whether or not its solver came to rest.
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
+    with one_blas_thread(), progress_bar("Estimating propensities", None, progress) as advance:
         for variance in PRIOR_VARIANCES:
-            for fold, model in enumerate(models):
-                model.set_params(C=variance).fit(features[folds != fold], actions[folds != fold])
+            for fold, others in enumerate(folds != np.arange(FOLDS)[:, None]):
+                models[fold] = fit_logit(features[others], actions[others], variance, models[fold])
                 advance(1)
             played = _held_out(models, features, folds)[np.arange(len(actions)), actions]
             loss = -np.sum(np.log(np.maximum(played, MIN_CHANCE / arms)))
             if loss < least:
-                best, least = deepcopy(models), loss
+                best, least = models.copy(), loss
             elif loss > least + 2:
                 break
     return best
 
 
+def fit_logit(
+    features: Float[np.ndarray, "n features"],
+    actions: Int[np.ndarray, " n"],
+    variance: float,
+    start: Float[np.ndarray, "1+features arms"],
+) -> Float[np.ndarray, "1+features arms"]:
+    """A multinomial logit's intercepts and then its slopes, which have a normal prior."""
+    from scipy.optimize import minimize  # which is slow to import
+
+    played = actions, np.arange(len(actions))
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        model = flat.reshape(start.shape)
+        logs, slopes = _log_chances(model, features), model[1:]
+        misses = np.exp(logs)
+        misses[played] -= 1
+        total = np.sum(slopes**2) / (2 * variance) - logs[played].sum()
+        gradient = np.vstack([misses.sum(axis=1), (misses @ features).T + slopes / variance])
+        return total / len(actions), gradient.ravel() / len(actions)
+
+    # The held-out loss judges each fit, whether or not its solver came to rest.
+    found = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    return found.x.reshape(start.shape)
+
+
+def _log_chances(
+    model: Float[np.ndarray, "1+features arms"], features: Float[np.ndarray, "n features"]
+) -> Float[np.ndarray, "arms n"]:
+    scores = model[0, :, None] + model[1:].T @ features.T
+    scores -= scores.max(axis=0)
+    return scores - np.log(np.exp(scores).sum(axis=0))
+
+
 def _held_out(
-    models: list[Any], features: Float[np.ndarray, "n features"], folds: Int[np.ndarray, " n"]
+    models: Float[np.ndarray, "folds 1+features arms"],
+    features: Float[np.ndarray, "n features"],
+    folds: Int[np.ndarray, " n"],
 ) -> Float[np.ndarray, "n arms"]:
-    chances = np.empty((len(folds), len(models[0].classes_)))
-    for fold in np.unique(folds):
-        chances[folds == fold] = models[fold].predict_proba(features[folds == fold])
+    chances = np.empty((len(folds), models.shape[-1]))
+    for fold, model in enumerate(models):
+        chances[folds == fold] = np.exp(_log_chances(model, features[folds == fold])).T
     return chances
 
 

@@ -1,11 +1,14 @@
 """What the reader estimates: empty cells, and propensities."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy.special import softmax
+from statsmodels.discrete.discrete_model import MNLogit
 
 import jaxbandit as jb
-from jaxbandit._logs import filling, source
+from jaxbandit._logs import filling, propensities, source
 
 
 def holed(share, rounds=3000, shape=(3, 4)):
@@ -104,7 +107,9 @@ def observational(strength, arms=2, rounds=4000):
 
 
 @pytest.mark.parametrize("arms", [2, 3])
-def test_estimated_propensities_are_near_the_true_ones(arms):
+def test_estimated_propensities_are_near_the_true_ones(arms, monkeypatch):
+    # They may not depend on scikit-learn, whose releases disagree on them.
+    monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
     arrays, chances = observational(0.7, arms)
     log = jb.read_log(arrays, propensity="estimate", covariates="age")
     errors = log.propensities - chances[np.arange(4000), arrays["action"]]
@@ -116,6 +121,17 @@ def test_estimated_propensities_are_near_the_true_ones(arms):
     assert "no unmeasured confounding" in log.notes[-1]
     again = jb.read_log(arrays, propensity="estimate", covariates="age")
     np.testing.assert_array_equal(again.propensities, log.propensities)
+
+
+def test_the_logit_is_statsmodels_under_a_flat_prior_and_shrinks_as_its_prior_says():
+    arrays, _ = observational(0.7, arms=3, rounds=1000)
+    features, actions = arrays["context"].reshape(1000, -1), arrays["action"]
+    design, start = np.column_stack([np.ones(1000), features]), np.zeros((7, 3))
+    flat, shrunk = (propensities.fit_logit(features, actions, v, start) for v in (1e9, 0.01))
+    expected = MNLogit(actions, design).fit(disp=False).params
+    np.testing.assert_allclose(flat[:, 1:] - flat[:, :1], expected, atol=1e-3)
+    score = design.T @ (np.eye(3)[actions] - softmax(design @ shrunk, axis=1))
+    np.testing.assert_allclose(score, np.vstack([np.zeros(3), shrunk[1:] / 0.01]), atol=0.1)
 
 
 def test_poor_overlap_is_reported_and_clipped():
