@@ -86,10 +86,10 @@ def analyze_command(
             missing=missing,
         )
         page = out and write_report(analysis, out, progress=True)
-    if json:
-        typer.echo(json_text(analysis.to_dict()))
-    else:
-        _print(analysis)
+        if json:
+            typer.echo(json_text(analysis.to_dict()))
+        else:
+            _print(analysis)
     warn(analysis.warnings)
     if page:
         typer.echo(f"The report is {page}", err=json)

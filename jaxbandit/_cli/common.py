@@ -1,7 +1,10 @@
 """What every command shares: errors, warnings, tables and the compilation cache."""
 
+import errno
 import io
 import logging
+import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,8 +17,9 @@ from rich.table import Table
 from rich.text import Text
 
 from .._core.compilation import cache_compilations
+from .._core.files import printable
 
-BAD_INPUT = 2
+SHORTAGE, BAD_INPUT = 1, 2
 
 
 def prepare_process() -> None:
@@ -36,27 +40,46 @@ def prepare_process() -> None:
 
 @contextmanager
 def bad_input_exits() -> Iterator[None]:
-    """Turn the library's refusals into a message and exit status 2."""
+    """Turn a refusal, or a lack of memory or disk, into one line and an exit status."""
     try:
         yield
-    except (ValueError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(BAD_INPUT) from None
+    except Exception as error:
+        shortage = _shortage(error)
+        if not (shortage or isinstance(error, ValueError | OSError)):
+            raise
+        line = shortage or str(error).replace("\n", " ")
+        typer.echo(f"Error: {printable(line)}", err=True)
+        raise typer.Exit(SHORTAGE if shortage else BAD_INPUT) from None
+
+
+def _shortage(error: Exception) -> str | None:
+    """What has run out, if that is the error's cause."""
+    number = getattr(error, "errno", None)
+    if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"Out of disk space ({os.strerror(number)}). Make room where the output goes and in "
+            "the temporary folder, or name another such folder with TMPDIR."
+        )
+    # XLA has no class for this error, and raises it as one of several.
+    in_xla = re.match(r"RESOURCE_EXHAUSTED|INTERNAL:.*Out of memory", str(error), re.DOTALL)
+    if isinstance(error, MemoryError) or number == errno.ENOMEM or in_xla:
+        return "Out of memory. Use smaller contexts or fewer arms, or a machine with more memory."
+    return None
 
 
 def warn(warnings: Iterable[str]) -> None:
     """Print each warning on standard error."""
     for warning in warnings:
-        typer.echo(f"Warning: {warning}", err=True)
+        typer.echo(f"Warning: {printable(warning)}", err=True)
 
 
 def print_table(lines: Sequence[Sequence[str]], title: str = "", caption: str = "") -> None:
     """Print a header and its rows in full, however narrow the terminal, and never as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for name in lines[0]:
-        table.add_column(Text(name), justify="right", no_wrap=True)
+        table.add_column(Text(printable(name)), justify="right", no_wrap=True)
     for line in lines[1:]:
-        table.add_row(*map(Text, line))
+        table.add_row(*(Text(printable(cell)) for cell in line))
     console = Console(width=10_000)
     for part in (Text(title), table, Text(caption)):
         if part is table or part:

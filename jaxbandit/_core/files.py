@@ -5,13 +5,18 @@ import io
 import json
 import math
 import os
+import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""What ends a line, commands a terminal, turns the text that follows round, or has no UTF-8."""
+
+BEFORE_A_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+@-])')
+"""In many countries a spreadsheet starts a new cell at each semicolon."""
 
 
 @contextmanager
@@ -31,15 +36,29 @@ def atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     """Write UTF-8, atomically."""
-    with atomically(path) as file:
-        file.write(text.encode())
+    write_texts({Path(path): text})
+
+
+def write_texts(texts: Mapping[Path, str]) -> None:
+    """Write several files, of which none takes its place before all are on disk."""
+    with ExitStack() as drafts:
+        for path, text in texts.items():
+            file = drafts.enter_context(atomically(path))
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def printable(text: str) -> str:
+    """Text with each control character spelt out, as Python would write it."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which an apostrophe keeps a spreadsheet from running text as a formula."""
+    """CSV with one line a row. An apostrophe keeps a spreadsheet from running text as a formula."""
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(
-        [f"'{x}" if isinstance(x, str) and x.startswith(FORMULA_STARTS) else x for x in row]
+        [BEFORE_A_FORMULA.sub(r"\1'", printable(x)) if isinstance(x, str) else x for x in row]
         for row in rows
     )
     return buffer.getvalue()

@@ -31,7 +31,8 @@ class Store:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        # Closing the buffer would try once more to write what a full disk has refused.
+        weakref.finalize(self, self._file.raw.close)
         self._chunks: list[dict[str, _Extent]] = []
         self._starts = [0]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .._core.files import csv_text, write_text
+from .._core.files import csv_text, write_texts
 from .._offline.analysis import Analysis
 from .tables import TABLES
 
@@ -31,6 +31,5 @@ def write_report(
     files[PAGE] = page(analysis, results, progress)
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        write_text(folder / name, text)
+    write_texts({folder / name: text for name, text in files.items()})
     return folder / PAGE
