@@ -66,7 +66,7 @@ before = dict(jax.config.values), dict(os.environ)
 import jaxbandit
 assert {name: jax.config.values[name] for name in before[0]} == before[0]
 assert dict(os.environ) == before[1]
-heavy = {"matplotlib", "duckdb", "pandas", "polars", "jinja2", "typer", "rich"} & set(sys.modules)
+heavy = {"matplotlib", "pyarrow", "pandas", "polars", "jinja2", "typer", "rich"} & set(sys.modules)
 assert not heavy, heavy
 assert not jax._src.xla_bridge.backends_are_initialized()
 """

@@ -9,7 +9,7 @@ from .checking import Rounds
 from .encoding import Encoding, Term
 from .features import encoding_of, without_redundancy
 from .filling import fill
-from .labels import Label, doubtful, listed, sorted_labels, twins, typed
+from .labels import Label, check_ids, doubtful, listed, sorted_labels, twins, typed
 from .layout import Field
 from .log import Log
 from .source import batch_length
@@ -100,6 +100,7 @@ def _account_for_rows(log: Log, rounds: Rounds) -> None:
 
 
 def _about_labels(column: str, labels: list[Label]) -> list[str]:
+    check_ids(column, labels)
     warnings = []
     if marks := doubtful(labels):
         warnings.append(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
@@ -11,9 +11,9 @@ from jaxtyping import Bool
 from .._core.progress import progress_bar
 from .columns import Options, check_entries
 from .features import MAX_COVARIATES, width
-from .formats.numbers import EITHER
 from .labels import DOUBTFUL_MARKS, spelt
 from .layout import GROUPS, Field
+from .numerals import EITHER
 from .repeats import fingerprints
 from .source import Cells, Codebook, Coded, Table, batch_length
 from .store import Store, compact
@@ -27,10 +27,7 @@ LARGEST = 1e30
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1.0)
 TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0.0)
 
-PARSERS: dict[str, Callable[[object], float | tuple[float, float]]] = {
-    "available": lambda cell: TRUTHS.get(spelt(cell).lower(), np.nan),
-    "time": readings,
-}
+PARSED = ("available", "time")
 """The roles whose text stands for numbers."""
 
 Column = Coded | np.ndarray
@@ -45,7 +42,7 @@ class Rounds:
     def __init__(self, table: Table, fields: Sequence[Field], options: Options) -> None:
         self.table, self.fields, self.options = table, fields, options
         self.store = Store()
-        self.codebooks = {f: Codebook() for f in fields if f.text and f.role not in PARSERS}
+        self.codebooks = {f: Codebook() for f in fields if f.text and f.role not in PARSED}
         self.seen = self.skipped = self.unavailable = self.empty_cells = 0
         self.left_out: list[np.ndarray] = []
         self.first_fault = ""
@@ -188,9 +185,11 @@ class Rounds:
 
 
 def _parsed(field: Field, column: Coded) -> Column:
-    if field.role not in PARSERS:
-        return column.tidied()
-    return np.array([PARSERS[field.role](level) for level in column.levels])[column.codes]
+    if field.role == "time":
+        return readings(column.levels)[column.codes]
+    if field.role == "available":
+        return np.array([TRUTHS.get(text.lower(), np.nan) for text in column.levels])[column.codes]
+    return column
 
 
 def _bad_numbers(values: np.ndarray, may_be_empty: bool) -> Bool[np.ndarray, "..."]:

@@ -1,12 +1,13 @@
 """Values in memory, whichever library holds them. None of those libraries is imported here."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from .labels import DOUBTFUL_MARKS, spelt
+from .numerals import number
 
 
 def is_pandas(value: Any) -> bool:
@@ -18,9 +19,9 @@ def is_frame(value: Any) -> bool:
     return not isinstance(value, Mapping) and hasattr(type(value), "columns")
 
 
-def is_categorical(column: Any) -> bool:
-    kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
-    return kind.startswith(("categor", "enum", "dictionary"))
+def type_of(column: Any) -> str:
+    """The name of a column's type in its own library. A list has none."""
+    return str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
 
 
 def header_of(frame: Any) -> list[Any]:
@@ -32,6 +33,10 @@ def column_of(frame: Any, position: int) -> Any:
     if is_pandas(frame):
         return frame.iloc[:, position]
     return frame.to_series(position) if hasattr(frame, "to_series") else frame.column(position)
+
+
+def rows_of(column: Any, start: int, stop: int) -> Any:
+    return (column.iloc if is_pandas(column) else column)[start:stop]
 
 
 def labelled(value: Any) -> list[tuple[Any, Any]] | None:
@@ -50,32 +55,30 @@ def as_mapping(value: Any) -> dict[Any, Any] | None:
 
 
 def as_vector(values: Any) -> np.ndarray:
-    """A NumPy array in which every missing value can still be seen."""
-    if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
-        return np.array(values.to_pylist(), object)
-    if is_pandas(values) and getattr(values, "dtype", np.dtype(float)).kind == "m":
-        # NumPy would spell a duration otherwise than pandas does.
-        return values.to_numpy(object)
+    """A NumPy array in which every missing value can still be seen, and every digit is kept."""
     array = np.asanyarray(values)
     if np.ma.is_masked(array):
         mask, data = np.ma.getmaskarray(array), np.ma.getdata(array)
-        if data.dtype.kind == "f":
-            return np.where(mask, np.nan, data)
-        return np.where(mask, np.array(None), data)
-    return np.asarray(array)
+        return np.where(mask, np.nan if data.dtype.kind == "f" else np.array(None), data)
+    if array.ndim != 1 or isinstance(values, np.ndarray) or not _spoilt(values, array):
+        return np.asarray(array)
+    items = values.astype(object) if is_pandas(values) else values
+    return np.fromiter(items.to_pylist() if hasattr(items, "to_pylist") else items, object)
 
 
-def as_numbers(values: np.ndarray) -> Float[np.ndarray, "..."]:
+def _spoilt(values: Any, array: np.ndarray) -> bool:
+    """Whether NumPy's copy of a column holds other values than the column does."""
+    kind = type_of(values)
+    if array.dtype.kind == "f" and not kind.startswith(("float", "double", "halffloat")):
+        # Whole numbers become floats if there is a gap among them, or no one type holds them all.
+        return not np.all(np.abs(array) < 2.0**53)
+    # NumPy spells durations in its own way, and sees only how Arrow stores these two types.
+    return array.dtype.kind == "m" or kind.startswith(("extension", "dictionary"))
+
+
+def as_numbers(values: np.ndarray, mark: str | None = None) -> Float[np.ndarray, "..."]:
     """Each value as a float: NaN if it is missing, and infinite if it is no number."""
     if np.can_cast(values.dtype, np.float64, "same_kind"):
         return values.astype(np.float64, copy=False)
-    return np.fromiter(map(_number, values.flat), np.float64, values.size).reshape(values.shape)
-
-
-def _number(value: Any) -> float:
-    if value is np.ma.masked:
-        return np.nan
-    try:
-        return np.inf if isinstance(value, complex) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return np.nan if spelt(value).lower() in {"", *DOUBTFUL_MARKS} else np.inf
+    numbers = map(number, values.flat, repeat(mark))
+    return np.fromiter(numbers, np.float64, values.size).reshape(values.shape)

@@ -11,6 +11,8 @@ from decimal import Decimal
 import numpy as np
 from jaxtyping import Int
 
+from .._core.files import printable
+
 Label = int | str
 
 MISSING_MARKS = frozenset(
@@ -24,17 +26,22 @@ DOUBTFUL_MARKS = frozenset(["na", "n/a", "none", "null", "\\n", "-", "--", ".", 
 The last is what R's missing integer becomes when its memory is handed to NumPy.
 """
 
+ROUNDED_ID = re.compile(r"-?([0-9][.,][0-9]+[eE]\+(1[1-9]|[2-9][0-9])|9[0-9]{15}\.0)")
+"""Spreadsheets round from 1e11 on, and double precision from 9e15."""
+
 
 def tidy(label: str) -> str:
-    """A label without the differences that no reader can see."""
-    return unicodedata.normalize("NFC", " ".join(label.split()))
+    """A label without the differences that no reader can see, and safe to print."""
+    return printable(unicodedata.normalize("NFC", " ".join(label.split())))
 
 
 def spelt(value: object) -> str:
     """Any value as a tidy label, which is empty if the value is missing."""
     if value is None or value is np.ma.masked:
         return ""
-    text = tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    if isinstance(value, np.datetime64):  # as pandas and Python write it
+        value = re.sub(r"T([0-9:]+)(\.0+$)?", r" \1", str(value))
+    text = tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
     return "" if text.lower() in MISSING_MARKS else text
 
 
@@ -58,6 +65,15 @@ def sorted_labels(texts: Sequence[str]) -> tuple[list[Label], Int[np.ndarray, " 
     labels = typed(texts)
     positions = {label: position for position, label in enumerate(sorted(set(labels), key=order))}
     return list(positions), np.array([positions[label] for label in labels], int)
+
+
+def check_ids(column: str, labels: Iterable[Label]) -> None:
+    """Refuse ids that a spreadsheet or a float has rounded before they got here."""
+    for label in filter(ROUNDED_ID.fullmatch, map(str, labels)):
+        raise ValueError(
+            f"Column {column!r} holds {label}, which looks like an id that has lost its last "
+            "digits, so different ids may have become one. Export it as text or as integers."
+        )
 
 
 def doubtful(labels: Iterable[Label]) -> list[Label]:

@@ -37,11 +37,12 @@ def lay_out(table: Table, options: Options) -> list[Field]:
     fields = []
     for role in roles:
         position = find_role(header, role, options)
-        text = (
-            table.holds_text(position) if role == "time" else role not in ("reward", "propensity")
-        )
+        text = role not in ("reward", "propensity", "time")
         fields.append(Field(role, header[position], position, text))
-    fields += [_feature(table, role, name) for role in GROUPS for name in getattr(options, role)]
+    fields += [_feature(header, role, name) for role in GROUPS for name in getattr(options, role)]
+    unsure = [f for f in fields if f.role in ("time", *GROUPS) and not (f.text or f.declared)]
+    texts = table.hold_text([field.position for field in unsure])
+    fields = [f._replace(text=texts[f.position]) if f in unsure else f for f in fields]
 
     for field in fields:
         for other in fields[:2]:
@@ -53,12 +54,12 @@ def lay_out(table: Table, options: Options) -> list[Field]:
     return fields
 
 
-def _feature(table: Table, role: str, name: str) -> Field:
+def _feature(header: list[str], role: str, name: str) -> Field:
     kind = None
     declared = re.fullmatch(r"(.*):\s*(label|number)", name)
-    if declared and not has_column(table.header, name):
+    if declared and not has_column(header, name):
         name, kind = declared.groups()
-    position = find_column(table.header, role, name)
-    name = table.header[position]
-    text = kind == "label" if kind else bool(ID.search(name)) or table.holds_text(position)
+    position = find_column(header, role, name)
+    name = header[position]
+    text = kind == "label" if kind else bool(ID.search(name))
     return Field(role, name, position, text, bool(kind))

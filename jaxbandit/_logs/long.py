@@ -3,14 +3,13 @@
 import contextlib
 from collections.abc import Generator, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.progress import progress_bar
 from .columns import Options, check_entries, find_column
-from .labels import Label, sorted_labels
+from .labels import Label, check_ids, sorted_labels
 from .layout import Field
 from .source import Cell, Cells, Codebook, Coded, Table, batch_length, place
 
@@ -20,10 +19,8 @@ PEEKS = (4096, 100_000)
 MAX_PEEKED_COLUMNS = 30
 
 
-class Pivoted:
-    """A long table as a `Table` with one row a round, numbered by its first line, in memory."""
-
-    index: Any = None
+class Pivoted(Table):
+    """A long table with one row a round, numbered by its first line, in memory."""
 
     def __init__(
         self, table: Table, fields: Sequence[Field], options: Options, progress: bool
@@ -34,9 +31,6 @@ class Pivoted:
             raise ValueError("--long needs four different columns.")
         self.labels: tuple[list[Label], list[Label]] = [], []
         self._load(fields, progress)
-
-    def holds_text(self, position: int) -> bool:
-        return self._table.holds_text(position)
 
     def _load(self, fields: Sequence[Field], progress: bool) -> None:
         labels = [field.position for field in fields if field.text]
@@ -49,9 +43,7 @@ class Pivoted:
         )
         with progress_bar("Reading lines", None, progress) as advance, contextlib.closing(batches):
             for cells in batches:
-                codes = np.column_stack(
-                    list(map(Codebook.add, books, map(Coded.tidied, cells.labels)))
-                )
+                codes = np.column_stack(list(map(Codebook.add, books, cells.labels)))
                 if cells.overflowing.any():
                     row = cells.rows[cells.overflowing.argmax()]
                     raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
@@ -60,6 +52,7 @@ class Pivoted:
                         f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell "
                         "is empty, so the line's value has no place. Correct or remove the line."
                     )
+                check_ids(self.header[self._keys[0]], cells.labels[0].levels)
                 check_entries(len(books[1].codes) * len(books[2].codes), known=False)
                 held = np.column_stack([cells.rows, codes[:, 3:], cells.numbers[:, 1:]])
                 self._agree(codes[:, 0], held, [*labels, *numbers])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.checks import check_choice
+from .._core.files import printable
 from .assembly import assemble
 from .checking import LARGEST, Rounds
 from .columns import Options, plain
@@ -94,7 +95,7 @@ def read_log(
     )
     _check_contexts(options)
     source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
-    name = source.name if isinstance(source, Path) else type(source).__name__
+    name = printable(source.name) if isinstance(source, Path) else type(source).__name__
     try:
         log = _read(name, source, options, progress)
     except ValueError as error:

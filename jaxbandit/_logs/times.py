@@ -1,64 +1,41 @@
 """Which moment a cell of text means."""
 
-import contextlib
 import re
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from .labels import spelt
-
-EPOCH = datetime(1970, 1, 1)
-
 DAY_AND_MONTH = re.compile(r"([0-9]{1,2})[./-]([0-9]{1,2})[./-]([0-9]{4}|[0-9]{2})\b,?(.*)")
-YEAR_FIRST = re.compile(r"([0-9]{4})[./-]([0-9]{1,2})(?:[./-]([0-9]{1,2}))?\b,?(.*)")
-CLOCK = re.compile(r"(?:([0-9]{1,2})(:[0-9:.,]+) ?([ap]m)? ?(z|[+-][0-9:]+)?)?")
-WITH_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+CLEAR = re.compile(rf"^[0-9]{{4}}|{MONTH}.*[0-9]{{4}}|[0-9]\W{MONTH}\W[0-9]{{2}}(?![0-9:])", re.I)
+"""The year comes first, or with the month's name. In any other date pandas would have to guess."""
 
 
-def readings(cell: object) -> tuple[float, float]:
-    """A moment in seconds, if days come before months and if they come after; NaN for none."""
-    text = str(cell).strip().removesuffix(" UTC")
-    try:
-        seconds = float(text) if text.isdigit() else _seconds(datetime.fromisoformat(text))
-    except ValueError:
-        return _loose_readings(spelt(cell).removesuffix(" UTC"))
-    return seconds, seconds
+def readings(texts: Sequence[str]) -> Float[np.ndarray, "n 2"]:
+    """Each moment in seconds, if days come before months and if they come after; NaN for none."""
+    import pandas as pd  # which is slow to import
+
+    seconds = []
+    for day_first in (True, False):
+        dates = [_year_first(text, day_first) for text in texts]
+        moments: Any = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce")
+        seconds.append((moments - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds())
+    counts = np.array([[float(text) if text.isdecimal() else np.nan] for text in texts])
+    return np.where(np.isnan(counts), np.column_stack(seconds), counts)
 
 
-def _loose_readings(text: str) -> tuple[float, float]:
+def _year_first(text: str, day_first: bool) -> str:
+    """Left to itself, pandas swaps day and month wherever the order asked for does not fit."""
     if match := DAY_AND_MONTH.fullmatch(text):
         first, second, year, clock = match.groups()
-        if len(year) == 2:
-            year = datetime.strptime(year, "%y").year
-        return _moment(year, second, first, clock), _moment(year, first, second, clock)
-    if match := YEAR_FIRST.fullmatch(text):
-        seconds = _moment(match[1], match[2], match[3] or 1, match[4])
-        return seconds, seconds
-    words = re.split(r"[ ,.-]+", text, maxsplit=3)
-    for spelling in WITH_MONTH_NAMES:
-        with contextlib.suppress(ValueError):
-            day = datetime.strptime(" ".join(words[:3]), spelling)
-            seconds = _moment(day.year, day.month, day.day, "".join(words[3:]))
-            return seconds, seconds
-    return np.nan, np.nan
-
-
-def _moment(year: int | str, month: int | str, day: int | str, clock: str) -> float:
-    if not (match := CLOCK.fullmatch(clock.strip().lower())):
-        return np.nan
-    hour, rest, half, zone = int(match[1] or 0), match[2] or ":00", match[3], match[4] or ""
-    hour = hour % 12 + 12 * (half == "pm") if half else hour
-    text = f"{year}-{int(month):02}-{int(day):02} {hour:02}{rest}{zone.upper()}"
-    try:
-        return _seconds(datetime.fromisoformat(text))
-    except ValueError:
-        return np.nan
-
-
-def _seconds(moment: datetime) -> float:
-    return moment.timestamp() if moment.tzinfo else (moment - EPOCH).total_seconds()
+        day, month = (first, second) if day_first else (second, first)
+        year = datetime.strptime(year, "%y").year if len(year) == 2 else year
+        text = f"{year}-{month:0>2}-{day:0>2}{clock}" if int(month) <= 12 else ""
+    return text.removesuffix(" UTC") if CLEAR.search(text) else ""
 
 
 def settled(times: Float[np.ndarray, "n readings"], name: str) -> Float[np.ndarray, " n"]:

@@ -75,6 +75,8 @@ SPELLINGS = {
     "spaces": text([[name.replace(".", ". ") for name in HEADER], *BODY], " , "),
     "extra columns": text([["", *HEADER, "x.note", "probability"]])
     + text(["7", *line, '"it\'s, ""#1""\nof 2"', "no"] for line in BODY),
+    "spaces around quotes": text([[f'"{cell}"' for cell in line] for line in LINES], " , "),
+    "a long cell": text([[*HEADER, "note"], [*BODY[0], "a" * 200_000], *BODY[1:]]),
     "reordered": text(line[::-1] for line in LINES),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "pscore": CLEAN.replace("propensity", "pscore"),
@@ -188,7 +190,7 @@ def test_a_bad_cell_is_named_or_skipped(read, small_batches, column, cell, cause
 def test_bad_cells_of_typed_logs_are_named(small_batches):
     contexts = ARRAYS["context"].copy()
     contexts[99, 1, 2] = np.nan
-    with pytest.raises(ValueError, match=r"row 100, column 'context\[1, 2\]': 'nan' is not a"):
+    with pytest.raises(ValueError, match=r"row 100, column 'context\[1, 2\]': the cell is empty"):
         jb.read_log(ARRAYS | {"context": contexts})
     with pytest.raises(ValueError, match=r"row 100, column 'x.1.2': the cell is empty"):
         jb.read_log(pd.DataFrame(columns(ARRAYS | {"context": contexts})))
@@ -205,7 +207,7 @@ REFUSALS = {
     "is empty": "",
     "row 5 has more cells": text(changed(5, "reward", "0,5")),
     "row 300, column 'x.1.2': the cell is empty": text([*LINES[:-1], LINES[-1][:-1]]),
-    "Line: 9002.*Found: 10": text([HEADER, *BODY * 30, [*BODY[0], "1"]]),
+    "row 9001 has more cells": text([HEADER, *BODY * 30, [*BODY[0], "1"]]),
     "row 1, column 'reward': '12,345' is ambiguous": "action;reward;propensity\n0;12,345;1\n",
     "more than 1,000 arms": text([HEADER[:3], *([str(arm), "1", "1"] for arm in range(1001))]),
 }
@@ -215,6 +217,21 @@ REFUSALS = {
 def test_a_bad_table_is_refused(read, small_batches, cause):
     with pytest.raises(ValueError, match=cause):
         read(REFUSALS[cause])
+
+
+@pytest.mark.parametrize("later", ["fine", '"oops', '12"', '"closed"'])
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_stray_quote_drops_no_rows(read, later, skip):
+    lines = [["arm", "reward", "note"], *(["ab"[row % 2], "1.5", "fine"] for row in range(9000))]
+    lines[5001][2], lines[7000][2] = '"oops', later
+    with pytest.raises(ValueError, match="quote in the row at line 5002 does not close"):
+        read(text(lines), propensity=0.5, skip_bad_rows=skip)
+
+
+def test_a_cell_may_span_lines_and_hold_a_quote(read):
+    notes = ['"Flat 2\n12, High St, Leeds"', '"1,2\n\n3,4"', '"ends\n"', '12" nail']
+    log = read("arm,reward,note\n" + "".join(f"a,1,{note}\n" for note in notes), propensity=1)
+    assert log.rounds == 4
 
 
 def test_a_doubled_column_of_a_frame_is_refused():

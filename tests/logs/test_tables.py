@@ -184,11 +184,18 @@ def test_time_orders_the_rounds(read, times):
 )
 def test_a_date_is_read_in_its_usual_spellings(moment, spelling):
     seconds = pd.Timestamp(moment.replace(microsecond=0)).timestamp()
-    assert readings(moment.strftime(spelling))[spelling.startswith("%m")] == seconds
+    assert readings([moment.strftime(spelling)])[0, int(spelling.startswith("%m"))] == seconds
+
+
+@pytest.mark.parametrize(
+    "cell", ["13:05", "now", "May", "Jan-24", "5 May 13:05", "01 02 2024", "Mon 01/02/2024"]
+)
+def test_no_part_of_a_date_is_guessed(cell):
+    assert np.isnan(readings([cell])).all()
 
 
 def test_time_zones_count_and_ties_keep_the_files_order():
-    times = ["2024-01-01T09:00Z", "2024-01-01T10:00+02:00", "2024-01-01T04:00-05:00"]
+    times = ["2024-01-01T04:00-05:00", "2024-01-01 08:00", "2024-01-01T11:00+02:00"]
     log = jb.read_log({"arm": [0, 1, 0], "reward": [1, 2, 3], "t": times}, propensity=0.5, time="t")
     assert log.rewards.tolist() == [2, 1, 3]
 

@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,10 +33,10 @@ def test_a_rare_value_among_objects_is_kept(usual, rare):
     rewards = np.full(6000, usual, object)
     rewards[199::200] = rare
     table = {"action": np.arange(6000) % 2, "reward": rewards}
-    for log in (pd.DataFrame(table | {"x.0.0": rewards}), table):
+    for log in containers(table | {"x.0.0": rewards}):
         found = jb.read_log(log, propensity=0.5)
         np.testing.assert_array_equal(found.rewards, 0.49 * (np.arange(6000) % 200 == 199))
-        assert found.contexts.sum() == pytest.approx(14.7 * found.shape[0])
+        assert found.contexts.sum() == pytest.approx(14.7)
 
 
 def test_jax_arrays_of_any_precision_are_numbers():
@@ -109,6 +111,45 @@ def test_a_missing_action_is_no_arm(kind):
 def test_a_missing_reward_is_no_number(rewards):
     for log in containers({"action": [0, 0, 1], "reward": rewards}):
         assert jb.read_log(log, propensity=0.5, skip_bad_rows=True).rewards.tolist() == [1, 3]
+
+
+IDS = [1_800_000_000_000_000_000 + i for i in range(399)]
+WITH_A_GAP = [*IDS, None]
+LARGE_IDS = {
+    "Int64": pd.Series(WITH_A_GAP, dtype="Int64"),
+    "pandas on Arrow": pd.Series(WITH_A_GAP, dtype="int64[pyarrow]"),
+    "category": pd.Series(pd.Categorical.from_codes([*range(399), -1], IDS)),
+    "polars": pl.Series(WITH_A_GAP),
+    "arrow": pa.array(WITH_A_GAP),
+    "arrow dictionary": pa.array(WITH_A_GAP).dictionary_encode(),
+    "decimal": pa.array([i and Decimal(i) for i in WITH_A_GAP], pa.decimal256(40, 0)),
+    "uuid": pa.array([i and uuid.UUID(int=i).bytes for i in WITH_A_GAP], pa.uuid()),
+    "bytes": pa.array([i and b"\xff%c%c" % (128 + i % 20, 128 + i % 21) for i in WITH_A_GAP]),
+}
+
+
+@pytest.mark.parametrize("kind", LARGE_IDS)
+def test_large_ids_stay_apart(kind, tmp_path):
+    table = {"action": np.arange(400) % 2, "reward": np.ones(400), "who": LARGE_IDS[kind]}
+    pyarrow.parquet.write_table(pa.table(table), tmp_path / "log.parquet")
+    for log in (*containers(table), tmp_path / "log.parquet"):
+        found = jb.read_log(log, propensity=0.5, unit="who", skip_bad_rows=True)
+        assert (found.unit_count, found.skipped) == (399, 1)
+
+
+def test_a_list_of_ids_may_outgrow_every_type():
+    ids = list(range(2**63 - 200, 2**63 + 200))
+    table = {"action": ids, "reward": np.ones(400), "who": ids[::-1], "item_id": ids}
+    log = jb.read_log(table, propensity=1 / 400, unit="who", rows="item_id")
+    assert (log.unit_count, log.arms, log.row_labels) == (400, *[list(map(str, ids))] * 2)
+
+
+def test_ids_that_came_rounded_are_refused(tmp_path):
+    (tmp_path / "log.csv").write_text("action,reward,who\n0,1,1.23457E+18\n1,1,1.23457E+18\n")
+    table = {"action": np.arange(399) % 2, "reward": np.ones(399), "who": np.array(IDS, float)}
+    for log in (tmp_path / "log.csv", table):
+        with pytest.raises(ValueError, match=r"'who' holds 1\.\d+[eE]\+18.*lost its last digits"):
+            jb.read_log(log, propensity=0.5, unit="who")
 
 
 def test_a_masked_entry_is_empty():

@@ -1,85 +1,133 @@
 """Logs in a text file: CSV or TSV, perhaps gzipped."""
 
-import glob
+import csv
 import gzip
+import re
 import shutil
+import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-from ..columns import Options
-from ..source import Table
-from .sql import Relation, connect, filled_sql
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Options, find_role
+from ..numerals import number
+from ..source import Piece, Table
 
 MAX_TITLE_ROWS = 50
+MAX_CELL_LENGTH = 2_000_000
+STRINGS_AT_ONCE = 10_000
 SEPARATORS = ",;\t|"
-
-AS_CELLS: dict[str, Any] = {
-    "header": False,
-    "all_varchar": True,
-    # Short rows, such as a title, are padded. That needs one thread, since a cell may span lines.
-    "null_padding": True,
-    "parallel": False,
-    "quotechar": '"',
-    "escapechar": '"',
-    "comment": "",
-    "sample_size": 2048,
-    # A temporary folder named like job=7 would otherwise become a column.
-    "hive_partitioning": False,
-}
 
 
 @contextmanager
 def open_table(path: Path, options: Options) -> Iterator[Table]:
-    def likeness(line: Sequence[str | None]) -> tuple[int, int]:
-        """The header names most roles. A title above it names fewer, or is shorter."""
-        return options.roles_named(line), sum(map(bool, line))
+    """The text is copied, since it is read more than once and may come from a pipe."""
+    encoding = options.encoding or "utf-8"
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
+        try:
+            with opener(path, "rt", encoding=encoding) as text:
+                copy.write(text.read(1).removeprefix("\ufeff"))
+                shutil.copyfileobj(text, copy)
+        except UnicodeError:
+            raise ValueError(
+                f"This is not text in {encoding}. If it is CSV or TSV, give its encoding, such as "
+                "--encoding cp1252 or --encoding utf-16. The other formats are .parquet and .npz."
+            ) from None
+        except LookupError:
+            raise ValueError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"This is not a whole gzip file: {error}.") from None
+        yield Text(copy, options)
 
-    with connect() as (connection, folder):
-        copy = _as_utf8(path, options.encoding or "utf-8", folder / "log.csv")
-        with copy.open(encoding="utf-8-sig") as text:
-            lines = [line.replace('"', "") for line in islice(text, MAX_TITLE_ROWS)] or [""]
-        separator = max(SEPARATORS, key=lambda s: max(likeness(line.split(s)) for line in lines))
-        relation = connection.read_csv(glob.escape(str(copy)), sep=separator, **AS_CELLS)
-        top = relation.limit(MAX_TITLE_ROWS).fetchall()
-        if not top:
-            raise ValueError("The file is empty. A log needs a header and one row for each round.")
-        line = max(range(len(top)), key=lambda i: likeness(top[i]))
-        header = [(cell or "").strip() for cell in top[line]]
-        yield Text(relation.limit(2**62, offset=line + 1), header, options)
 
-
-class Text(Relation):
-    """A `Table` whose every cell is text."""
-
+class Text(Table):
     typed = False
 
-    def overflow_sql(self) -> str:
-        last_named = max(position for position, name in enumerate(self.header) if name)
-        surplus = map(filled_sql, range(last_named + 1, len(self.header)))
-        return f"coalesce({' OR '.join(surplus) or 'false'}, false)"
+    def __init__(self, text: IO[str], options: Options) -> None:
+        def likeness(line: Sequence[str]) -> tuple[int, int]:
+            """The header names most roles. A title above it names fewer, or is shorter."""
+            return options.roles_named(line), sum(map(bool, line))
 
-    def label_sql(self, column: str) -> str:
+        self._text, self._options = text, options
+        lines = [line.replace('"', "") for line in islice(self._lines(), MAX_TITLE_ROWS)] or [""]
+        self._separator = max(SEPARATORS, key=lambda s: max(likeness(x.split(s)) for x in lines))
+        top = list(islice(self._records(), MAX_TITLE_ROWS))
+        if not top:
+            raise ValueError("The file is empty. A log needs a header and one row for each round.")
+        self._above = max(range(len(top)), key=lambda i: likeness(top[i][0]))
+        super().__init__(top[self._above][0], options)
+
+    def pieces(self, positions: Sequence[int], length: int) -> Generator[Piece]:
+        """Python's strings are large and slow to gather, so few are made before Arrow gets them."""
+        named = max(position for position, name in enumerate(self.header) if name) + 1
+        records = islice(self._records(), self._above + 1, None)
+        while True:
+            parts, strings, overflowing = [], [], []
+            for cells, first, last in islice(records, length):
+                if last > first and self._holds_rows(cells):
+                    raise _unclosed(first, f"the rows down to line {last} would be one cell")
+                overflowing.append(bool("".join(cells[named:]).strip()))
+                cells += [""] * (named - len(cells))
+                strings += [cells[position] for position in positions]
+                if len(strings) > STRINGS_AT_ONCE:
+                    parts.append(pa.array(strings, pa.large_string()))
+                    strings.clear()
+            if not overflowing:
+                return
+            by_rows = pa.concat_arrays([*parts, pa.array(strings, pa.large_string())])
+            places = np.arange(len(by_rows)).reshape(len(overflowing), -1)
+            yield Piece([by_rows.take(column) for column in places.T], np.array(overflowing))
+
+    def label(self, cell: object) -> str:
         # R writes every missing value as NA.
-        return f"nullif(trim({column}), 'NA')"
+        return "" if (text := super().label(cell)) == "NA" else text
+
+    def numbers(self, column: pa.Array, mark: str | None) -> np.ndarray:
+        if mark != ",":
+            with suppress(pa.ArrowInvalid):  # Arrow takes plain numbers only, but is far quicker.
+                return np.asarray(column.cast(pa.float64()))
+        return super().numbers(column, mark)
+
+    def _lines(self) -> Iterator[str]:
+        """From the top, and without the spaces that people leave after a closing quote."""
+        self._text.seek(0)
+        for line in self._text:
+            yield re.sub(r'" +(?=[,;\t|]|$)', '"', line) if '"' in line and '" ' in line else line
+
+    def _records(self) -> Iterator[tuple[list[str], int, int]]:
+        """Each row's cells, with its first and its last line. Only a strict reader loses none."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+        reader = csv.reader(
+            self._lines(), delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        first = 1
+        try:
+            for cells in reader:
+                if cells:
+                    yield cells, first, reader.line_num
+                first = reader.line_num + 1
+        except csv.Error as error:
+            raise _unclosed(first, f"{error} at line {reader.line_num}") from None
+
+    def _holds_rows(self, cells: list[str]) -> bool:
+        """Two stray quotes make valid CSV, in which each line would also be a row by itself."""
+        lines = [x.split(self._separator) for x in self._separator.join(cells).split("\n") if x]
+        reward = find_role(self.header, "reward", self._options)
+        return len(lines) > 1 and all(
+            len(line) == len(self.header) and np.isfinite(number(line[reward].replace(",", "")))
+            for line in lines
+        )
 
 
-def _as_utf8(path: Path, encoding: str, copy: Path) -> Path:
-    """Python decodes, since DuckDB would have to download an extension for most encodings."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as text, copy.open("w", encoding="utf-8") as out:
-            shutil.copyfileobj(text, out)
-    except UnicodeError:
-        raise ValueError(
-            f"This is not text in {encoding}. If it is CSV or TSV, give its encoding, such as "
-            "--encoding cp1252 or --encoding utf-16. The other formats are .parquet and .npz."
-        ) from None
-    except LookupError:
-        raise ValueError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"This is not a whole gzip file: {error}.") from None
-    return copy
+def _unclosed(line: int, sign: str) -> ValueError:
+    return ValueError(
+        f"A quote in the row at line {line} does not close at the end of its cell: {sign}. "
+        'Remove it, or write the cell as "a ""quoted"" word".'
+    )

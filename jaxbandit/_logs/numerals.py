@@ -1,0 +1,58 @@
+"""Which number a cell of text means."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .labels import DOUBTFUL_MARKS, spelt
+
+EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+"""Such as 1,234, whose mark could be a decimal one or group thousands."""
+
+GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,' ][0-9]{3})+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+
+WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", *DOUBTFUL_MARKS], np.nan)
+
+
+def number(cell: object, mark: str | None = None) -> float:
+    """A cell with this decimal mark: NaN if it is missing, infinite if no number or in doubt."""
+    if mark == "," and isinstance(cell, str) and cell.strip() != ".":
+        cell = cell.replace(".", "\0").replace(",", ".").replace("\0", ",")
+    try:
+        if cell is not np.ma.masked and not isinstance(cell, complex):
+            return float(cell)  # pyright: ignore[reportArgumentType]
+    except (TypeError, ValueError, OverflowError):
+        pass
+    text = spelt(cell).lower().replace("\u2212", "-").replace("\u2019", "'")
+    if GROUPED.fullmatch(text) and (mark or "," not in text):
+        text = re.sub("[,' ]", "", text)
+    try:
+        return float(text)
+    except ValueError:
+        return WORDS.get(text, np.inf)
+
+
+def are_labels(texts: Sequence[str], typed: bool) -> bool:
+    """Whether most cells are no numbers. If `typed` as text, whole numbers are labels too."""
+    if typed and all(text.isdigit() for text in texts):
+        return True
+    # Python would take a code such as 2024_01 for a number.
+    words = ["_" in text or number(text, ".") == number(text, ",") == np.inf for text in texts]
+    return 2 * sum(words) > len(texts)
+
+
+def decimal_marks(columns: Sequence[Iterable[object]]) -> list[str | None]:
+    """Each column's decimal mark: the one its cells leave no doubt of, or else the table's."""
+    leads = [sum(map(_evidence, cells)) for cells in columns]
+    overall = sum(leads)
+    return [{1: ".", -1: ","}.get(np.sign(lead or overall)) for lead in leads]
+
+
+def _evidence(cell: object) -> int:
+    """1 for a cell that can only have a decimal point, -1 for a decimal comma."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    match = re.fullmatch(r"[+-]?[0-9.,]*([.,])[0-9]+([eE][+-]?[0-9]+)?", text)
+    if not match or text.count(match[1]) > 1 or re.fullmatch(EITHER, text):
+        return 0
+    return 1 if match[1] == "." else -1
