@@ -4,15 +4,15 @@ BIN := .venv/bin
 UV := .venvs/uv/bin/uv
 SPHINX := $(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs .
 TESTS := -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
-SMOKE := -m pytest -q --noconftest -p no:cacheprovider tests/smoke.py
+AS_USERS_RUN := -m pytest -q --noconftest -p no:cacheprovider
 
 # Packages are installed without bytecode, so unless it may be kept, every process compiles JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
 # Every core has a worker already. NumPy reads this when pytest's plug-ins import it.
-test test-quick test-oldest test-newest smoke smoke-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
+test test-quick test-oldest test-newest test-optimised smoke-newest planted-bugs: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: docs docs-check ways-in demo figures figures-quick test test-quick test-oldest test-newest smoke smoke-newest planted-bugs benchmark lint wheel-check
+.PHONY: docs docs-check ways-in demo figures figures-quick test test-quick test-oldest test-newest test-optimised smoke-newest planted-bugs benchmark lint wheel-check
 
 demo: .venv/core
 	$(BIN)/jaxbandit study --method paper,streaming --shape 20x20 --steps 3000 --reps 400
@@ -41,12 +41,12 @@ test-quick: .venv/with-test
 test-oldest test-newest: test-%: .venvs/%/installed
 	.venvs/$*/bin/python $(TESTS)
 
-smoke: .venv/with-test
-	$(BIN)/python $(SMOKE)
+test-optimised: .venv/with-test
+	$(BIN)/python $(AS_USERS_RUN) tests/optimised.py
 
 smoke-newest: .venvs/newest/installed
 	$(<D)/bin/python -c 'import jax; print("JAX", jax.__version__)'
-	$(<D)/bin/python $(SMOKE)
+	$(<D)/bin/python $(AS_USERS_RUN) tests/smoke.py
 
 planted-bugs: .venv/with-test
 	$(BIN)/python -m experiments.planted_bugs

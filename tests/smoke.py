@@ -1,11 +1,10 @@
-"""The main ways in, compiled as users compile them, so that a fault in XLA's optimiser shows.
+"""The main ways in, compiled as users compile them.
 
-`make smoke` and `make smoke-newest` run this without `conftest.py`, which lowers the optimisation.
+`make smoke-newest` runs this on the newest JAX without `conftest.py`, which lowers optimisation.
 """
 
 import jax
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
@@ -20,16 +19,6 @@ def test_a_studys_intervals_cover():
     ):
         assert row["failed"] == 0
         assert_rate(abs(value - row["truth"]) < 1.96 * stderr, 0.95)
-
-
-@pytest.mark.parametrize("method", ["paper", "streaming", "newton"])
-def test_a_users_jit_changes_no_answer(method):
-    def entries(state, Xs, ys):
-        return jb.entries(jb.rollout(state, Xs, ys, KEY)[0], arm=1)
-
-    plain, jitted = (f(new_state(method), *rounds()) for f in (entries, jax.jit(entries)))
-    assert_allclose((jitted.value - plain.value) / plain.stderr, 0, atol=1e-3)
-    assert_allclose(jitted.stderr, plain.stderr, rtol=1e-3)
 
 
 def test_a_rollouts_gradient_matches_central_differences():

@@ -1,7 +1,7 @@
 """Random keys whose draws depend on the whole seed, and not on how the work is batched."""
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from .checks import check_count
@@ -17,7 +17,7 @@ def check_seed(seed: int) -> int:
 
 def key_of(seed: int) -> PRNGKeyArray:
     """The seed's Threefry key. `jax.random.key` drops all but 32 bits, unless float64 is on."""
-    words = np.array(divmod(check_seed(seed), 2**32), np.uint32)
+    words = jnp.array(divmod(check_seed(seed), 2**32), jnp.uint32)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

@@ -115,22 +115,21 @@ def test_several_devices_give_the_same_results(alone, tmp_path):
     assert_same(tmp_path, alone[0])
 
 
-@pytest.mark.parametrize("devices", [1, 3])
-def test_hosts_with_unequal_cores_and_devices_give_the_same_results(alone, tmp_path, devices):
+def test_hosts_with_unequal_cores_and_devices_give_the_same_results(alone, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
     hosts = [
-        {"JAX_PROCESS_ID": "0", "cores": 1},
-        {"JAX_PROCESS_ID": "1", "cores": 8, "JAX_NUM_CPU_DEVICES": str(devices)},
+        {"JAX_PROCESS_ID": "0", "cores": 8},
+        {"JAX_PROCESS_ID": "1", "cores": 1, "JAX_NUM_CPU_DEVICES": "3"},
     ]
     processes = [launch("--reps", 64, "--out", tmp_path, **shared, **host) for host in hosts]
     try:
         first, second = map(finish, processes)
     finally:
         processes[1].kill()
-    assert (json.loads(first)["devices"], second) == (1 + devices, "")
+    assert (json.loads(first)["devices"], second) == (4, "")
     assert_same(tmp_path, alone[0])
 
 

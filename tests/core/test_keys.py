@@ -18,6 +18,10 @@ def test_a_seed_of_32_bits_draws_what_jax_draws(seed):
     assert key_of(seed) == jax.random.key(seed)
 
 
+def test_the_largest_seed_fills_the_key():
+    assert_array_equal(jax.random.key_data(key_of(2**64 - 1)), [2**32 - 1] * 2)
+
+
 @pytest.mark.parametrize(
     "drawn",
     [
