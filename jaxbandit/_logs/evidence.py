@@ -10,8 +10,9 @@ independence between rounds, no normality and no knowledge of the other arms' ch
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from .._core.arrays import special
 from .log import Batch, Log, batches
 
 MIN_EVIDENCE = 13.0
@@ -19,6 +20,15 @@ MIN_EVIDENCE = 13.0
 
 MAX_RATIO = 20.0
 """Ratios are cut off here, so that one tiny propensity neither makes nor hides the evidence."""
+
+FALSE_ALARMS = 0.002
+"""Of a check whose fault must be found even when it is small, because it biases the effects."""
+
+
+def beyond_chance(gains: np.ndarray, variances: np.ndarray) -> Bool[np.ndarray, "..."]:
+    """Which of some normal sums with means of at most 0 are too high. They share `FALSE_ALARMS`."""
+    limit = -special().ndtri(FALSE_ALARMS / gains.size)
+    return (variances > 0) & (gains > limit * np.sqrt(np.maximum(variances, 0)))
 
 
 def evidence(gain: np.ndarray | float, squares: np.ndarray | float) -> Float[np.ndarray, "..."]:

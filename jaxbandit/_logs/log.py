@@ -12,11 +12,8 @@ from jaxtyping import Float, Int
 from .._model import Model
 from .encoding import Encoding
 from .labels import Label
+from .offers import Offers
 from .store import Fields, Store
-
-RARE_ARMS, SAME_ARMS = "Too few rounds: ", "Rows repeat: those with the same features"
-FORETOLD = "The contexts predict the arm better than the propensities allow"
-"""How three warnings begin that do not apply where a context holds the played arm's features."""
 
 
 class Batch(NamedTuple):
@@ -47,8 +44,8 @@ class Overlap(NamedTuple):
 class Log:
     """A logged experiment whose every round has been checked. Get one from `read_log`.
 
-    Its arrays are in the file's order, or in that of `time`. Threads can share a log, and it can
-    be pickled.
+    Its arrays are in the order of the file, of an experiment's decisions, or of `time`. Threads can
+    share a log, and it can be pickled.
 
     Attributes:
         name: The file's name, or the kind of table.
@@ -85,14 +82,17 @@ class Log:
         self.row_labels, self.column_labels = labels
         self.covariate_encoding = Encoding()
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
-        self.shuffled = self._pooled = self._misreported = False
+        self.shuffled = self._pooled = self._misreported = self._from_folder = False
         self._stated = Model((0, 0))
         self.overlap: Overlap | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self._store = store
+        self._offers: Offers | None = None
+        self._as_read: Any = None
+        """The log before it was screened, which is done differently for a shared matrix."""
         self._left_out = np.zeros(0, int)
-        """The rows that were skipped or unavailable."""
+        """The rows that were skipped, unavailable, unrewarded or copies."""
         self._index: Any = None
         """The pandas index of all the rows, if they came with one."""
 
@@ -125,6 +125,11 @@ class Log:
     def rows(self) -> Int[np.ndarray, " rounds"]:
         """Each round's row, counted from 1 below the header. Empty rows are not counted."""
         return self._whole("rows")
+
+    @property
+    def ids(self) -> Int[np.ndarray, " rounds"] | None:
+        """Each round's decision, if an `Experiment` wrote the log. Its row is 1 more."""
+        return self.rows - 1 if self._from_folder else None
 
     @property
     def actions(self) -> Int[np.ndarray, " rounds"]:
@@ -173,15 +178,24 @@ def analyse_in_order(log: Log, order: Int[np.ndarray, " rounds"]) -> None:
     log._store = log._store.reordered(order)
 
 
-def within(log: Log, start: int, stop: int) -> Log:
-    """The rounds from `start` up to `stop` in the order for analysis, with the log's warnings."""
+def only(log: Log, turns: Int[np.ndarray, " n"]) -> Log:
+    """A copy with some of the rounds, by their rising positions in the order for analysis."""
     view = copy.copy(log)
-    view._store, view.rounds = log._store.reordered(np.arange(start, stop)), stop - start
-    view._store.put("places", np.arange(view.rounds))
-    if log.unit_count:
-        present, units = np.unique(view._store.whole("units"), return_inverse=True)
-        view._store.put("units", units.astype(np.int32))
-        view.unit_count = len(present)
+    view._store, view.rounds = log._store.reordered(turns), len(turns)
+    view.warnings, view.notes = list(log.warnings), list(log.notes)
+    for name in ("places", "units"):
+        if name in view._store.fields:
+            numbers = np.unique(view._store.whole(name), return_inverse=True)[1]
+            view._store.put(name, numbers.astype(np.int32))
+            view.unit_count = int(numbers.max()) + 1 if name == "units" else view.unit_count
+    return view
+
+
+def with_units(log: Log, units: Int[np.ndarray, " rounds"]) -> Log:
+    """A copy whose units, numbered from 0, are these in the order for analysis."""
+    view = only(log, np.arange(log.rounds))
+    view._store.put("units", units.astype(np.int32))
+    view.unit_count = int(units.max()) + 1
     return view
 
 
@@ -189,7 +203,6 @@ def pooled(log: Log) -> Log:
     """The log as if it had one arm, for a matrix that all arms share."""
     view: Any = copy.copy(log)
     view.arms, view._pooled = ["shared"], True
-    view.warnings = [x for x in log.warnings if not x.startswith((RARE_ARMS, SAME_ARMS, FORETOLD))]
     return view
 
 

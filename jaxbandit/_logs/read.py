@@ -17,7 +17,7 @@ from .layout import lay_out
 from .log import Log
 from .long import Pivoted, refuse_if_long
 from .propensities import estimate_propensities
-from .screening import screen
+from .screening import screened
 
 Names = str | Sequence[str] | None
 
@@ -100,8 +100,7 @@ def read_log(
         log = _read(name, source, options, progress)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    screen(log)
-    return log
+    return screened(log)
 
 
 def as_log(source: Any, **options: Any) -> Log:
@@ -124,11 +123,11 @@ def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
             refuse_if_long(table, fields)
         rounds = Rounds(table, fields, options)
         rounds.read(progress)
-    log = assemble(name, rounds, progress)
+        log = assemble(name, rounds, progress)
+        if recorded:
+            recorded.annotate(log)
     if options.propensity == "estimate" and all(field.role != "propensity" for field in fields):
         estimate_propensities(log, progress)
-    if recorded:
-        recorded.annotate(log)
     return log
 
 

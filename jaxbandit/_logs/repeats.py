@@ -1,11 +1,10 @@
-"""Signs that rows repeat each other, which standard errors for independent rounds ignore."""
+"""Rows that repeat each other, which standard errors for independent rounds would count twice."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .evidence import MIN_EVIDENCE, evidence, winnings
-from .log import SAME_ARMS, Log
-from .source import batch_length
+from .log import Log, only, with_units
 
 MAX_FINGERPRINTED = 16
 """Of a context's entries, evenly spread. That many tell all but the sparsest contexts apart."""
@@ -25,38 +24,56 @@ def fingerprints(
     return total
 
 
-def about_repeats(log: Log, trusted: bool) -> list[str]:
-    """`trusted` says whether the propensities can be relied on."""
-    features, actions, rewards, propensities = _sample(log)
-    order = np.argsort(features, kind="stable")
-    again = features[order[1:]] == features[order[:-1]]
-    earlier, later = order[:-1][again], order[1:][again]
-    if not len(later):
-        return []
-    _, counts = np.unique(np.column_stack([features, actions, rewards]), axis=0, return_counts=True)
-    times = np.gcd.reduce(counts)
-    # Features may repeat by chance, but then the arm is drawn afresh.
-    same_arm = actions[earlier] == actions[later]
-    copied = evidence(*winnings(same_arm / propensities[later])) > MIN_EVIDENCE
-    if len(counts) >= MIN_DISTINCT and times > 1:
-        sign = f"Rows repeat: each comes {times} times, or a multiple of that"
-    elif copied and np.ptp(features) and (trusted or same_arm.mean() > 0.98):
-        sign = f"{SAME_ARMS} have the same arm more often than chance allows"
-    else:
-        return []
-    long = "" if min(log.shape) else " If each line holds one cell of a context, use --long."
-    return [
-        f"{sign}. Counted as separate rounds, they make standard errors too small. "
-        f"Remove the copies, or name the column of the person or other unit with --unit.{long}"
-    ]
+def without_repeats(log: Log, shared: bool) -> Log:
+    """The log less its copies of rows, or with the rows that keep one draw of the arm as units.
+
+    With `shared`, features include the played arm's, so those that are alike have the same arm.
+    """
+    names = "fingerprints", "actions", "rewards", "propensities"
+    features, actions, rewards, propensities = map(log._store.whole, names)
+    order = np.lexsort([rewards, actions, features])
+    changes = np.any([np.diff(part[order]) != 0 for part in (features, actions, rewards)], axis=0)
+    starts = np.flatnonzero(np.r_[True, changes])
+    counts = np.diff(starts, append=log.rounds)
+    times = np.ones(len(log.arms), int)
+    for arm in range(len(log.arms)) if counts.max() > 1 else ():
+        own = counts[actions[order[starts]] == arm]
+        times[arm] = np.gcd.reduce(own) if len(own) >= MIN_DISTINCT else 1
+    earlier_copies = np.arange(log.rounds) - np.repeat(starts, counts)
+    copies = earlier_copies >= np.repeat(counts, counts) // times[actions[order]]
+    if not (copies.any() or shared) and _keep_their_arm(features, actions, propensities):
+        distinct, units = np.unique(features, return_inverse=True)
+        if len(distinct) < len(starts):
+            log = with_units(log, units)
+            log.notes.append(
+                "Rows with the same features keep their arm, as one person's would. So they are "
+                f"taken as {log.unit_count:,} units. To name the units yourself, give --unit."
+            )
+            return log
+        copies = earlier_copies > 0
+    if not copies.any():
+        return log
+    left_out = np.append(log._left_out, log._store.whole("rows")[order[copies]])
+    log = only(log, np.sort(order[~copies]))
+    log._left_out = left_out
+    log.notes.append(
+        f"{copies.sum():,} rows repeat earlier ones, far more than chance allows, and are left out "
+        "as copies." + " If each line is one cell of a context, use --long." * (not min(log.shape))
+    )
+    return log
 
 
-def _sample(log: Log) -> list[np.ndarray]:
-    """Rounds are sampled by their fingerprints, so that a round's copies come with it."""
-    names, room = ("fingerprints", "actions", "rewards", "propensities"), batch_length(0)
-    stride, parts = 1 if log.rounds <= room else 2 * log.rounds // room, []
-    for fields in log._store.read(*names):
-        chosen = np.flatnonzero((fields["fingerprints"].view(np.uint64) >> 8) % stride == 0)[:room]
-        parts.append([fields[name][chosen] for name in names])
-        room -= len(chosen)
-    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+def _keep_their_arm(
+    features: Float[np.ndarray, " n"],
+    actions: Int[np.ndarray, " n"],
+    propensities: Float[np.ndarray, " n"],
+) -> bool:
+    """Features may repeat by chance, but then the arm is drawn afresh."""
+    order = np.lexsort([np.random.default_rng(0).permutation(len(features)), features])
+    again = np.diff(features[order]) == 0
+    one, other = order[:-1][again], order[1:][again]
+    same_arm = actions[one] == actions[other]
+    if again.all() or evidence(*winnings(same_arm / propensities[other])) <= MIN_EVIDENCE:
+        return False
+    # With few kinds of features, wrong propensities would look the same.
+    return bool(same_arm.mean() > 0.98 or again.mean() < 0.75)

@@ -1,14 +1,16 @@
-"""Signs that a log, though it can be read, is not what it claims to be."""
+"""Signs that a log, though it can be read, is not what it claims to be; and what cures them."""
+
+import copy
 
 import numpy as np
 from jaxtyping import Float
 
-from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, draws, evidence
-from .foresight import about_foresight
+from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, beyond_chance, draws, evidence
+from .foresight import about_foresight, without_late_covariates
 from .labels import doubtful, listed, twins
-from .log import RARE_ARMS, Log, batches
+from .log import Log
 from .ordering import MIN_PULLS, mend_order
-from .repeats import about_repeats
+from .repeats import without_repeats
 
 STANDARD_ERRORS = 4.5
 """How far beyond chance a sign must be."""
@@ -17,9 +19,49 @@ LARGEST_SHARE = 0.1
 """Of all the weight, that one round may carry."""
 
 
-def screen(log: Log) -> None:
-    """Add the warnings that the log gives cause for, and shuffle it if its order is ruled out."""
-    arms, by_unit = len(log.arms), assigned_by_unit(log)
+ROUNDING = 1.05
+"""Propensities that were rounded for the file may be too small by this factor."""
+
+
+def screened(read: Log, shared: bool = False) -> Log:
+    """A copy of a log with what can be cured cured, and with warnings about the rest.
+
+    With `shared`, a round's context holds the features of the arm that was played.
+    """
+    log, shared = copy.copy(read), shared or read.model.shared
+    log._as_read, log.warnings, log.notes = read, list(read.warnings), list(read.notes)
+    if not (log.unit_count or log._from_folder):
+        log = without_repeats(log, shared)
+    log.warnings += [] if shared else _about_arms(log)
+    # An experiment made its own draws, in its own order. Only its rewards can go missing.
+    if log._from_folder and not len(log._left_out):
+        return log
+    by_unit = not log._from_folder and assigned_by_unit(log)
+    moments, readings = _moments(log, by_unit)
+    scale, misfit = _rounding(log), []
+    if np.all(log._store.whole("propensities") == 1):
+        misfit = [
+            "Every propensity is 1: the log says that no arm was chosen at random, so nothing in "
+            "it shows what another arm would have given. Give the probabilities with which the "
+            "arms were drawn."
+        ]
+    elif not log.propensities_estimated:
+        misfit = _about_reading(log, readings) or _about_totals(log, moments, scale)
+    log.warnings += misfit
+    if not log._from_folder:
+        log.warnings += _about_rarest(log) + mend_order(log, moments[0], by_unit)
+        if not (misfit or shared or log.propensities_estimated):
+            cured = without_late_covariates(log, by_unit, scale)
+            # If the contexts foretell the arm too, it is the propensities that are wrong.
+            log.warnings += (misfit := about_foresight(cured, by_unit))
+            log = log if misfit else cured
+    log._misreported = bool(misfit)
+    return log
+
+
+def _moments(log: Log, by_unit: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each arm's sums of 1 / propensity to the powers 0, 1 and 2; and `_misfit` of each reading."""
+    arms = len(log.arms)
     moments, readings = np.zeros((3, arms)), np.zeros((3, 2))
     for batch in draws(log, by_unit):
         actions, propensities = batch.actions, batch.propensities
@@ -28,43 +70,36 @@ def screen(log: Log) -> None:
         if arms == 2:
             flipped = np.where(actions == 0, propensities, 1 - propensities)
             readings += [_misfit(reading) for reading in (flipped, 1 - flipped, propensities)]
-    pulls, total, certain, rarest = np.zeros(arms), 0.0, 0, (np.inf, 0)
-    for rows, actions, _, propensities, *_ in batches(log, contexts=False):
-        pulls += np.bincount(actions, minlength=arms)
-        total, certain = total + np.sum(1 / propensities), certain + np.sum(propensities == 1)
-        rarest = min(rarest, (propensities.min(), rows[propensities.argmin()]))
-
-    misfit = []
-    if certain == log.rounds:
-        misfit = [
-            "Every propensity is 1: the log says that no arm was chosen at random, so nothing in "
-            "it shows what another arm would have given. Give the probabilities with which the "
-            "arms were drawn."
-        ]
-    elif not log.propensities_estimated:
-        misfit = _about_reading(log, readings) or _about_totals(log, moments)
-    log.warnings += _about_arms(log, pulls) + misfit
-    if (share := 1 / rarest[0] / total) > max(LARGEST_SHARE, 10 / log.rounds):
-        log.warnings.append(
-            f"Data row {rarest[1]} has a propensity of {rarest[0]:.3g}, so this one round carries "
-            f"{share:.0%} of all the weight. Check it: whatever is weighted rests on it."
-        )
-    log.warnings += mend_order(log, moments[0], by_unit)
-    if not (misfit or log.propensities_estimated):
-        log.warnings += (foretold := about_foresight(log, by_unit))
-        log._misreported = bool(foretold)
-    log._misreported |= bool(misfit)
-    if not log.unit_count:
-        log.warnings += about_repeats(log, trusted=not (misfit or log.propensities_estimated))
+    return moments, readings
 
 
-def _about_arms(log: Log, pulls: Float[np.ndarray, " arms"]) -> list[str]:
-    warnings = []
+def _rounding(log: Log) -> float:
+    """How much too small the propensities may be. For a fixed split, their sum shows it."""
+    actions, propensities = log._store.whole("actions"), log._store.whole("propensities")
+    split = np.zeros(len(log.arms))
+    split[actions] = propensities
+    fixed = np.all(split[actions] == propensities)
+    return float(np.clip(1 / split.sum(), 1, ROUNDING)) if fixed else ROUNDING
+
+
+def _about_rarest(log: Log) -> list[str]:
+    weights = 1 / log._store.whole("propensities")
+    if (share := weights.max() / weights.sum()) <= max(LARGEST_SHARE, 10 / log.rounds):
+        return []
+    return [
+        f"Data row {log._store.whole('rows')[weights.argmax()]} has a propensity of "
+        f"{1 / weights.max():.3g}, so this one round carries {share:.0%} of all the weight. Check "
+        "it: whatever is weighted rests on it."
+    ]
+
+
+def _about_arms(log: Log) -> list[str]:
+    warnings, pulls = [], np.bincount(log._store.whole("actions"))
     if rare := np.flatnonzero(pulls < MIN_PULLS).tolist():
         counts = ", ".join(f"arm {log.arms[arm]!r} has {pulls[arm]:.0f}" for arm in rare[:8])
         more = f", and {len(rare) - 8} more arms have under {MIN_PULLS}" * (len(rare) > 8)
         warnings.append(
-            f"{RARE_ARMS}{counts}{more}. Collect more, or correct the label if it is a slip."
+            f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
         )
     if alike := twins(log.arms):
         warnings.append(f"The arms {listed(alike)} look like one name, and are kept apart.")
@@ -96,33 +131,29 @@ def _about_reading(log: Log, readings: Float[np.ndarray, "3 2"]) -> list[str]:
     ]
 
 
-def _about_totals(log: Log, moments: Float[np.ndarray, "3 arms"]) -> list[str]:
+def _about_totals(log: Log, moments: Float[np.ndarray, "3 arms"], scale: float) -> list[str]:
     """An arm's inverse propensities add up to the number of rounds in which it had a chance.
 
-    So no set of arms can average more than the log's length, unless other rounds are missing.
+    So no set of arms can average more than the log's length, unless other rounds are missing. The
+    sets tried are each arm, and all but each. For a fixed split that is the binomial test.
     """
     arms, rounds = len(log.arms), moments[0].sum()
     means = moments[1] / rounds
     # Of many arms, some go unplayed by chance, and the evidence must outweigh the choice of which.
     unplayed = max(means.sum() - arms, 0)
-    needed = MIN_EVIDENCE + unplayed * np.log(arms + unplayed)
+    total, squares = moments[1:].sum(axis=1) / [arms, arms**2]
+    absent = evidence(total - rounds, squares - 2 * total + rounds)
 
-    def excess(chosen: np.ndarray) -> np.ndarray:
-        count = chosen.sum()
-        total, squares = moments[1:, chosen].sum(axis=1) / [count, count**2]
-        return evidence(total - rounds, squares - 2 * total + rounds)
-
-    every, least = np.arange(arms), means.argmin()
-    over = [arm for arm in np.flatnonzero(means > 1.05) if excess(every == arm) > MIN_EVIDENCE]
-    others = np.delete(means, least)
-    if unplayed > 0.5 and excess(every >= 0) > needed:
+    own = moments[1:] / [[scale], [scale**2]]
+    sums = np.stack([own, own.sum(axis=1, keepdims=True) - own], axis=1)[:, : 1 + (arms > 2)]
+    sizes = np.array([[1], [arms + round(unplayed) - 1]])[: sums.shape[1]]
+    gains = sums[0] - sizes * rounds
+    over = beyond_chance(gains, sums[1] - sizes * sums[0])
+    if unplayed > 0.5 and absent > MIN_EVIDENCE + unplayed * np.log(arms + unplayed):
         sign = f"they imply {means.sum():.3g} arms, but the log has only {listed(log.arms)}"
-    elif arms > 2 and means[least] < 0.9 * others.mean() and excess(every != least) > needed:
-        ratio = means[least] / others.mean()
-        sign = f"arm {log.arms[least]!r} was played {ratio:.2g} times as often as they imply"
-    elif over:
-        ratio = means[over[0]]
-        sign = f"arm {log.arms[over[0]]!r} was played {ratio:.3g} times as often as they imply"
+    elif over.any():
+        arm = means.argmin() if over[1:].any() else over[0].argmax()
+        sign = f"arm {log.arms[arm]!r} was played {means[arm]:.3g} times as often as they imply"
     else:
         return []
     return [

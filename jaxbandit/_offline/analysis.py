@@ -13,7 +13,7 @@ from .._core.checks import check_finite, check_shape
 from .._core.pytree import take
 from .._core.status import NO_INTERVAL, Status, has
 from .._inference.discoveries import discoveries
-from .._inference.estimate import Estimate
+from .._inference.estimate import Estimate, bounded
 from .._inference.factors import Patterns, leading_patterns, patterns
 from .._inference.joint import JointFit
 from .._links import LINKS
@@ -21,7 +21,7 @@ from .._logs.encoding import Encoding
 from .._logs.labels import Label, arm_position
 from .._logs.log import Overlap
 from . import findings
-from .effects import Share
+from .effects import Effect, Share
 from .rounds import with_constant
 from .timeline import Timeline
 from .value import ESTIMATORS, PolicyValue
@@ -44,7 +44,8 @@ class Questions(NamedTuple):
 
     fit: JointFit
     encoding: Encoding
-    score_effects: Estimate
+    effects: list[Effect]
+    reward_range: tuple[float, float]
     allocation: list[Share]
     overlap: Overlap | None
     timeline: Timeline
@@ -61,11 +62,12 @@ class Analysis:
         intercept: Each arm's score at a context of zeros and the mean covariates. None for
             `"paper"`.
         differences: The matrices of the arms in `compared`, less the baseline's.
-        effects: For the arms in `compared`, the mean reward less the baseline's, on average over
-            the contexts and in the reward's units.
+        effects: For the arms in `compared`, the lead of always playing that arm over always playing
+            the baseline, in the rounds in which both could be played. It needs no model.
         covariates: The coefficients of `covariate_labels`, shaped (arms, covariates).
         shared: Whether one matrix serves all arms. It is then that of the one arm `"shared"`,
-            questions need no `arm`, and only the logged policy has a value.
+            and questions need no `arm`. No arm has an effect, and other policies than the logged
+            one have values only for an `Experiment`'s folder.
         units: How many units there are, or 0 if none were named.
         policy_values: For `"logged"`, `"learnt"`, `"uniform"` and each `"always <arm>"`.
         policy_leads: The same policies' leads over the logged one.
@@ -155,6 +157,7 @@ class Analysis:
         contexts, z = flat(contexts, contexts.shape[-2:]), with_constant(flat(centred, means.shape))
         arms = self._positions(arm, baseline)
         found = self._kept.fit.prediction(arms, contexts, z, LINKS[self.link])
+        found = bounded(found, self._kept.reward_range, lead=len(arms) == 2)
         return jax.tree.map(lambda part: np.reshape(part, stack)[()], found)
 
     def factors(self, *, arm: Label | None = None, baseline: Label | None = None) -> Patterns:
@@ -204,24 +207,20 @@ class Analysis:
         copied += ("link", "minimise", "units", "covariate_labels", "shared")
         pairs = [{"arm": arm, "baseline": self.baseline} for arm in self.compared]
         kept = self._questions
+        effects = list(zip(pairs, kept.effects if kept else [], strict=False))
         return {
             **{name: getattr(self, name) for name in copied},
             **self._columns(self.entries),
             "intercept": self.intercept and self._columns(self.intercept),
             "covariates": self.covariates and self._columns(self.covariates),
             "effects": [
-                pair
-                | self._columns(take(self.effects, place))
-                | {"on_link_scale": self._columns(take(kept.score_effects, place))}
-                for place, pair in enumerate(pairs)
-                if kept
+                pair | self._columns(x.reward) | {"on_link_scale": self._columns(x.score)}
+                for pair, x in effects
             ],
             "effects_over_time": [
-                pair
-                | {"last_round": kept.timeline.ends}
-                | self._columns(take(kept.timeline.effects, place))
-                for place, pair in enumerate(pairs)
-                if kept and kept.timeline.effects
+                pair | {"last_round": x.ends} | self._columns(x.over_time)
+                for pair, x in effects
+                if x.over_time
             ],
             "changes": [
                 change._asdict() | {"arm": self.arms[change.arm]}

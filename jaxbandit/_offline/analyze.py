@@ -19,27 +19,29 @@ from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
 from .._logs.labels import Label, arm_position, listed
-from .._logs.log import Log, pooled, within
+from .._logs.log import Log, only, pooled, with_units
 from .._logs.read import as_log
+from .._logs.screening import screened
 from .._numerics.spectral import tangent_dimension
 from .analysis import Analysis, ArmDiagnostics, Questions
-from .effects import allocation, average_effects
-from .fitted import ArmChecks, Request
+from .effects import allocation, effect
+from .fitted import ArmChecks, Fitted, Request
 from .glm.fit import fit_glm
 from .glm.rank import MAX_PARAMETERS
 from .gram import fit_gram
 from .judge import (
     about_covariates,
-    about_values,
+    about_effects,
     better_link,
     judge,
     thin_covariates,
     with_findings,
 )
+from .means import STRETCHES
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
-from .timeline import timeline
-from .value import ESTIMATORS, PolicyValue, policy_values
+from .timeline import Timeline, timeline
+from .value import ESTIMATORS, PolicyValue, Trial, check_rewards
 
 METHODS = {"glm": fit_glm, "gram": fit_gram, "streaming": fit_streaming, "paper": fit_paper}
 
@@ -112,8 +114,9 @@ def analyze(
     word, link = rank or log.model.rank, str(link or log.model.link)
     fixed, soft = None if isinstance(word, str) else word, word == "soft"
     shared = bool(log.model.shared if shared is None else shared)
-    log = log if period is None else _in_period(log, period, shared)
-    log = _as_shared(log, baseline) if shared else log
+    log = screened(log._as_read, shared) if shared else log
+    played = log if period is None else _in_period(log, period, shared)
+    log = _as_shared(played, baseline) if shared else played
     _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
     method, reason = _choose_method(method, log, fixed, LINKS[link], shared, soft)
@@ -121,19 +124,25 @@ def analyze(
     request = Request(
         log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft, word
     )
-    fitted = METHODS[method](request)
-    course = timeline(log, fitted.joint, request.link, fitted.weight_power, reference)
-    fitted = with_findings(fitted, course)
+    fitted, course = _fit(request, method, reference)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
-    effects = average_effects(log, fit, request.link, reference)
     covariates = _coefficients(fit, slice(1, None))
     thin = flag(Status.FEW_OBSERVATIONS, thin_covariates(log, fitted))
     covariates = replace(covariates, status=covariates.status | thin)
-    values, leads = _policies(
-        request, minimise, np.bitwise_or.reduce(course.statuses(len(arms)), None)
-    )
+    # A table for a shared matrix does not hold the contexts of the arms that were not played.
+    always = {} if shared else {f"always {arm}": {arm: 1} for arm in log.arms}
+    rivals = {x: x for x in ("learnt", "uniform") if not shared or log.model.shared} | always
+    policies, valued = {"logged": "logged"} | rivals, played if log.model.shared else log
+    trial = Trial(valued, request.rounds, request.link, policies, minimise, progress)
+    drift = np.bitwise_or(*course.statuses(len(arms))) & int(Status.DRIFT)
+    values = {x: _doubted(trial.compare(x).value(), drift.max()) for x in policies}
+    leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
+    names = list(always)
+    effects = {log.arms[pair[0]]: effect(trial, *(names[arm] for arm in pair)) for pair in pairs}
+    gains = stacked(x.reward for x in effects.values()) if pairs else take(entries, np.s_[:0, 0, 0])
+    gains = replace(gains, status=gains.status | np.delete(drift, reference) | drift[reference])
 
     source = "as asked" if rank else "as in the experiment"
     reasons = [reason, *([f"Rank {fixed}, {source}."] if fixed else []), *fitted.reasons]
@@ -159,29 +168,47 @@ def analyze(
             _diagnostics(len(rounds.rewards), arm)
             for rounds, arm in zip(request.rounds, fitted.checks, strict=True)
         ],
-        reasons=[*reasons, *log.notes, *filter(None, [better_link(request)])],
+        reasons=[*reasons, *trial.reasons, *log.notes, *filter(None, [better_link(request)])],
         warnings=[
             *log.warnings,
             *judge(request, method, fitted, entries, course),
-            *about_covariates(log, fitted, covariates, effects.rewards),
-            *about_values(values),
+            *about_covariates(log, fitted, covariates),
+            *about_effects(effects),
         ],
         link=link,
         minimise=bool(minimise),
         units=log.unit_count,
         covariate_labels=log.covariate_labels,
         covariates=covariates,
-        effects=effects.rewards,
+        effects=gains,
         shared=shared,
         _questions=Questions(
             fit,
             log.covariate_encoding,
-            effects.scores,
+            list(effects.values()),
+            trial.reward_range,
             allocation(log, fit, -1 if minimise else 1, level),
             log.overlap,
             course,
         ),
     )
+
+
+def _fit(request: Request, method: str, baseline: int) -> tuple[Fitted, Timeline]:
+    """The fit and its checks in time. If neighbours depend on each other, stretches are units."""
+    log, fitted = request.log, METHODS[method](request)
+    course = timeline(log, fitted.joint, request.link, fitted.weight_power, baseline)
+    if not course.correlation or log.unit_count or method != "glm":
+        return with_findings(fitted, course), course
+    stretches = np.arange(log.rounds) * STRETCHES // log.rounds
+    rounds = [arm._replace(units=stretches[arm.turns]) for arm in request.rounds]
+    again = request._replace(log=with_units(log, stretches), rounds=rounds)
+    reason = (
+        f"Each residual has a correlation of {course.correlation:.2g} with the next, so the fit "
+        f"takes {STRETCHES} stretches of the log as its units."
+    )
+    fitted, course = _fit(again, method, baseline)
+    return fitted._replace(reasons=[*fitted.reasons, reason]), course
 
 
 def _in_period(log: Log, period: Any, shared: bool) -> Log:
@@ -200,7 +227,7 @@ def _in_period(log: Log, period: Any, shared: bool) -> Log:
             f"The period holds {len(chosen):,} of {log.rounds:,} rounds, and none of arm "
             f"{listed(log.arms[arm] for arm in sorted(absent))}. Choose a longer one."
         )
-    view = within(log, chosen.start, chosen.stop)
+    view = only(log, np.array(chosen))
     view.notes = [f"Only rounds {chosen.start:,} to {chosen.stop:,} of {log.rounds:,}.", *log.notes]
     return view
 
@@ -225,14 +252,9 @@ def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
         )
     if rank:
         check_rank(rank, log.shape)
-    (low, high), rewards = link.reward_range, log.rewards
-    if (outside := np.flatnonzero((rewards < low) | (rewards > high))).size:
-        allowed = f"from {low:g} to {high:g}" if np.isfinite(high) else f"of {low:g} or more"
-        raise ValueError(
-            f"The {link.name} link needs rewards {allowed}, but data row {log.rows[outside[0]]} of "
-            f"{log.name} has {rewards[outside[0]]:g}. Correct it, or use another link: "
-            '"log" takes counts, and "identity" any number.'
-        )
+    if log.model.shared and not shared and len(np.unique(log.actions)) < len(log.arms):
+        raise ValueError("Some of the experiment's arms were never played. Leave shared out.")
+    check_rewards(log, link)
 
 
 def _choose_method(
@@ -292,22 +314,6 @@ def _diagnostics(pulls: int, checks: ArmChecks) -> ArmDiagnostics:
         np.nan if evidence.fit_p_value is None else float(evidence.fit_p_value),
         float(checks.linearity_p_value),
     )
-
-
-def _policies(
-    request: Request, minimise: bool, status: Any
-) -> tuple[dict[str, PolicyValue], dict[str, PolicyValue]]:
-    """The usual policies' values, and their leads over the one that ran."""
-    always = {f"always {arm}": {arm: 1} for arm in request.log.arms}
-    # A shared model's log does not hold the contexts of the arms that were not played.
-    rivals = {} if request.shared else {"learnt": "learnt", "uniform": "uniform"} | always
-    alone = [(policy, None) for policy in ("logged", *rivals.values())]
-    results = policy_values(
-        request, alone + [(rival, "logged") for rival in rivals.values()], minimise
-    )
-    results = [_doubted(value, status) for value in results]
-    values = dict(zip(("logged", *rivals), results, strict=False))
-    return values, dict(zip(rivals, results[len(alone) :], strict=True))
 
 
 def _doubted(value: PolicyValue, status: Any) -> PolicyValue:

@@ -11,6 +11,7 @@ from .._core.checks import check_choice, check_shape
 from .._logs.frames import as_numbers, as_vector, is_pandas, labelled
 from .._logs.labels import find_label, listed, spelt
 from .._logs.log import Batch, Log
+from .._logs.offers import Offer
 
 Target = str | Mapping[Any, Any] | Callable[[np.ndarray], Any] | Any
 
@@ -18,8 +19,8 @@ Target = str | Mapping[Any, Any] | Callable[[np.ndarray], Any] | Any
 class Chooser(NamedTuple):
     """A policy in one form. Its probabilities fall short of 1 by what goes to `strangers`."""
 
-    probabilities: Callable[[Batch, np.ndarray], Float[np.ndarray, "... arms"]] | None
-    """Of a batch and its predicted rewards. None for the logged policy."""
+    probabilities: Callable[[Batch, Offer, np.ndarray], Float[np.ndarray, "... arms"]] | None
+    """Of a batch, its offers and its predicted rewards. None for the logged policy."""
     learnt: bool = False
     strangers: Sequence[str] = ()
     """Arms that the policy plays and the log never did. A function's show as it is called."""
@@ -35,19 +36,19 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
         if policy == "logged":
             return Chooser(None)
         if policy == "learnt":
-            return Chooser(lambda _, scores: _greedy(scores), learnt=True)
+            return Chooser(_greedy, learnt=True)
         policy = np.full(arms, 1 / arms)
 
     if callable(policy):
 
-        def called(batch: Batch, _: np.ndarray) -> np.ndarray:
-            result = policy(batch.contexts)
+        def called(batch: Batch, offer: Offer, _: np.ndarray) -> np.ndarray:
+            result = policy(offer.contexts(log.shape) if log.model.shared else batch.contexts)
             table = _by_arm(name, result, log, strangers, _as_asked)
             if labelled(result) is None:
                 check_shape(f"the {name}'s result", table, (len(batch.rows), arms))
             elif table.ndim > 1:
                 check_shape(f"the {name}'s result", table, (len(batch.rows), None))
-            return _checked(name, table)[..., :arms]
+            return _on_offer(_checked(name, table)[..., :arms], offer)
 
         return Chooser(called, strangers=strangers)
 
@@ -59,14 +60,16 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
         )
     if table.ndim == 1:
         fixed = _checked(name, table)[:arms]
-        return Chooser(lambda *_: fixed, strangers=strangers)
+        return Chooser(lambda _, offer, __: _on_offer(fixed, offer), strangers=strangers)
     if table.shape[:-1] not in ((log.rounds,), (log.rounds + len(log._left_out),)):
         raise ValueError(
             f"{name} has probabilities for {table.shape[:-1]} rounds, but the log has {log.rounds}."
         )
     table = _checked(name, table[_lines(log, len(table))])[:, :arms]
     ambiguous = not is_pandas(policy) and bool(np.any(np.diff(log.rows) < 0))
-    return Chooser(lambda batch, _: table[batch.places], strangers=strangers, ambiguous=ambiguous)
+    return Chooser(
+        lambda batch, offer, _: _on_offer(table[batch.places], offer), False, strangers, ambiguous
+    )
 
 
 def _by_arm(
@@ -145,7 +148,19 @@ def _lines(log: Log, length: int) -> Int[np.ndarray, " rounds"]:
     return np.searchsorted(np.sort(listed_rows), rows)
 
 
-def _greedy(scores: Float[np.ndarray, "n arms"]) -> Float[np.ndarray, "n arms"]:
+def _on_offer(table: Float[np.ndarray, "... arms"], offer: Offer) -> Float[np.ndarray, "... arms"]:
+    """A policy as if there were no other arms than those on offer. NaN if it plays none of them."""
+    if offer.available is None:
+        return table
+    left = table * offer.available
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return left * (table.sum(axis=-1, keepdims=True) / left.sum(axis=-1, keepdims=True))
+
+
+def _greedy(
+    _: Batch, offer: Offer, scores: Float[np.ndarray, "n arms"]
+) -> Float[np.ndarray, "n arms"]:
+    scores = scores if offer.available is None else np.where(offer.available, scores, -np.inf)
     return 1.0 * (np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True))
 
 

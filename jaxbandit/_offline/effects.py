@@ -1,21 +1,24 @@
-"""What a fit says about the log's own rounds: each arm's average effect, and who gains from it."""
+"""Each arm's average effect, which comes from the design; and who the fit says gains from it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from .._core.pytree import take
 from .._core.status import NO_INTERVAL, has
 from .._core.threads import one_blas_thread
 from .._inference.estimate import Estimate, stacked
-from .._inference.joint import Functional, JointFit
-from .._links import IDENTITY, Link
+from .._inference.joint import JointFit
+from .._links import IDENTITY
 from .._logs.labels import Label
 from .._logs.log import Batch, Log, batches
-from .covariances import covariance_for
 from .rounds import with_constant
+from .value import Trial
+
+PERIODS, PULLS_IN_A_PERIOD = 10, 100
+"""The effects over time have at most so many periods, with so many rounds for each arm."""
 
 SAMPLED_ROUNDS, SAMPLED_NUMBERS = 2000, 2**22
 """How much of the log the allocation is worked out on."""
@@ -27,13 +30,15 @@ TELLING = 4.5
 """Standard errors by which a group must differ from the other rounds for that to describe it."""
 
 
-class Effects(NamedTuple):
-    """For each arm but the baseline, its lead over the baseline."""
+class Effect(NamedTuple):
+    """The lead of always playing an arm over always playing the baseline."""
 
-    rewards: Estimate
-    """The mean over the contexts, in the reward's units."""
-    scores: Estimate
-    """On the link's scale, at the mean context."""
+    reward: Estimate
+    score: Estimate
+    """The difference of the two mean rewards' scores, on the link's scale."""
+    over_time: Estimate | None
+    ends: Int[np.ndarray, " periods"]
+    warnings: list[str]
 
 
 class Share(NamedTuple):
@@ -56,35 +61,20 @@ def scored(log: Log, fit: JointFit) -> Iterator[tuple[Batch, Float[np.ndarray, "
         yield batch, np.asarray(fit.scores(arms, batch.contexts, batch.covariates))
 
 
-def average_effects(log: Log, fit: JointFit, link: Link, baseline: int) -> Effects:
-    """The mean over the rounds of mean(arm's score) - mean(baseline's score).
-
-    Its variance is the fit's, by the delta method, plus that of drawing these contexts.
-    """
-    arms, covariance = len(log.arms), covariance_for(log)
-    gains, spread = np.zeros(arms), covariance.empty(arms + 1)
-    # The last row of each is the mean context, and the others are the arms' gradients.
-    contexts, covariates = np.zeros((arms + 1, *log.shape)), np.zeros(1)
-    for batch, scores in scored(log, fit):
-        means, ones = np.asarray(link.mean(scores)), np.ones((1, len(batch.rows)))
-        gains += np.sum(means - means[baseline], axis=1) / log.rounds
-        covariance.add(spread, batch.units, np.vstack([means - means[baseline], ones]).T)
-        slopes = np.vstack([link.slope(scores), ones]) / log.rounds
-        contexts += np.tensordot(slopes, batch.contexts, 1)
-        covariates = covariates + slopes @ batch.covariates
-    centring = np.column_stack([np.eye(arms), -gains]) / log.rounds
-    sampling = np.maximum(np.sum(centring @ covariance.meat(spread) * centring, axis=1), 0)
-
-    def effect(arm: int) -> Effects:
-        pair, signs = np.array([arm, baseline]), np.array([1, -1])
-        gradient: Any = signs[:, None, None] * contexts[pair], signs[:, None] * covariates[pair]
-        variance = fit.variance(Functional(pair, *gradient)) + sampling[arm]
-        on_link = take(fit.prediction(pair, contexts[-1:], covariates[-1:], IDENTITY), 0)
-        return Effects(fit.estimate(pair, gains[arm], variance, True), on_link)
-
-    if arms == 1:
-        return take(stacked([effect(baseline)]), slice(0))
-    return stacked(effect(arm) for arm in range(arms) if arm != baseline)
+def effect(trial: Trial, arm: str, baseline: str) -> Effect:
+    """The lead of one of a trial's policies over another, in the whole log and in its periods."""
+    log, whole = trial.log, trial.compare(arm, baseline)
+    count = min(PERIODS, log.rounds // (PULLS_IN_A_PERIOD * len(log.arms)))
+    edges = np.arange(count + 1) * log.rounds // max(count, 1)
+    periods = [slice(*ends) for ends in pairwise(edges)] * (count > 1 and not log.shuffled)
+    course = [trial.compare(arm, baseline, period=x).doubly_robust() for x in periods]
+    return Effect(
+        whole.doubly_robust(),
+        whole.on_link_scale(),
+        stacked(course) if course else None,
+        edges[1:],
+        [message for _, message in whole.findings],
+    )
 
 
 @one_blas_thread()

@@ -29,8 +29,10 @@ def headlines(results: Results) -> list[str]:
 
 def details(results: Results) -> list[str]:
     """Where the arms respond differently, and whether a learnt policy would have done better."""
+    learnt = [x for x in results["policy_leads"] if x["policy"] == "learnt"]
+    learning = [_about_learning(results, lead) for lead in learnt]
     if results["shared"]:
-        return [_about_shared(results)]
+        return [_about_shared(results), *learning]
     differences = results["differences"] if results["row_labels"] else []
     found = [x for x in differences if x["discovery"].any()]
     unknown = [x["arm"] for x in differences if not np.isfinite(x["stderr"]).any()]
@@ -44,8 +46,7 @@ def details(results: Results) -> list[str]:
         if arms:
             each = f"each of {listed(arms)}," if len(arms) > 1 else repr(arms[0])
             lines.append(sentence.format(f"{each} and {differences[0]['baseline']!r}"))
-    leads = {row["policy"]: row for row in results["policy_leads"]}
-    return [*lines, _about_learning(results, leads["learnt"]["doubly_robust"])]
+    return lines + learning
 
 
 def rounded(value: float, stderr: float) -> str:
@@ -108,9 +109,9 @@ def _about_difference(results: Results, difference: Results) -> str:
     )
 
 
-def _about_learning(results: Results, lead: Results) -> str:
-    start = "A policy learnt from the first half of the log"
-    if not np.isfinite(lead["stderr"]):
+def _about_learning(results: Results, value: Results) -> str:
+    start, lead = "A policy learnt from the first half of the log", value["doubly_robust"]
+    if value["warnings"] or not np.isfinite(lead["stderr"]):
         return f"{start} cannot be compared with the one that ran."
     higher, lower = ("worse", "better") if results["minimise"] else ("better", "worse")
     outcome = higher if lead["low"] > 0 else lower if lead["high"] < 0 else None

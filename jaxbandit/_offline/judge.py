@@ -12,13 +12,13 @@ from jaxtyping import Bool
 from .._core.status import MESSAGES, NO_INTERVAL, Status, has
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
-from .._logs.labels import listed
+from .._logs.labels import Label, listed
 from .._logs.log import Log
 from .._numerics.spectral import tangent_dimension
 from .covariances import MIN_UNITS
+from .effects import Effect
 from .fitted import ArmChecks, Fitted, Request
 from .timeline import Timeline
-from .value import PolicyValue
 
 ROUNDS_PER_PARAMETER = 4
 """With fewer, the test of the rank has little power."""
@@ -71,10 +71,8 @@ def judge(
     ]
 
 
-def about_covariates(
-    log: Log, fitted: Fitted, covariates: Estimate, effects: Estimate
-) -> list[str]:
-    """The warnings about coefficients, and effects, that too little of the log bears on."""
+def about_covariates(log: Log, fitted: Fitted, covariates: Estimate) -> list[str]:
+    """The warnings about coefficients that too little of the log bears on."""
     warnings = []
     absent = has(covariates.status, Status.NOT_IDENTIFIED)
     for found, message in ((absent, _ABSENT), (thin_covariates(log, fitted) & ~absent, _THIN)):
@@ -82,11 +80,6 @@ def about_covariates(
             arms = listed(log.arms[arm] for arm in np.flatnonzero(found.any(axis=1)))
             labels = listed(log.covariate_labels[j] for j in np.flatnonzero(found.any(axis=0)))
             warnings.append(f"Arm {arms}, covariate {labels}. {message}")
-    if not absent.any() and has(effects.status, Status.NOT_IDENTIFIED).any():
-        warnings.append(
-            "An average effect has no interval: some kinds of context never occur in one arm's "
-            "rounds. Pool rare rows or columns, or leave those rounds out."
-        )
     return warnings
 
 
@@ -107,13 +100,13 @@ def better_link(request: Request) -> str | None:
     return f'The rewards are {kind}, for which link="{link}" (--link {link}) usually fits better.'
 
 
-def about_values(values: dict[str, PolicyValue]) -> list[str]:
-    """One warning for all the policies whose values are in doubt."""
-    doubted = {name: value.warnings[0] for name, value in values.items() if value.warnings}
+def about_effects(effects: dict[Label, Effect]) -> list[str]:
+    """One warning for all the effects that are in doubt. Other policies' values have their own."""
+    doubted = {arm: effect.warnings[0] for arm, effect in effects.items() if effect.warnings}
     if not doubted:
         return []
     first = next(iter(doubted))
-    return [f"Policy values in doubt: {listed(doubted)}. For {first!r}: {doubted[first]}"]
+    return [f"Effects in doubt: arm {listed(doubted)}. For {first!r}: {doubted[first]}"]
 
 
 _NEVER_VARIES = (
@@ -127,7 +120,7 @@ _SEPARATED = (
 )
 _ABSENT = (
     "A level never occurs in the arm's rounds, or the covariate follows there from the others or "
-    "the context. So it has no interval, and the arm's effect may have none. Pool rare levels."
+    "the context. So it has no interval. Pool rare levels."
 )
 _THIN = (
     "The coefficient rests on a handful of rounds, units or events, so its interval may be too "
@@ -219,15 +212,9 @@ def _about_time(log: Log, found: Timeline) -> Iterable[str]:
     if others := [log.arms[change.arm] for change in found.changes[MAX_CHANGES:]]:
         yield f"Drift: the rewards of arm {listed(others)} change too."
     if found.correlation:
-        cure = "Name larger units" if log.unit_count else "Name the column of persons or sites"
-        spoilt = (
-            "all intervals"
-            if found.alike_contexts
-            else "the intervals of effects and policy values"
-        )
+        cure = "Name larger units, such as days." if log.unit_count else "Leave the method out."
+        spoilt = "the fit's intervals" if found.alike_contexts else "the intervals of predictions"
         yield (
             f"Rounds depend on their neighbours: each residual has a correlation of "
-            f"{found.correlation:.2g} with the next, so {spoilt} may be too short. {cure} with "
-            "--unit (unit=), or add what they share as a covariate. If the dependence is in time, "
-            "take days or weeks as units."
+            f"{found.correlation:.2g} with the next, so {spoilt} may be too short. {cure}"
         )

@@ -1,13 +1,18 @@
-"""Predictions of every arm's reward, from the rounds so far and from other units."""
+"""Predictions of every arm's reward, each from a fit that has not seen the round or its unit.
+
+They only shorten the intervals of effects and values, so a wrong model does no harm.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
-from .._logs.log import Batch
-from ..estimators._base import MIN_EFFECTIVE
+from .._links import Link
+from .._logs.log import Batch, Log
+from .._logs.offers import Offer
+from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS
 from .covariances import covariance_for
-from .fitted import Request
-from .glm.model import Model
 from .glm.newton import Problem
 from .glm.rank import MAX_CHOSEN_RANK, climb, pilot_start
 from .rounds import ArmRounds, with_constant
@@ -15,66 +20,95 @@ from .rounds import ArmRounds, with_constant
 DRAWS = 24
 """Of the bootstrap that chooses the rank. A wrong choice costs a little length, and no bias."""
 
+SHORT_LOG, FOLDS_IF_SHORT = 2000, 5
+"""Two folds cost one fit's time. A short log can afford more, so that each fit sees more of it."""
 
-class RewardModel:
-    """Each arm's rough `glm` fit, at any rank from 0; or its mean reward, if it has few pulls.
 
-    A fit that has seen a unit knows something of its noise. So units fall into two random folds,
-    and each fold is predicted by a fit to the other.
+class RewardModel(NamedTuple):
+    """For each fold of the rounds and each matrix, a fit to the other folds."""
+
+    link: Link
+    folds: Int[np.ndarray, " rounds"]
+    matrices: Float[np.ndarray, "folds matrices rows columns"]
+    coefficients: Float[np.ndarray, "folds matrices terms"]
+    limits: tuple[float, float]
+    """The least and the largest reward, which no prediction leaves."""
+    lines: Float[np.ndarray, "2 matrices"]
+    """Each fit's predictions are multiplied by the second row, and added to the first."""
+
+    def predict(self, turns: slice, batch: Batch, offer: Offer) -> Float[np.ndarray, "n arms"]:
+        """The expected rewards in some rounds. It is arbitrary for an arm that is not on offer."""
+        folds, covariates = self.folds[turns], with_constant(batch.covariates)
+        scores = 0
+        for fold, (matrices, coefficients) in enumerate(zip(*self[2:4], strict=True)):
+            own = covariates @ coefficients.T
+            if offer.user is None:
+                own = own + np.tensordot(batch.contexts, matrices, ((1, 2), (1, 2)))
+            else:
+                tastes = offer.user @ matrices.reshape(len(matrices), offer.user.shape[1], -1)
+                own = own + np.einsum("anc,nac->na", tastes, offer.items)
+                own += np.einsum("aq,naq->na", coefficients[:, 1:], offer.shifts)
+            scores = np.where(folds[:, None] == fold, own, scores)
+        return self.lines[0] + self.lines[1] * self.means(np.nan_to_num(scores))
+
+    def means(self, scores: np.ndarray) -> np.ndarray:
+        return np.clip(self.link.mean(scores), *self.limits)
+
+
+def cross_fitted(log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
+    """The model behind the doubly robust terms.
+
+    Each fit is trusted as far as it predicts rounds that it has not seen. So useless covariates
+    add no noise, and a log with none gets each arm's mean.
     """
+    count = FOLDS_IF_SHORT if log.rounds < SHORT_LOG else 2
+    model = _fit_folds(log, rounds, link, count if min(log.shape) or log.covariate_labels else 1)
+    overall = np.concatenate([arm.rewards for arm in rounds]).mean()
+    for place, arm in enumerate(rounds):
+        folds, scores = model.folds[arm.turns], arm.covariates @ model.coefficients[:, place].T
+        for rows, block in arm.contexts:
+            scores[rows] += np.tensordot(block, model.matrices[:, place], ((1, 2), (1, 2)))
+        means = model.means(scores[np.arange(len(folds)), folds])
+        centred = means - means.mean()
+        slope = np.clip(centred @ (arm.rewards - overall) / (centred @ centred or np.inf), 0, 1)
+        # The mean of a few rounds would follow their own noise.
+        level = arm.rewards.mean() if len(folds) >= MIN_EFFECTIVE else overall
+        model.lines[:, place] = level - slope * means.mean(), slope
+    return model
 
-    def __init__(self, request: Request) -> None:
-        self._request, log = request, request.log
-        self.mean: float | None = None
-        """Of every arm's rewards at the last fit. Before the first, that is the prediction."""
-        self._folds = np.random.default_rng(0).permutation(max(log.unit_count, 1)) % 2
-        self._means = np.zeros((self._folds.max() + 1, len(log.arms)))
-        self._models: list[dict[int, Model]] = [{} for _ in self._means]
-        self._limits, self._so_far = (0.0, 0.0), np.zeros(2)
 
-    def fit(self, turn: int) -> None:
-        """Fit every arm to the rounds before a position in the log."""
-        if not turn:
-            return
-        log, earlier = self._request.log, [rounds.before(turn) for rounds in self._request.rounds]
-        rewards = np.concatenate([rounds.rewards for rounds in earlier])
-        self.mean, self._limits = float(rewards.mean()), (rewards.min(), rewards.max())
-        enough = MIN_EFFECTIVE + 2 * (sum(log.shape) + len(log.covariate_labels))
-        for fold, models in enumerate(self._models):
-            for arm, rounds in enumerate(earlier):
-                seen = (self._folds[rounds.units] != fold) | (len(self._models) == 1)
-                rewards = rounds.rewards[seen]
-                self._means[fold, arm] = (rewards.sum() + self.mean) / (len(rewards) + 1)
-                if len(rewards) >= enough and np.ptp(rewards):
-                    models[arm] = self._refit(rounds, seen, models.get(arm))
+def learnt_before(turn: int, log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
+    """A model of the earlier rounds. A fit knows its units' noise, so it serves only the others."""
+    earlier = [arm.before(turn) for arm in rounds]
+    return _fit_folds(log, earlier, link, 2 if log.unit_count else 1)
 
-    def predict(self, batch: Batch) -> Float[np.ndarray, "n arms"]:
-        """Each arm's expected reward in the next rounds, kept within the rewards seen."""
-        if self.mean is None:
-            return np.tile(self._running_means(batch.rewards)[:, None], self._means.shape[1])
-        folds = self._folds[batch.units]
-        means = self._means[folds]
-        for fold, models in enumerate(self._models):
-            if not models:
-                continue
-            matrices = np.stack([model.matrix for model in models.values()])
-            coefficients = np.stack([model.plain_coefficients for model in models.values()])
-            scores = np.tensordot(batch.contexts, matrices, ((1, 2), (1, 2)))
-            scores += with_constant(batch.covariates) @ coefficients.T
-            own = folds == fold
-            means[np.ix_(own, list(models))] = self._request.link.mean(scores[own])
-        return np.clip(means, *self._limits)
 
-    def _refit(self, rounds: ArmRounds, seen: Bool[np.ndarray, " n"], last: Model | None) -> Model:
-        rounds = rounds.only(seen)
-        problem = Problem(rounds, rounds.propensities**-0.5, self._request.link)
-        covariance = covariance_for(self._request.log)
-        start = problem.start(last) if last else pilot_start(problem, covariance, MAX_CHOSEN_RANK)
-        return climb(start, covariance, 0, MAX_CHOSEN_RANK, draws=DRAWS).expansion.model
+def _fit_folds(log: Log, rounds: list[ArmRounds], link: Link, count: int) -> RewardModel:
+    folds = np.random.default_rng(0).permutation(log.unit_count or log.rounds) % count
+    folds = folds[log._store.whole("units")] if log.unit_count else folds
+    rewards, terms = np.concatenate([arm.rewards for arm in rounds]), 1 + len(log.covariate_labels)
+    rewards = rewards if len(rewards) else np.zeros(1)
+    matrices = np.zeros((count, len(rounds), *log.shape))
+    coefficients = np.zeros((count, len(rounds), terms))
+    for place, arm in enumerate(rounds):
+        for fold in range(count):
+            seen = (folds[arm.turns] != fold) | (count == 1)
+            own = arm.rewards[seen]
+            coefficients[fold, place, 0] = link.level(own.sum() + rewards.mean(), len(own) + 1)
+            if (terms > 1 or matrices.size) and len(own) >= MIN_PULLS + terms and np.ptp(own):
+                # One matrix for all arms learns from every round alike.
+                found = _fit(log, arm.only(seen), link, weight_power=0.5 * (len(rounds) > 1))
+                matrices[fold, place], coefficients[fold, place] = found
+    lines = np.outer([0.0, 1.0], np.ones(len(rounds)))
+    return RewardModel(link, folds, matrices, coefficients, (rewards.min(), rewards.max()), lines)
 
-    def _running_means(self, rewards: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-        pulls, total = self._so_far
-        counts, earlier = pulls + np.arange(len(rewards)), total + np.cumsum(rewards) - rewards
-        self._so_far += len(rewards), rewards.sum()
-        # The very first round has only its own reward to go by.
-        return np.where(counts > 0, earlier / np.maximum(counts, 1), rewards)
+
+def _fit(
+    log: Log, rounds: ArmRounds, link: Link, weight_power: float
+) -> tuple[Float[np.ndarray, "rows columns"], Float[np.ndarray, " terms"]]:
+    """M and b of a rough likelihood fit, at whatever rank from 0 the rounds bear."""
+    problem = Problem(rounds, rounds.propensities**-weight_power, link)
+    covariance = covariance_for(log)
+    start = pilot_start(problem, covariance, MAX_CHOSEN_RANK)
+    model = climb(start, covariance, 0, MAX_CHOSEN_RANK, draws=DRAWS).expansion.model
+    return model.matrix, model.plain_coefficients

@@ -1,30 +1,34 @@
-"""The value of a policy, from rounds that another policy played.
+"""The value of a policy, and its lead over another, from rounds that a third one played.
 
-Each estimator is a ratio of two sums over rounds, so one pass keeps all that is needed.
+The propensities make these right. A model of the rewards only makes them more precise.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from .._core.checks import check_choice
 from .._core.progress import progress_bar
 from .._core.status import Status
 from .._core.threads import one_blas_thread
-from .._inference.estimate import Estimate
-from .._links import IDENTITY
-from .._logs.log import Batch, Log, stretches
+from .._inference.estimate import Estimate, bounded
+from .._links import IDENTITY, LINKS, Link
+from .._logs.labels import listed
+from .._logs.log import Batch, Log, batches, pooled
+from .._logs.offers import Offer
 from .._logs.read import as_log
-from .._online.value import doubly_robust
+from .._logs.source import batch_length
+from .._logs.store import Store
 from ..estimators._base import MIN_PULLS
-from .choices import Target, chooser
-from .covariances import MIN_UNITS, covariance_for, degrees_of_freedom
-from .fitted import Request
-from .reward_model import RewardModel
-from .rounds import by_arm
-from .support import Weights
+from .choices import Chooser, Target, chooser
+from .covariances import MIN_UNITS, effective_count
+from .means import STRETCHES, Groups, Mean, depend_in_time, total
+from .reward_model import cross_fitted, learnt_before
+from .rounds import ArmRounds, by_arm
+from .support import BIASED, about_weights
 
 ESTIMATORS = {
     "ipw": "IPW",
@@ -32,14 +36,11 @@ ESTIMATORS = {
     "doubly_robust": "doubly robust",
 }
 
-STRETCHES = 32
-"""The adaptive weight is fixed within each of so many equal stretches of the log."""
+UNPREDICTED = 100
+"""In the first of so many parts of a log, earlier rounds say little about the variance."""
 
-REFITS = (2, 4, 8, 16)
-"""The stretches before which the reward model is fitted. The last fit is the learnt policy."""
-
-RETENTION = 0.7
-"""What is kept, from one stretch to the next, of the evidence behind the adaptive weight."""
+RECENCY = 4
+"""Round t counts as t to this power in predicting it, so the latest sixth or so decides."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,12 +50,13 @@ class PolicyValue:
     Attributes:
         ipw: The mean of w times the reward, where w = the policy's probability / the propensity.
         self_normalised: The same, over the mean of w.
-        doubly_robust: With a reward model and adaptive weights, both from earlier rounds only.
+        doubly_robust: With a reward model that has not seen the round, and adaptive weights.
             This is the one to report.
         effective_sample_size: sum(w)^2 / sum(w^2); with a baseline, the smaller of the two.
         largest_weight: The largest w.
         rounds: How many rounds the policy was judged on.
         warnings: Reasons for doubt, in words.
+        reasons: What was done or assumed on the way, in words. None is a reason for doubt.
 
     Examples:
         >>> log = {"action": ["a", "b"] * 100, "reward": [0, 1, 0, 3] * 50}
@@ -69,12 +71,13 @@ class PolicyValue:
     largest_weight: float
     rounds: int
     warnings: list[str]
+    reasons: list[str] = field(default_factory=list)
 
     def summary(self, level: float = 0.95) -> str:
         """The three estimates with their intervals, the weights and the warnings."""
         lines = []
-        for field, name in ESTIMATORS.items():
-            estimate = getattr(self, field)
+        for key, name in ESTIMATORS.items():
+            estimate = getattr(self, key)
             low, high = estimate.conf_int(level)
             lines.append(
                 f"{name:>19}  {estimate.value:.6g}, {100 * level:g}% from {low:.6g} to {high:.6g}"
@@ -83,7 +86,7 @@ class PolicyValue:
             f"{self.rounds} rounds, effective sample size {self.effective_sample_size:.1f}, "
             f"largest weight {self.largest_weight:.4g}"
         )
-        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+        return "\n".join([*lines, *self.reasons, *(f"Warning: {x}" for x in self.warnings)])
 
     __repr__ = summary  # pyright: ignore[reportAssignmentType]
 
@@ -95,13 +98,14 @@ def policy_value(
     baseline: Target | None = None,
     progress: bool = False,
     minimise: bool = False,
+    link: str | None = None,
     **reading: Any,
 ) -> PolicyValue:
     """The mean reward that `policy` would have had, or its lead over `baseline`.
 
     With w = the policy's probability of the arm played / the propensity, the doubly robust value
-    is a weighted mean of (the policy's predicted reward + w times the residual): Dudik, Langford
-    and Li (ICML 2011), with adaptive weights after Hadad et al. (PNAS 118(15), 2021).
+    is a weighted mean of the policy's predicted reward, plus that of the residuals weighted by w:
+    Dudik, Langford and Li (ICML 2011), with adaptive weights after Hadad et al. (PNAS, 2021).
 
     Args:
         log: A `Log`, or anything that `read_log` takes.
@@ -112,9 +116,11 @@ def policy_value(
             `{label: probability}`, where each is one number, or one for each round.
             An array `(arms,)` or `(rounds, arms)` of probabilities, in the order of `log.arms`.
             A function from contexts `(n, rows, columns)` to probabilities `(n, arms)`.
-        baseline: A second policy. Both are judged on the same rounds.
+            Under a shared matrix it gets every arm's context, `(n, arms, rows, columns)`.
+        baseline: A second policy. Both are judged on the rounds in which both could be played.
         progress: Whether to show progress on standard error.
         minimise: Whether the reward is a cost, so that `"learnt"` plays the arm of lowest cost.
+        link: That of the reward model, as in `analyze`. It bears only on the intervals' length.
         **reading: Passed to `read_log`.
 
     Examples:
@@ -122,147 +128,243 @@ def policy_value(
         >>> print(jb.policy_value(log, {"b": 1}, propensity=0.5).self_normalised.value)
         2.0
     """
+    check_choice("link", link or "identity", tuple(LINKS))
     log = as_log(log, progress=progress, **reading)
-    request = Request(log, by_arm(log), None, None, IDENTITY, progress)
-    (value,) = policy_values(request, [(policy, baseline)], minimise)
-    value.warnings[:0] = log.warnings
+    link = link or log.model.link
+    check_rewards(log, LINKS[link])
+    rounds = by_arm(pooled(log) if log.model.shared else log)
+    policies = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
+    trial = Trial(log, rounds, LINKS[link], policies, minimise, progress)
+    value = trial.compare(*policies).value()
+    value.warnings[:0], value.reasons[:0] = log.warnings, [*log.notes, *trial.reasons]
     return value
 
 
-@one_blas_thread()
-def policy_values(
-    request: Request, pairs: Sequence[tuple[Target, Target | None]], minimise: bool = False
-) -> list[PolicyValue]:
-    """Policies and their baselines, in one pass and with one reward model."""
-    log, sign = request.log, -1 if minimise else 1
-    tallies = [_Tally(log, policy, baseline) for policy, baseline in pairs]
-    model, errors = RewardModel(request), np.zeros(2)
-    predictor = model
-    if log.propensities_estimated:
-        # Estimated propensities cannot make up for the poor model of the early rounds.
-        predictor = RewardModel(request)
-        predictor.fit(log.rounds)
-    with progress_bar("Valuing policies", log.rounds, request.progress) as advance:
-        for number, stretch in enumerate(stretches(log, STRETCHES)):
-            if number in REFITS:
-                model.fit(log.rounds * number // STRETCHES)
-            unexplained = np.clip(errors[0] / errors[1], 0.01, 1) if errors[1] else 1.0
-            judged = [tally for tally in tallies if number >= tally.first_stretch]
-            for tally in judged:
-                tally.reweigh(unexplained)
-            errors *= RETENTION
-            for _, batch in stretch:
-                scores = predictor.predict(batch)
-                # A learnt policy seeks the highest of these, which never know its own rounds.
-                merits = sign * (scores if predictor is model else model.predict(batch))
-                residuals = batch.rewards - scores[np.arange(len(scores)), batch.actions]
-                if predictor.mean is not None:
-                    errors += np.sum(residuals**2), np.sum((batch.rewards - predictor.mean) ** 2)
-                for tally in judged:
-                    tally.add(batch, scores, merits, residuals)
-                advance(len(scores))
-    return [tally.result() for tally in tallies]
-
-
-class _Tally:
-    """The sums for a policy and its baseline."""
-
-    def __init__(self, log: Log, policy: Target, baseline: Target | None) -> None:
-        given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-        self.sides = [
-            Weights(name, chooser(name, side, log), log.unit_count) for name, side in given.items()
-        ]
-        self.signs = np.array([1.0, -1.0])[: len(given)]
-        self.first_stretch = REFITS[-1] * any(side.policy.learnt for side in self.sides)
-        # The logged policy changes as it learns, so weighting its rounds would change the question.
-        self.adaptive = all(side.policy.probabilities for side in self.sides)
-        # Rounds and their squared weights, starting from one round of a uniform log.
-        self.recent, self.weight = np.array([1.0, len(log.arms)]), 1.0
-        self.sums = np.zeros((len(ESTIMATORS), 2 * len(given)))
-        self.covariance = covariance_for(log)
-        self.spreads = self.covariance.empty(self.sums.size)
-        self.surprises = np.zeros(2)
-        self.misreported = log._misreported and any(x.policy.probabilities for x in self.sides)
-
-    def reweigh(self, unexplained: float) -> None:
-        """Weight the next stretch by 1 / the standard deviation that earlier rounds predict.
-
-        That evens out the rounds' variances, which is what makes the sum normal when propensities
-        adapt. It depends on the past alone, so it adds no bias.
-        """
-        spread = max(self.recent[1] / self.recent[0], 1)
-        self.weight = (unexplained * spread + 1 - unexplained) ** -0.5 if self.adaptive else 1.0
-        self.recent *= RETENTION
-
-    def add(
-        self, batch: Batch, scores: np.ndarray, merits: np.ndarray, residuals: np.ndarray
-    ) -> None:
-        sides = [side.add(batch, scores, merits) for side in self.sides]
-        weights, expected = map(np.array, zip(*sides, strict=True))
-        ones, weighted = np.ones_like(weights), weights * batch.rewards
-        robust = self.weight * doubly_robust(expected, weights, residuals)
-        # Each estimator has its numerators, and then its denominators.
-        terms = np.concatenate([weighted, ones, weighted, weights, robust, self.weight * ones])
-        self.sums += terms.sum(axis=1).reshape(self.sums.shape)
-        self.covariance.add(self.spreads, batch.units, terms.T)
-        contrast = self.signs @ weights
-        self.recent += len(contrast), contrast @ contrast
-        squares = (self.weight * (contrast != 0) * residuals) ** 2
-        self.surprises += squares.sum(), squares @ squares
-
-    def result(self) -> PolicyValue:
-        findings = [finding for side in self.sides for finding in side.findings()]
-        # For clicks, second^2 / fourth is about the number of clicks.
-        second, fourth = self.surprises
-        if not any(status for status, _ in findings) and second**2 < MIN_PULLS * fourth:
-            message = (
-                "A handful of rounds with a rare reward make up the variance, "
-                "so the intervals may not cover. Collect more rounds."
-            )
-            findings.append((Status.FEW_OBSERVATIONS, message))
-        totals = [side.by_unit[1] for side in self.sides]
-        counts = (self.covariance.effective_units(np.arange(len(x)), x) for x in totals)
-        units = min((count for count in counts if count is not None), default=None)
-        if units is not None and units < MIN_UNITS:
-            message = f"The value rests on {units:.1f} effective units, so its intervals are rough."
-            findings.append((Status.FEW_OBSERVATIONS, message))
-        effective = min(side.effective for side in self.sides)
-        informed = effective > 1 and (units is None or units > 1)
-        status = Status.OK if informed else Status.NO_INFORMATION
-        status |= Status.FOREIGN_PROPENSITIES if self.misreported else Status.OK
-        for finding, _ in findings:
-            status |= finding
-        meat = self.covariance.meat(self.spreads).reshape(2 * self.sums.shape)
-        return PolicyValue(
-            *(
-                _ratio(sums, meat[i, :, i], self.signs, status, units)
-                for i, sums in enumerate(self.sums)
-            ),
-            effective_sample_size=effective,
-            largest_weight=float(max(side.largest[0] for side in self.sides)),
-            rounds=int(self.sides[0].moments[0]),
-            warnings=[message for _, message in findings],
+def check_rewards(log: Log, link: Link) -> None:
+    (low, high), rewards = link.reward_range, log.rewards
+    if (outside := np.flatnonzero((rewards < low) | (rewards > high))).size:
+        allowed = f"from {low:g} to {high:g}" if np.isfinite(high) else f"of {low:g} or more"
+        raise ValueError(
+            f"The {link.name} link needs rewards {allowed}, but data row {log.rows[outside[0]]} of "
+            f"{log.name} has {rewards[outside[0]]:g}. Correct it, or use another link: "
+            '"log" takes counts, and "identity" any number.'
         )
 
 
-def _ratio(
-    sums: Float[np.ndarray, " terms"],
-    meat: Float[np.ndarray, "terms terms"],
-    signs: Float[np.ndarray, " sides"],
-    status: Status,
-    units: float | None,
-) -> Estimate:
-    """A signed sum of ratios, numerators first, with its variance by the delta method."""
-    numerators, denominators = sums.reshape(2, -1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        values = numerators / denominators
-        gradient = np.concatenate([signs / denominators, -signs * values / denominators])
-        variance = gradient @ meat @ gradient
-        rounding = 1e-14 * np.abs(gradient) @ np.abs(meat) @ np.abs(gradient)
-    if not variance > rounding:
-        status |= Status.NO_INFORMATION
-    degrees = degrees_of_freedom(units)
-    # Totals that are measured from their own mean are too small by this factor.
-    variance *= 1 + 1 / (degrees or np.inf)
-    stderr = np.float64(np.inf if Status.NO_INFORMATION in status else np.sqrt(variance))
-    return Estimate(signs @ values, stderr, np.int32(status), degrees_of_freedom=degrees)  # pyright: ignore[reportArgumentType]
+class Side(NamedTuple):
+    """One policy in some rounds."""
+
+    weights: Float[np.ndarray, " n"]
+    """Its probability of the arm that was played, over the propensity."""
+    expected: Float[np.ndarray, " n"]
+    """The reward that the model predicts for it, or NaN if none of its arms was on offer."""
+
+
+class Trial:
+    """Some policies on every round of a log, from one pass and with one reward model.
+
+    Their terms wait on disk, so that memory grows with the rounds and not with the policies too.
+    """
+
+    @one_blas_thread()
+    def __init__(
+        self,
+        log: Log,
+        rounds: list[ArmRounds],
+        link: Link,
+        policies: Mapping[Any, Target],
+        minimise: bool,
+        progress: bool,
+    ) -> None:
+        self.log, self._terms = log, Store()
+        self.policies = {
+            key: chooser(key if key == "baseline" else "policy", given, log)
+            for key, given in policies.items()
+        }
+        self.rows, self.rewards, self.propensities = (
+            log._store.whole(name) for name in ("rows", "rewards", "propensities")
+        )
+        self.units = log._store.whole("units") if log.unit_count else None
+        clicks = link is IDENTITY and np.all((self.rewards == 0) | (self.rewards == 1))
+        self.link, link = link, LINKS["logit"] if clicks else link
+        self.reward_range = link.reward_range
+        with progress_bar("Valuing policies", log.rounds, progress) as advance:
+            model = learnt = cross_fitted(log, rounds, link)
+            if any(policy.learnt for policy in self.policies.values()):
+                learnt = learnt_before(log.rounds // 2, log, rounds, link)
+            for turns, batch, offer in _pieces(log):
+                means, merits = (x.predict(turns, batch, offer) for x in (model, learnt))
+                self._add(batch, offer, means, -merits if minimise else merits)
+                advance(len(means))
+        self.residuals = self._terms.whole("residuals")
+        self.in_time = depend_in_time(self.residuals, self.units)
+        # Neither a fixed split nor fitted propensities can have followed earlier rewards.
+        self.adaptive = not log.propensities_estimated and any(
+            np.ptp(arm.propensities) for arm in rounds
+        )
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.in_time * [
+            "Neighbouring rounds have like rewards, so effects and values allow for any "
+            f"dependence within each of {STRETCHES} stretches of the log."
+        ]
+
+    def compare(self, *keys: Hashable, period: slice = slice(None)) -> "Comparison":
+        """A policy, or a policy and its baseline, in the rounds in which both could be played."""
+        places = [list(self.policies).index(key) for key in keys]
+        policies = [self.policies[key] for key in keys]
+        sides = [Side(*(self._terms.whole(f"{x} {i}") for x in Side._fields)) for i in places]
+        offered = np.zeros(self.log.rounds, bool)
+        offered[period] = True
+        offered[: self.log.rounds // 2] &= not any(policy.learnt for policy in policies)
+        offered &= np.all([~np.isnan(side.expected) for side in sides], axis=0)
+        # A propensity of 1 shows that no other arm had a chance.
+        forced = (self.propensities == 1) & np.any([x.weights < 1 - 1e-4 for x in sides], axis=0)
+        kept = offered & ~forced
+        sides = [Side(*(part[kept] for part in side)) for side in sides]
+        return Comparison(self, policies, sides, kept, self.rows[offered & forced])
+
+    def _add(self, batch: Batch, offer: Offer, means: np.ndarray, merits: np.ndarray) -> None:
+        played = np.arange(len(means)), batch.actions
+        terms = {"residuals": batch.rewards - means[played]}
+        for place, policy in enumerate(self.policies.values()):
+            if policy.probabilities is None:
+                chances, expected = batch.propensities, means[played]
+            elif (table := policy.probabilities(batch, offer, merits)).ndim == 1:
+                chances, expected = table[batch.actions], means @ table
+            else:
+                chances, expected = table[played], np.einsum("na,na->n", table, means)
+            terms |= {f"weights {place}": chances / batch.propensities}
+            terms |= {f"expected {place}": expected}
+        self._terms.append(**terms)
+
+
+def _pieces(log: Log) -> Iterator[tuple[slice, Batch, Offer]]:
+    """One pass, in pieces that have room for every arm's context."""
+    start, offers = 0, log._offers
+    each = np.prod(log.shape) if log.model.shared else 1
+    length = batch_length(int(len(log.arms) * each))
+    for whole in batches(log):
+        for first in range(0, len(whole.rows), length):
+            batch = Batch(*(part[first : first + length] for part in whole))
+            turns = slice(start, start := start + len(batch.rows))
+            yield turns, batch, offers.at(batch.rows) if offers else Offer()
+
+
+class Comparison:
+    """A policy's value, or its lead over a baseline, in the rounds that are `kept`."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        policies: list[Chooser],
+        sides: list[Side],
+        kept: Bool[np.ndarray, " rounds"],
+        forced_rows: np.ndarray,
+    ) -> None:
+        self._trial, self._policies, self._sides, self._kept = trial, policies, sides, kept
+        self._forced_rows, self._signs = forced_rows, (1.0, -1.0)[: len(sides)]
+        self._rewards, self._residuals = trial.rewards[kept], trial.residuals[kept]
+        units = None if trial.units is None else trial.units[kept]
+        self._groups = Groups(units, trial.in_time)
+        self._units = None
+        if units is not None:
+            self._units = min(effective_count(np.bincount(units, x.weights)) for x in sides)
+        self._evening = self._adaptive_weights()
+        self.findings = list(self._findings())
+        self._status = Status(int(np.bitwise_or.reduce([0, *(x for x, _ in self.findings)])))
+        if trial.log._misreported and any(policy.probabilities for policy in policies):
+            self._status |= Status.FOREIGN_PROPENSITIES
+        borne = [self._rewards[side.weights > 0] for side in sides]
+        if not all(len(x) and np.ptp(x) for x in borne) or (self._units or 2) <= 1:
+            self._status |= Status.NO_INFORMATION
+
+    def doubly_robust(self) -> Estimate:
+        return self._estimate([self._robust(side) for side in self._sides])
+
+    def on_link_scale(self) -> Estimate:
+        """The difference of the two values' scores, such as a log odds ratio."""
+        link, sides = self._trial.link, [self._robust(side) for side in self._sides]
+        with np.errstate(all="ignore"):  # A rate of 0 has no finite score.
+            scores = link.score(np.array([sum(mean.value for mean in x) for x in sides]))
+            factors = self._signs / link.slope(scores)
+            found = total(sides, factors, self._groups, self._status, self._units)
+            return replace(found, value=scores @ self._signs)
+
+    def value(self) -> PolicyValue:
+        rewards, weights = self._rewards, [side.weights for side in self._sides]
+        warnings, status = [message for _, message in self.findings], Status.OK
+        if len(self._forced_rows):
+            sign = f"data row {self._forced_rows[0]} has propensity 1, and it may play another arm"
+            cost = f" So the estimates leave out {len(self._forced_rows):,} such rounds."
+            warnings, status = [BIASED.format("policy", sign) + cost, *warnings], Status.NO_SUPPORT
+        estimates = (
+            self._estimate([[Mean(w * rewards, np.ones_like(w))] for w in weights]),
+            self._estimate([[Mean(rewards, w)] for w in weights]),
+            self.doubly_robust(),
+        )
+        return PolicyValue(
+            *(replace(x, status=x.status | np.int32(status)) for x in estimates),
+            effective_sample_size=min(map(effective_count, weights)),
+            largest_weight=float(max(w.max(initial=0) for w in weights)),
+            rounds=len(rewards),
+            warnings=warnings,
+        )
+
+    def _robust(self, side: Side) -> list[Mean]:
+        """What the model expects of a policy, and the model's error where the policy plays."""
+        evening = self._evening
+        return [Mean(side.expected, evening), Mean(self._residuals, evening * side.weights)]
+
+    def _estimate(self, sides: list[list[Mean]]) -> Estimate:
+        found = total(sides, self._signs, self._groups, self._status, self._units)
+        return bounded(found, self._trial.reward_range, lead=len(sides) == 2)
+
+    def _adaptive_weights(self) -> Float[np.ndarray, " n"]:
+        """1 over the standard deviation of each round's term, as earlier rounds predict it.
+
+        Even variances make the sum normal when propensities adapt (Hadad et al., 2021).
+        """
+        count = len(self._rewards)
+        # The logged policy changes as it learns, so weighting its rounds would change the question.
+        if not (count and self._trial.adaptive and all(x.probabilities for x in self._policies)):
+            return np.ones(count)
+        contrast, expected = np.tensordot(self._signs, self._sides, 1)
+        turns = np.arange(1.0, count + 1)
+        squares = turns**RECENCY * contrast**2
+        spread = (np.cumsum(squares) - squares) / np.cumsum(turns**RECENCY)
+        spread += len(self._trial.log.arms) * (count / UNPREDICTED / turns) ** 2
+        variances = np.maximum(spread, 1) * self._residuals.var() + expected.var()
+        return variances**-0.5 if variances.all() else np.ones(count)
+
+    def _findings(self) -> Iterator[tuple[Status, str]]:
+        trial, found = self._trial, []
+        rows, least = trial.rows[self._kept], trial.propensities[self._kept].min(initial=1)
+        for name, policy, side in zip(_ROLES, self._policies, self._sides, strict=False):
+            if policy.ambiguous:
+                yield Status.OK, _AMBIGUOUS.format(name)
+            if policy.strangers:
+                sign = f"it plays {listed(policy.strangers)}, which the log never did"
+                found.append((Status.NO_SUPPORT, BIASED.format(name, sign)))
+            found += about_weights(name, side.weights, rows, self._groups.units, least)
+        yield from found
+        contrast = np.dot(self._signs, [side.weights for side in self._sides])
+        squares = self._residuals[contrast != 0] ** 2
+        # For clicks, sum(squares)^2 / sum(squares^2) is about the number of clicks.
+        if not found and 0 < effective_count(squares) < MIN_PULLS:
+            yield Status.FEW_OBSERVATIONS, _RARE_REWARDS
+        if self._units is not None and self._units < MIN_UNITS:
+            message = f"The value rests on {self._units:.1f} effective units, so it is rough."
+            yield Status.FEW_OBSERVATIONS, message
+
+
+_ROLES = "policy", "baseline"
+_AMBIGUOUS = (
+    "The {}'s probabilities are taken in the file's order, not in that of time. If they were "
+    "computed from log.contexts, pass the function itself."
+)
+_RARE_REWARDS = (
+    "A handful of rounds with a rare reward make up the variance, so the intervals may not cover. "
+    "Collect more rounds."
+)

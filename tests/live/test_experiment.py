@@ -31,7 +31,9 @@ def test_the_state_is_a_replay_of_the_rewards_in_the_order_in_which_they_came(li
     replayed = jb.replay(new_state("streaming"), *columns)[0]
     assert_allclose(answers(live.state), answers(replayed), atol=1e-4)
     log = jb.read_log(live.folder)
-    assert_same((log.contexts, log.actions, log.rewards, log.propensities), columns)
+    assert_same(
+        [x[order] for x in (log.contexts, log.actions, log.rewards, log.propensities)], columns
+    )
     found = jb.analyze(live.folder)
     assert found.rank == [2, 2] and found.warnings == []
 
@@ -197,7 +199,10 @@ def test_rewards_that_never_came_are_reported_by_the_analysis(live):
         jb.read_log(live.folder)
     serve(live, 0, 1000)
     live.act(XS[:100])
-    assert "100 of 1,100 decisions have no reward" in jb.read_log(live.folder).warnings[0]
+    assert "100 of 1,100 decisions have no reward" in jb.read_log(live.folder).notes[-1]
+    serve(live, 1000, 2000)
+    live.observe(live.act(XS[:100]).id, 0.0)
+    assert "100 of 2,200 decisions have no reward" in jb.read_log(live.folder).warnings[0]
 
 
 def test_clicks_that_come_sooner_than_their_absence_raise_no_alarm(live):

@@ -1,7 +1,8 @@
-"""Logs that are sorted, incomplete or repeated get a warning, and sound ones get none."""
+"""Logs that are sorted, incomplete or repeated are cured or warned of, and sound ones are not."""
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import jaxbandit as jb
 from jaxbandit._logs import source
@@ -105,10 +106,12 @@ def by_unit(seed, units=100):
     return clicks(arrays | {"reward": arrays["reward"] + noise})
 
 
-def test_arms_assigned_by_unit_need_the_unit():
+def test_arms_may_be_assigned_by_unit():
     for seed in range(20):
         assert jb.read_log(by_unit(seed), unit="person").warnings == []
-    assert all("--unit" in warning for warning in jb.read_log(by_unit(0)).warnings)
+    found = jb.read_log(by_unit(0))
+    assert found.warnings == [] and "--unit" in found.notes[-1]
+    assert len(set(zip(found.units, by_unit(0)["person"], strict=True))) == found.unit_count == 100
     arrays = by_unit(0)
     assert jb.read_log(taken(arrays, np.argsort(arrays["action"])), unit="person").shuffled
 
@@ -173,23 +176,72 @@ def test_one_tiny_propensity_is_named_and_nothing_else(odd):
     assert "Data row 8 has a propensity of" in warning
 
 
-@pytest.mark.parametrize("batch", [2000, 20_000])
-def test_repeated_rows_are_noticed(monkeypatch, batch):
-    monkeypatch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * batch)
-    mixed = np.random.default_rng(0).permutation
-    repeated = [
-        taken(clicks(ADAPTIVE), np.tile(ROUNDS, 2)),
-        taken(clicks(ADAPTIVE), np.repeat(ROUNDS, 4)),
-        taken(ADAPTIVE, mixed(np.r_[ROUNDS, ROUNDS[:2000]])),
-    ]
-    for arrays in repeated:
-        warning = jb.read_log(arrays).warnings[-1]
-        assert warning.startswith("Rows repeat") and "--unit" in warning
+MIXED = np.random.default_rng(0).permutation(2000)
+COPIED = {
+    "twice": (clicks(ADAPTIVE), np.tile(ROUNDS, 2)),
+    "in runs": (clicks(ADAPTIVE), np.repeat(ROUNDS, 4)),
+    "one arm's": (ADAPTIVE, np.repeat(ROUNDS, 1 + 2 * ADAPTIVE["action"])),
+    "some": (clicks(ADAPTIVE), np.r_[ROUNDS, MIXED[:300]]),
+    "without contexts": (randomised([0.5, 0.5], 3000), np.tile(ROUNDS, 2)),
+}
 
 
-def test_a_doubled_log_without_contexts_is_noticed():
-    (warning,) = jb.read_log(taken(randomised([0.5, 0.5], 3000), np.tile(ROUNDS, 2))).warnings
-    assert "each comes 2 times" in warning
+@pytest.mark.parametrize("copied", COPIED)
+def test_copies_of_rows_are_left_out(copied, monkeypatch):
+    monkeypatch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * 700)
+    arrays, order = COPIED[copied]
+    log = jb.read_log(taken(arrays, order))
+    assert log.warnings == [] and "left out as copies" in log.notes[-1]
+    np.testing.assert_array_equal(order[log.rows - 1], ROUNDS)
+    table = np.eye(2)[ROUNDS % 2]
+    found, expected = jb.policy_value(log, table[order]), jb.policy_value(arrays, table)
+    np.testing.assert_allclose(found.doubly_robust.conf_int(), expected.doubly_robust.conf_int())
+
+
+def test_an_items_features_may_fix_the_arm_if_the_matrix_is_shared():
+    arrays, users = randomised([0.6, 0.3, 0.1]), np.random.default_rng(1).integers(40, size=6000)
+    arrays |= {"user": users / 7, "price": arrays["action"] ** 2 / 3}
+    found = jb.analyze(arrays, rows="user", columns="price", shared=True)
+    assert (found.rounds, found.units) == (6000, 0)
+    assert not any("propensit" in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_lost_rows_are_flagged_as_surely_as_by_a_binomial_test(share):
+    flagged = np.zeros((2, 2), int)
+    for seed, lost in np.ndindex(100, 2):
+        arrays = randomised([1 - share, share], 5000, seed)
+        losing = np.random.default_rng([1, seed]).random(5000) < lost * 0.047 / share**0.9
+        arrays = taken(arrays, ~(losing & (arrays["action"] == 1)))
+        test = binomtest(arrays["action"].sum(), len(arrays["action"]), share)
+        flagged[lost] += bool(jb.read_log(arrays).warnings), test.pvalue < 0.001
+    assert flagged[0, 0] <= 2 and flagged[1, 0] >= flagged[1, 1] > 20
+    arrays = taken(arrays, (arrays["action"] == 0) | (arrays["reward"] > 0.5))
+    assert jb.analyze(arrays).effects.status & jb.Status.FOREIGN_PROPENSITIES
+
+
+@pytest.mark.parametrize(
+    "arrays", [randomised([0.5, 0.5], 3000), ADAPTIVE], ids=["fixed", "greedy"]
+)
+def test_a_covariate_that_the_arm_has_moved_is_left_out(arrays):
+    early, late = np.random.default_rng(5).normal(size=(2, 3000))
+    arrays = arrays | {"early": early, "late": late + arrays["action"] / 2}
+    found, expected = (jb.analyze(arrays, covariates=x) for x in ("late,early", "early"))
+    assert (found.covariate_labels, found.warnings) == (["early"], [])
+    assert any("Left out of --covariates: 'late'" in reason for reason in found.reasons)
+    np.testing.assert_allclose(found.effects.conf_int(), expected.effects.conf_int())
+
+
+def test_a_covariate_that_sways_the_arm_as_the_propensities_say_is_kept():
+    dropped = 0
+    for generator in map(np.random.default_rng, range(100)):
+        age, rare = generator.normal(size=1000), generator.random(1000) < 0.02
+        chances = np.clip(0.5 + age / 2, 0, 1)
+        action = generator.random(1000) < chances
+        arrays = {"action": action, "propensity": np.where(action, chances, 1 - chances)}
+        log = jb.read_log(arrays | {"reward": age, "age": age, "rare": rare}, covariates="age,rare")
+        dropped += len(log.covariate_labels) < 2
+    assert dropped <= 2
 
 
 @pytest.mark.parametrize("kinds", [1, 4, 400, 20_000])

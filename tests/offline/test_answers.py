@@ -242,23 +242,28 @@ def test_repeating_every_row_changes_no_standard_error_once_units_are_named():
     repeated = {name: np.repeat(values, 4, axis=0) for name, values in log.items()}
     once, found = (jb.analyze(x, unit="person", rank=2) for x in (log, repeated))
     assert_allclose(found.differences.stderr, once.differences.stderr, rtol=1e-4)
-    assert_allclose(found.effects.stderr, once.effects.stderr, rtol=1e-4)
+    bare = [{name: x[name] for name in ("action", "reward", "person")} for x in (log, repeated)]
+    bare = [jb.analyze(x, unit="person", propensity=0.5) for x in bare]
+    assert_allclose(*(x.effects.stderr for x in bare), rtol=1e-4)
     for name in ("logged", "always 1"):
         assert found.policy_values[name].ipw.stderr == pytest.approx(
             once.policy_values[name].ipw.stderr
         )
-    assert warned(jb.analyze(repeated), "--unit")
+    assert_allclose(jb.analyze(repeated, rank=2).differences.stderr, once.differences.stderr)
 
 
 def test_neighbours_that_depend_on_each_other_are_noticed():
+    def cured(log, **options):
+        found = jb.analyze(log, **options)
+        assert not warned(found, "neighbours")
+        return any("stretches" in reason for reason in found.reasons)
+
     log = logged()
     by_person = {
         name: values[np.argsort(log["person"], kind="stable")] for name, values in log.items()
     }
-    assert warned(jb.analyze(by_person), "depend on their neighbours")
-    assert not warned(jb.analyze(by_person, unit="person"), "neighbours")
-    assert not warned(jb.analyze(log), "neighbours")
-    assert warned(jb.analyze(log | {"day": log["person"]}, time="day"), "neighbours")
+    assert cured(by_person) and cured(log | {"day": log["person"]}, time="day")
+    assert not cured(by_person, unit="person") and not cured(log)
 
 
 def test_advice_is_never_what_was_done_already():

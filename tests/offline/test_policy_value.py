@@ -27,13 +27,18 @@ def numbers(value):
     return np.array([[estimate.value, estimate.stderr] for estimate in estimates])
 
 
+def stderr(terms):
+    """Of a mean, by leaving each term out."""
+    return np.linalg.norm(terms - terms.mean()) / (len(terms) - 1)
+
+
 def test_weighted_estimates_are_their_definitions():
     weights = leaning(ARRAYS["context"])[np.arange(2000), ACTIONS] / PROPENSITIES
     mean = weights @ REWARDS / weights.sum()
     value = jb.policy_value(ARRAYS, leaning)
     expected = [
-        [np.mean(weights * REWARDS), np.std(weights * REWARDS) / 2000**0.5],
-        [mean, np.linalg.norm(weights * (REWARDS - mean)) / weights.sum()],
+        [np.mean(weights * REWARDS), stderr(weights * REWARDS)],
+        [mean, np.linalg.norm(weights * (REWARDS - mean) / (weights.sum() - weights))],
     ]
     np.testing.assert_allclose(numbers(value)[:2], expected)
     assert value.effective_sample_size == pytest.approx(weights.sum() ** 2 / (weights @ weights))
@@ -43,14 +48,14 @@ def test_weighted_estimates_are_their_definitions():
 
 
 def test_the_logged_policy_is_worth_the_mean_reward():
-    expected = [REWARDS.mean(), REWARDS.std() / 2000**0.5]
+    expected = [REWARDS.mean(), stderr(REWARDS)]
     np.testing.assert_allclose(numbers(jb.policy_value(ARRAYS, "logged")), [expected] * 3)
 
 
 def test_a_difference_is_paired():
     terms = REWARDS * ((ACTIONS == 1) - 0.5) / PROPENSITIES
     lead = jb.policy_value(ARRAYS, {1: 1}, baseline="uniform")
-    np.testing.assert_allclose(numbers(lead)[0], [terms.mean(), terms.std() / 2000**0.5])
+    np.testing.assert_allclose(numbers(lead)[0], [terms.mean(), stderr(terms)])
     first, second = (jb.policy_value(ARRAYS, policy) for policy in ({1: 1}, "uniform"))
     assert numbers(lead)[1, 0] == pytest.approx(numbers(first)[1, 0] - numbers(second)[1, 0])
     same = jb.policy_value(ARRAYS, "uniform", baseline=[0.5, 0.5])

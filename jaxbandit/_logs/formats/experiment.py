@@ -1,4 +1,4 @@
-"""The folder of an `Experiment`, as a log of its decisions in the order of their rewards."""
+"""The folder of an `Experiment`, as a log of its rewarded decisions in the order of their ids."""
 
 import io
 import json
@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from ..._model import Model
-from ..._storage.journal import FILE, Journal
+from ..._storage.journal import FILE, Journal, Rewarded
 from ...estimators._newton.shared import Outer
 from ..columns import Options
-from ..log import Log, analyse_in_order
+from ..log import Log
+from ..offers import Offer, Offers
 from .arrays import Arrays, Sliced
 
 ROUNDS_AT_ONCE = 500
 """Each may hold a context for every arm."""
 
 MAX_MISSING_SHARE = 0.01
-"""Fewer decisions without a reward are usual while an experiment runs, and get only a note."""
+"""Fewer decisions without a reward can bias a rate by no more than this share of itself."""
 
 
 @contextmanager
@@ -34,45 +35,90 @@ def open_table(folder: Path, options: Options) -> Iterator["Recorded"]:
 
 
 class Recorded(Arrays):
-    """A `Table`, which also knows the experiment's covariates, units and model."""
+    """A `Table`, which also knows the experiment's covariates, units, model and offers."""
 
     def __init__(self, journal: Journal, options: Options) -> None:
+        if options.action not in (None, "action"):
+            raise ValueError("An experiment's folder has its own actions. Leave --action out.")
         names = "id", "time", "unit", "action", "reward", "propensity"
         rows = journal.rows(
             "SELECT id, decisions.time, unit, action, reward, propensity "
-            "FROM rewards JOIN decisions USING (id) ORDER BY turn"
+            "FROM rewards JOIN decisions USING (id) ORDER BY id"
         )
+        self._pending, self._empty = journal.pending(), journal.empty_offers()
+        self._decisions, self._rewarded = journal.decision_count(), len(rows)
+        rows = rows[: _settled(np.array([row[0] for row in rows]), self._pending)]
         arrays: dict[str, Any] = dict(
             zip(names, map(np.array, zip(*rows, strict=True)), strict=True)
         )
-        self._model, self._ids = _model_in(journal), arrays["id"]
-        self._missing, self._empty = len(journal.pending()), journal.empty_offers()
-        arrays["context"] = _Played(journal, len(rows), 0, self._model.shape)
-        covariates = [f"covariate {place}" for place in range(self._model.covariates)]
-        if covariates:
-            arrays |= zip(
-                covariates, _Played(journal, len(rows), 1, (len(covariates),))[:].T, strict=True
-            )
+        self._journal, self._model, self._ids = journal, _model_in(journal), arrays["id"]
+        arrays["context"] = _Played(journal, self._ids, 0, self._model.shape)
+        self._covariates = [f"covariate {place}" for place in range(self._model.covariates)]
+        if self._covariates:
+            played = _Played(journal, self._ids, 1, (self._model.covariates,))[:]
+            arrays |= zip(self._covariates, played.T, strict=True)
         unit = options.unit or (None if arrays["unit"][0] is None else "unit")
         self.options = options._replace(
-            covariates=options.covariates or tuple(covariates), unit=unit, any_arms=True
+            covariates=options.covariates or tuple(self._covariates), unit=unit, any_arms=True
         )
         super().__init__(arrays, self.options)
 
     def annotate(self, log: Log) -> None:
         """Tell a log how the experiment was set up, and what became of its other decisions."""
-        log._stated = self._model
-        if not self.options.time:  # Clicks may come sooner than their absence, and so in runs.
-            analyse_in_order(log, np.argsort(self._ids[log.rows - 1]))
+        log._stated, log._from_folder = self._model, True
+        log._store.put("rows", self._ids[log._store.whole("rows") - 1] + 1)
+        log._left_out = np.setdiff1d(np.arange(1, 1 + self._decisions), log.rows)
+        self._add_offers(log)
         log.unavailable += self._empty
         if self._empty:
             log.notes.append(f"In {self._empty:,} rounds no arm was on offer. They are left out.")
-        if self._missing:
-            total = self._rounds + self._missing
-            (log.warnings if self._missing >= MAX_MISSING_SHARE * total else log.notes).append(
-                f"{self._missing:,} of {total:,} decisions have no reward, and are left out. "
-                "Unless rewards go missing at random, that biases the results: report 0s too."
+        if unsettled := self._rewarded - len(self._ids):
+            log.notes.append(
+                f"Rewards from id {self._pending.min():,} on are still coming in, and the quick "
+                f"ones may be unlike the rest. So those {unsettled:,} are left out for now."
             )
+        if len(self._pending):
+            lost = _has_gaps(self._ids, self._pending)
+            (log.warnings if lost else log.notes).append(
+                f"{len(self._pending):,} of {self._decisions - self._empty:,} decisions have no "
+                "reward, and are left out."
+                + " Unless rewards go missing at random, that biases the results: report 0s too."
+                * lost
+            )
+
+    def _add_offers(self, log: Log) -> None:
+        arms, fewest, masks, whole = self._journal.rows(
+            "SELECT max(arms), min(arms), count(available), max(catalogue IS NULL) FROM decisions"
+        )[0]
+        if not (self._model.shared or masks or fewest < arms):
+            return
+        if self._model.shared:  # An item that was never played has a value all the same.
+            log._store.put("actions", np.array(log.arms, np.int32)[log._store.whole("actions")])
+            log.arms = list(range(arms))
+        log._offers = Offers()
+        for ids, (offered, actions, *_) in _lots(self._journal, self._ids, arms):
+            available = np.ones((len(ids), arms), bool)
+            available &= available if offered.available is None else offered.available
+            offer = Offer(available[:, np.array(log.arms)])
+            if self._model.shared:
+                shifts = np.zeros((len(ids), arms, len(log.covariate_labels)), np.float32)
+                for place, label in enumerate(log.covariate_labels):
+                    if offered.covariates is not None and label in self._covariates:
+                        own = offered.covariates[..., self._covariates.index(str(label))]
+                        shifts[..., place] = own - own[np.arange(len(ids)), actions, None]
+                offer = Offer(available, *_factors(offered.contexts, whole), shifts)
+            log._offers.append(ids + 1, offer)
+
+
+def _has_gaps(ids: np.ndarray, pending: np.ndarray) -> bool:
+    """Whether enough rewards are missing among these to matter. Later decisions bias nothing."""
+    return bool(np.sum(pending < ids[-1]) >= MAX_MISSING_SHARE * len(ids))
+
+
+def _settled(ids: np.ndarray, pending: np.ndarray) -> int:
+    """How many rewards to use: if only the later half has gaps, those before the first gap."""
+    complete = int(np.searchsorted(ids, pending.min())) if _has_gaps(ids, pending) else 0
+    return complete if 2 * complete >= len(ids) else len(ids)
 
 
 def _model_in(journal: Journal) -> Model:
@@ -82,24 +128,41 @@ def _model_in(journal: Journal) -> Model:
     return Model(given.shape, rank, given.link, given.covariates, given.shared)
 
 
+def _lots(
+    journal: Journal, ids: np.ndarray, arms: int | None = None
+) -> Iterator[tuple[np.ndarray, Rewarded]]:
+    for lot in np.split(ids, range(ROUNDS_AT_ONCE, len(ids), ROUNDS_AT_ONCE)):
+        ends = lot[[0, -1]].tolist()
+        yield lot, journal.rewarded("id BETWEEN ? AND ? ORDER BY id", *ends, arms=arms)
+
+
+def _factors(contexts: Any, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A user and items. If any decision had `whole` contexts, those are the items of a user 1."""
+    if isinstance(contexts, Outer):
+        user, items = map(np.asarray, contexts)
+        items = items.reshape(-1, *items.shape[-2:])
+        if not whole:
+            return user, items
+        contexts = user[:, None, :, None] * items[:, :, None, :]
+    return np.ones((len(contexts), 1)), contexts.reshape(*contexts.shape[:2], -1)
+
+
 class _Played(Sliced):
     """Each round's context (part 0) or covariates (part 1), for the arm that was played."""
 
-    def __init__(self, journal: Journal, rounds: int, part: int, shape: tuple[int, ...]) -> None:
-        self._journal, self._part = journal, part
-        self.shape, self.dtype = (rounds, *shape), np.dtype(journal.settings.dtype)
+    def __init__(
+        self, journal: Journal, ids: np.ndarray, part: int, shape: tuple[int, ...]
+    ) -> None:
+        self._journal, self._ids, self._part = journal, ids, part
+        self.shape, self.dtype = (len(ids), *shape), np.dtype(journal.settings.dtype)
 
     def __getitem__(self, rounds: slice) -> np.ndarray:
-        turns = range(1, 1 + self.shape[0])[rounds]
-        lots = (turns[start:][:ROUNDS_AT_ONCE] for start in range(0, len(turns), ROUNDS_AT_ONCE))
-        return np.concatenate([self._between(lot[0], lot[-1]) for lot in lots])
+        lots = _lots(self._journal, self._ids[rounds])
+        return np.concatenate([self._played(lot) for _, lot in lots])
 
-    def _between(self, first: int, last: int) -> np.ndarray:
-        offered, actions, *_ = self._journal.rewarded(
-            "turn BETWEEN ? AND ? ORDER BY turn", first, last
-        )
-        values: Any = offered[self._part]
-        played = np.arange(len(actions)), actions
+    def _played(self, lot: Rewarded) -> np.ndarray:
+        values: Any = lot.offered[self._part]
+        played = np.arange(len(lot.actions)), lot.actions
         if isinstance(values, Outer):
             user, items = map(np.asarray, values)
             return user[:, :, None] * items[played[3 - items.ndim :]][:, None, :]

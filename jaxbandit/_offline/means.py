@@ -1,0 +1,87 @@
+"""Sums of weighted means over a log's rounds, with variances that allow for units and for time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._core.status import Status
+from .._inference.estimate import Estimate, from_variance
+from .._numerics.linalg import divide
+from .covariances import degrees_of_freedom
+
+STRETCHES = 32
+"""Where neighbours depend on each other, the log is cut into so many stretches. Fewer would hold
+more of the dependence, but make the standard error itself uncertain."""
+
+MIN_BLOCKS, DEPENDENT = 128, 3.0
+"""Dependence is sought between so many blocks of rounds or more, at so many standard errors."""
+
+
+class Mean(NamedTuple):
+    """sum(weights values) / sum(weights)."""
+
+    values: Float[np.ndarray, " n"]
+    weights: Float[np.ndarray, " n"]
+
+    @property
+    def value(self) -> float:
+        return self.weights @ self.values / total if (total := self.weights.sum()) else np.nan
+
+    def changes(self, groups: Int[np.ndarray, " n"] | None) -> Float[np.ndarray, " groups"]:
+        """How far the mean falls when each group, or else each round, is left out."""
+        moved, weights = self.weights * (self.values - self.value), self.weights
+        if groups is not None:
+            moved, weights = np.bincount(groups, moved), np.bincount(groups, weights)
+        return divide(moved, weights.sum() - weights)  # pyright: ignore[reportReturnType]
+
+
+class Groups(NamedTuple):
+    """Which rounds may depend on each other."""
+
+    units: Int[np.ndarray, " n"] | None
+    in_time: bool
+
+
+def total(
+    sums: Sequence[Sequence[Mean]],
+    factors: Sequence[float],
+    groups: Groups,
+    status: Status,
+    units: float | None,
+) -> Estimate:
+    """Sums of means, each times its factor. They rest on so many effective `units`."""
+
+    def combined(part: Callable[[Mean], Any]) -> Any:
+        return sum(x * sum(map(part, means)) for x, means in zip(factors, sums, strict=True))
+
+    def jackknife(labels: Int[np.ndarray, " n"] | None) -> float:
+        return float(np.sum(combined(lambda mean: mean.changes(labels)) ** 2))
+
+    variance = jackknife(groups.units)
+    if groups.in_time:
+        count = len(sums[0][0].values)
+        stretches = np.arange(count) * STRETCHES // max(count, 1)
+        both = None if groups.units is None else groups.units * np.int64(STRETCHES) + stretches
+        both = None if both is None else np.unique(both, return_inverse=True)[1]
+        # Pairs of rounds in one unit and one stretch are counted already (Cameron et al., 2011).
+        variance += max(jackknife(stretches) - jackknife(both), 0)
+        units = min(units or STRETCHES, STRETCHES)
+    parts: Any = combined(lambda mean: mean.value), variance, np.int32(status)
+    return from_variance(*parts, degrees_of_freedom(units))
+
+
+def depend_in_time(residuals: Float[np.ndarray, " n"], units: Int[np.ndarray, " n"] | None) -> bool:
+    """Whether neighbouring blocks of 1, 4, 16 or more rounds have like residuals."""
+    sums = residuals - residuals.mean()
+    if units is not None:
+        sums = np.add.reduceat(sums, np.flatnonzero(np.diff(units, prepend=-1)))
+    while True:
+        products = sums[1:] * sums[:-1]
+        # Scaling by the products' own size allows for noise that varies, and for rare rewards.
+        if products.sum() > DEPENDENT * np.linalg.norm(products):
+            return True
+        sums = np.add.reduceat(sums, np.arange(0, len(sums), 4))
+        if len(sums) < MIN_BLOCKS:
+            return False
