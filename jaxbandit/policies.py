@@ -4,7 +4,7 @@ A score is a predicted reward. Arms are sampled from exactly the probabilities r
 propensities are always right. Any function `(scores, t) -> probabilities` can be passed to `init`.
 The policies here are pytrees, so `vmap` and `grad` reach their settings. The first setting of each
 may be a schedule, and `floor` is the least probability that any arm gets. Given `available`, each
-acts as if there were no other arms.
+acts as if there were no other arms. Arms with equal scores get equal probabilities.
 """
 
 from collections.abc import Callable
@@ -48,7 +48,7 @@ MAX_PAIRED_ARMS = 8
 class EpsilonGreedy:
     """With probability epsilon a uniformly drawn arm, and otherwise the best.
 
-    Every arm but the best gets max(epsilon / arms, floor). Of tied arms, the first is best.
+    Every arm but the best gets max(epsilon / arms, floor). Arms that tie for best share the rest.
     This is the policy of Han, Sun and Zhang, arXiv 2212.11385.
 
     Examples:
@@ -63,7 +63,8 @@ class EpsilonGreedy:
         arms = _count(scores, available)
         epsilon = value_at(self.epsilon, t)
         share = jnp.where(epsilon / arms < self.floor, self.floor, epsilon / arms)
-        probabilities = jnp.where(_is_best(scores, available), 1 - (arms - 1) * share, share)
+        greedy = greedy_shares(scores, available)
+        probabilities = greedy * (1 - (arms - 1) * share) + (1 - greedy) * share
         return _if_valid((epsilon > 0) & (epsilon <= 1), only(available, probabilities), self.floor)
 
 
@@ -118,10 +119,10 @@ class InverseGap:
     floor: ArrayLike = 0.01
 
     def __call__(self, scores: PerArm, t: Float[Array, ""], *, available: Mask = None) -> PerArm:
-        strength, best = value_at(self.strength, t), _is_best(scores, available)
+        strength, greedy = value_at(self.strength, t), greedy_shares(scores, available)
         gaps = only(available, jnp.max(only(available, scores, -jnp.inf)) - scores)
-        others = jnp.where(best, 0, 1 / (_count(scores, available) + strength * gaps))
-        shares = jnp.where(best, 1 - jnp.sum(only(available, others)), others)
+        shares = only(available, 1 / (_count(scores, available) + strength * gaps))
+        shares += greedy * (1 - jnp.sum(shares))
         return _if_valid(strength > 0, _raise_to(self.floor, shares, available), self.floor)
 
 
@@ -242,8 +243,11 @@ def _chances_on_a_grid(scores: PerArm, deviations: PerArm, available: Mask) -> P
     return wins / jnp.sum(wins)
 
 
-def _is_best(scores: PerArm, available: Mask) -> Array:
-    return jnp.arange(len(scores)) == jnp.argmax(only(available, scores, -jnp.inf))
+def greedy_shares(scores: PerArm, available: Mask) -> PerArm:
+    """1 for the best arm on offer, shared equally if several tie, and 0 for the rest."""
+    scores = only(available, scores, -jnp.inf)
+    best = jnp.asarray(scores == jnp.max(scores), scores.dtype)
+    return divide(best, jnp.sum(best))
 
 
 def _raise_to(floor: ArrayLike, probabilities: PerArm, available: Mask) -> PerArm:

@@ -49,6 +49,21 @@ def test_closed_forms(policy, expected):
     np.testing.assert_allclose(policy(SCORES, T), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("kind", BUILT_IN)
+@given(st.lists(st.sampled_from([0.0, 0.5]), min_size=3, max_size=3), st.permutations(range(3)))
+def test_the_order_of_the_arms_does_not_break_a_tie(kind, scores, order):
+    scores, policy = np.float32(scores), jax.jit(kind.__call__)
+    found = np.asarray(policy(kind(), scores, T))
+    np.testing.assert_allclose(policy(kind(), scores[order], T), found[order], atol=1e-6)
+    assert found.sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_tied_arms_share_what_the_best_would_get():
+    scores = jnp.array([1.0, 0.0, 1.0, 1.0])
+    found = EpsilonGreedy(0.3)(scores, T, available=jnp.array([True, True, True, False]))
+    np.testing.assert_allclose(found, [0.45, 0.1, 0.45, 0], rtol=1e-6)
+
+
 def test_thompson_is_the_chance_of_being_best():
     noise = np.random.default_rng(0).normal(size=(400_000, 3))
     best = np.argmax(np.asarray(SCORES) + 2 / np.sqrt(4) * noise, axis=1)

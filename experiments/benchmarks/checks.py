@@ -7,7 +7,7 @@ import jax
 
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
-from jaxbandit._online import block
+from jaxbandit._online import observers
 
 from ..tables import markdown, page_of
 from .contenders import CORES, Work
@@ -16,14 +16,14 @@ from .timing import measure
 STEPS, CASES = 3000, [(8, 400), (20, 200), (50, 40)]
 
 
-def _unwatched(habits: Any, sums: Any, *_: Any) -> Any:
-    return habits, sums, jax.tree.map(lambda pair: jax.numpy.zeros_like(pair[0]), sums)
+def _unwatched(sums: Any, latest: Any, *_: Any) -> Any:
+    return sums, latest
 
 
 def study(side: int, reps: int, checked: bool) -> Work:
     """It runs in a process of its own, so the checks can be taken out there."""
     if not checked:
-        block.watch = _unwatched
+        observers.watch = _unwatched
     world = jb.environments.low_rank((side, side), (1.0, 1.0))
     settings = {"steps": STEPS, "reps": reps, "progress": False}
     return partial(jb.study, world, "streaming", **settings), STEPS * reps

@@ -15,9 +15,10 @@ import numpy as np
 import jaxbandit as jb
 from experiments.coverage._questions import RANK, SHAPE, share, states, table, write
 from jaxbandit._core.pytree import take
-from jaxbandit._inference.fits import fit_arms, value_from
+from jaxbandit._inference.fits import fit_arms
 from jaxbandit._inference.information import growth
 from jaxbandit._inference.sequence import bounds
+from jaxbandit._inference.value import value_from
 from jaxbandit._study.planning import extrapolate, is_mature
 
 ROUNDS = 6_000

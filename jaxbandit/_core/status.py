@@ -56,16 +56,16 @@ MESSAGES = {
         "weight_power is in [0, 1], the arm exists and the policy's probabilities sum to 1."
     ),
     Status.SKIPPED_ROUNDS: (
-        "Some rounds were skipped for a NaN, an infinity, an arm that is unknown or not on offer, "
-        "a propensity outside (0, 1] or a reward that the link rules out. Find them with "
-        "info.skipped: if they are not missing at random, they bias the estimate."
+        "Some rounds were skipped for a NaN, an infinity, a wild value, an arm that is unknown or "
+        "not on offer, a propensity outside (0, 1] or a reward that the link rules out. Find them "
+        "with info.skipped: if they are not missing at random, they bias the estimate."
     ),
     Status.FEW_OBSERVATIONS: (
         "Few effective observations: a handful of rounds carries an arm's estimate. "
         "Collect more rounds, or explore more."
     ),
     Status.NOT_CONVERGED: (
-        "The learner has not converged, so intervals are wide and the optimal value reads low. "
+        "The learner has not converged, so intervals are wide and may be off centre. "
         'Collect more rounds; with method="paper", use a better start or another step size.'
     ),
     Status.WEAK_SIGNAL: (

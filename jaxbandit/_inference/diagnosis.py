@@ -10,8 +10,10 @@ from .._core.status import MESSAGES, Status
 from .._numerics.summation import totals
 from .._online.monitor import anisotropy
 from .._online.state import State
-from .fits import foreign_share, value_from
+from .doubts import foreign_share
+from .fits import combined
 from .joint import IndependentArms
+from .value import value_from
 
 MAX_NAMED_ARMS = 10
 
@@ -49,9 +51,13 @@ class Diagnosis:
     drift: Float[Array, " arms"] | None = None
     """The standard errors by which the latest rewards depart from the earlier ones."""
     autocorrelation: Float[Array, ""] | None = None
-    """Of each residual with those just before it, or 0 if that is negative."""
+    """Of each residual with the one before it, or 0 if that is negative."""
     curvature: Float[Array, " arms"] | None = None
     """The share of the residuals' variance that a curve in the score explains."""
+    wild: Int32[Array, ""] | None = None
+    """How many of the skipped rounds held a wild value."""
+    last_wild: Int32[Array, ""] | None = None
+    """The last of those, counting every round given from 1; or 0."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -87,6 +93,8 @@ class Diagnosis:
         if finding in MEASURED:
             name, words = MEASURED[finding]
             message += " " + words.format(np.max(np.asarray(getattr(self, name))))
+        if finding == Status.SKIPPED_ROUNDS and self.wild:
+            message += f" Wild values: {int(self.wild):,}, the last in round {self.last_wild}."
         if len(arms) in (0, len(self.arm_status)):
             return message
         named = ", ".join(map(str, arms[:MAX_NAMED_ARMS]))
@@ -96,10 +104,11 @@ class Diagnosis:
 
 def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
     """The checks on a state and on the fit of all its arms."""
-    evidence, (drift, correlations, curvature) = fitted.fits.evidence, fitted.measures.T
+    evidence, (drift, correlations, curvature, _) = fitted.fits.evidence, fitted.measures.T
+    arm_status = fitted.status | fitted.level_status
     diagnosis = Diagnosis(
-        status=value_from(state, fitted).status,
-        arm_status=fitted.status | fitted.level_status,
+        status=value_from(state, fitted).status | combined(arm_status),
+        arm_status=arm_status,
         rounds=state.round,
         skipped=state.skipped,
         anisotropy=anisotropy(totals(state.sums.contexts))[0],
@@ -111,5 +120,7 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         drift=drift,
         autocorrelation=correlations[0],
         curvature=curvature,
+        wild=state.memory.wild[0],
+        last_wild=state.memory.wild[1],
     )
     return jax.lax.stop_gradient(diagnosis)

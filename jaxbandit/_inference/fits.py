@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int32
+from jaxtyping import Array, Bool, Int32
 
 from .._core.arrays import namespace
 from .._core.checks import check_choice, check_value, is_traced
@@ -16,29 +16,19 @@ from .._core.compilation import compiled, eager_on_cpu
 from .._core.pytree import as_array, take
 from .._core.status import NO_INTERVAL, Status, flag, has
 from .._numerics.leftover import LEVEL, p_value
-from .._numerics.linalg import divide, root
-from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import totals
-from .._online.choice import probabilities_for
-from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
-from .._online.value import allows_for_mistakes, measured_shortfall, signal_share, value_estimate
-from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS, Fit
+from ..estimators._base import Fit
 from ..estimators._newton.frame import MAX_WHOLE
-from ..estimators._newton.newton import Newton
-from .estimate import Estimate, from_variance
+from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
-from .verdicts import Verdicts, verdicts
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 """The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`."""
 
 MAX_POOLED = 4
 """Arms. With more, it would cost too much to fit them all for a question about one."""
-
-LIKELY_LOSS = 0.75
-"""Standard errors. A 95% interval that is off by this much misses more than once in ten."""
 
 LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL
 """These make the noise larger than the test of the rank expects, so they are the cause to name."""
@@ -94,29 +84,6 @@ def checked_ranks(rank: Rank | Soft, state: State) -> Any:
     return namespace(ranks).broadcast_to(ranks.astype(np.int32), (count,))
 
 
-def foreign_share(state: State) -> Float[Array, ""]:
-    """The share of rounds whose propensity the state's own policy would not have given."""
-    return divide(state.memory.counts[2].astype(state.dtype), state.round.astype(state.dtype))
-
-
-def experiment_status(state: State) -> Int32[Array, ""]:
-    """The findings that concern every arm."""
-    contexts, isotropic = totals(state.sums.contexts), state.estimator.assumes_isotropy
-    distorted = anisotropy(contexts)[1] & isotropic
-    tails = far_from_normal(contexts, math.prod(state.shape)) & isotropic & ~distorted
-    foreign = foreign_share(state) > MAX_FOREIGN_SHARE
-    # The fit of `newton` is the same whichever policy chose, so it has no cause to mind.
-    foreign &= not isinstance(state.estimator, Newton)
-    probabilities = probabilities_for(state, state.round, None, jnp.zeros(state.arms, state.dtype))
-    return (
-        flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
-        | flag(Status.NOT_ISOTROPIC, distorted)
-        | flag(Status.NOT_NORMAL, tails)
-        | flag(Status.FOREIGN_PROPENSITIES, foreign & (state.logged_by == "self"))
-        | flag(Status.INVALID_SETTING, jnp.any(jnp.isnan(probabilities)))
-    )
-
-
 def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
     """The fit of these arms, in this order, or by default of all.
 
@@ -126,12 +93,12 @@ def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
     asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
     if eager_on_cpu():
         places = np.resize(asked, matrix_count(state)), np.int32(len(asked))
-        return _fit_arms(state, verdicts(state), ranks, *places)
-    return _fit_arms(state, verdicts(state), ranks, asked, None)
+        return _fit_arms(state, findings(state), ranks, *places)
+    return _fit_arms(state, findings(state), ranks, asked, None)
 
 
 @compiled
-def _fit_arms(state: State, found: Verdicts, ranks: Ranks, arms: Any, count: Any) -> Any:
+def _fit_arms(state: State, found: Findings, ranks: Ranks, arms: Any, count: Any) -> Any:
     soft, matrices = isinstance(ranks, Soft), matrix_count(state)
     fit_at = state.estimator.soft_fit if soft else state.estimator.fit
     ranks = ranks.ranks if isinstance(ranks, Soft) else ranks
@@ -183,30 +150,3 @@ def _leftover(fits: Any) -> Bool[Array, ""]:
 def combined(statuses: Int32[Array, " arms"]) -> Int32[Array, ""]:
     """Every finding about any arm."""
     return reduce(jnp.bitwise_or, statuses)
-
-
-def value_from(state: State, fitted: IndependentArms) -> Estimate:
-    """The optimal value, which inherits the findings about every arm's fit."""
-    sums = totals(state.sums.value)
-    value, variance, effective = value_estimate(sums, state.memory.origin)
-    status = combined(fitted.status | fitted.level_status)
-    status |= flag(Status.NO_INFORMATION, effective < MIN_PULLS)
-    if state.estimator.assumes_isotropy and not state.estimator.intercept:
-        low = ~allows_for_mistakes(sums) & _reads_low(state, fitted.fits, variance)
-        status |= flag(Status.NOT_CONVERGED, low & (effective >= MIN_EFFECTIVE))
-    few = (effective >= MIN_PULLS) & (effective < MIN_EFFECTIVE)
-    return from_variance(value, variance, status | flag(Status.FEW_OBSERVATIONS, few))
-
-
-def _reads_low(state: State, fits: Fit, variance: Float[Array, ""]) -> Bool[Array, ""]:
-    """Whether the learner's mistakes surely cost half a standard error, or may well cost more.
-
-    The learner and the fit saw the same noise, so its errors hide from the first measure. The
-    second takes the fit for the truth, as far as the arms differ by more than noise.
-    """
-    noise = jax.vmap(lambda fit: jnp.sum(fit.entry_variances()))(fits)
-    # A fit's squared error is about chi-squared: allow two of its standard deviations.
-    noise *= 1 + 2 * (2 / tangent_dimension(state.shape, state.rank) / (state.arms - 1)) ** 0.5
-    learnt, error = state.estimator.matrices(state.learner), root(variance)
-    sure, likely = (measured_shortfall(learnt, fits.matrix, x) for x in (noise, 0 * noise))
-    return (sure > error / 2) | (likely * signal_share(fits.matrix, noise) > LIKELY_LOSS * error)

@@ -118,7 +118,7 @@ class IndependentArms(JointFit):
     status: Int32[Array, " arms"]
     level_status: Any = None
     measures: Any = None
-    """For each arm, those of `Verdicts`."""
+    """For each arm, those of `Findings`."""
 
     @property
     def matrices(self) -> Float[Array, "arms rows columns"]:

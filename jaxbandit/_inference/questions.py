@@ -23,8 +23,9 @@ from ..estimators._newton.shared import Outer
 from .diagnosis import Diagnosis, diagnosis_from
 from .estimate import Estimate
 from .factors import Patterns, leading_patterns
-from .fits import Rank, checked_arm, checked_arms, checked_ranks, fit_arms, value_from
+from .fits import Rank, checked_arm, checked_arms, checked_ranks, fit_arms
 from .joint import Arms, IndependentArms
+from .value import value_from
 
 
 def infer(

@@ -1,182 +1,180 @@
 """Whether the world is as the intervals assume, from the sums in `_online/watch.py`.
 
-A departure is reported if it is beyond chance, and beyond what the learner's own error could cause.
+A departure is reported if it is beyond chance, and beyond what a learner's own error could cause.
+The formulas take NumPy's arrays or JAX's, and serve a state and a log alike.
 """
 
 import math
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int32
+from jaxtyping import Array, Bool, Float
 
 from .._core.arrays import namespace
-from .._core.compilation import eager_on_cpu, precisely
 from .._core.status import Status, flag
-from .._numerics.linalg import divide, inverse, root
-from .._numerics.summation import totals
-from .._online.state import State
-from .._online.watch import DECAYS, Watched
-from ..estimators._debiased.paper import Paper
+from .._numerics.linalg import divide, root
+from .._online.watch import Moments, Watched
 
-STANDARD_ERRORS = 3.8
-"""Chance goes this far about once in 7,000 tries."""
+STANDARD_ERRORS = 4.1
+"""With two arms, all the checks together go this far in under 1% of sound runs."""
 
 MIN_ROUNDS = 100
 
-MIN_CORRELATION = 0.05
-MIN_BEND = 0.01
-"""The share of the residuals' variance that a curve must explain."""
+MIN_CORRELATION = 0.03
+"""Between neighbours. Less would lengthen an interval by under 3%."""
+
+LIKELY = 0.5
+"""A learner reports about twice its error. All of that is allowed for where it pulls the residuals
+down, as it does, and this share of it elsewhere."""
 
 
 class Verdicts(NamedTuple):
-    """The findings by the answers that they spoil, and the measurements behind them."""
+    """What was measured, and whether it is real."""
 
-    matrix: Int32[Array, " matrices"]
-    """These spoil every answer about an arm."""
-    level: Int32[Array, " matrices"]
-    """These spoil its intercept and its mean reward, and the optimal value."""
-    measures: Float[Array, "matrices 3"]
-    """The drift, the autocorrelation and the curvature, as in `Diagnosis`."""
+    steps: Float[Array, "matrices 2"]
+    """The clearest step in the level and in the slope, in standard errors; negative for a fall."""
+    stepped: Bool[Array, "matrices 2"]
+    correlations: Float[Array, "2"]
+    """Of each residual with the next, and of each score with the next."""
+    alike: Bool[Array, "2"]
+    bends: Float[Array, "matrices probes"]
+    """The standard errors by which the residuals follow each probe that the model lacks."""
+    curvature: Float[Array, " matrices"]
+    """The share of the residuals' variance that those probes explain."""
+    curved: Bool[Array, " matrices"]
+
+    def statuses(self, exposed: Any = False) -> tuple[Any, Any]:
+        """For each arm, the findings about all answers, and about those that involve its level.
+
+        Runs of like residuals leave the slopes alone, unless the contexts come in runs too, or
+        the slopes are `exposed` to the level.
+        """
+        (level, slope), (dependent, contexts) = self.stepped.T, self.alike
+        return (
+            flag(Status.DRIFT, slope)
+            | flag(Status.DEPENDENT_ROUNDS, dependent & (contexts | exposed))
+            | flag(Status.NOT_LINEAR, self.curved),
+            flag(Status.DRIFT, level) | flag(Status.DEPENDENT_ROUNDS, dependent),
+        )
 
 
-def verdicts(state: State) -> Verdicts:
-    """Every check on the rewards."""
-    pairs, estimator = state.sums.watched, state.estimator
-    # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
-    uncentred = not (estimator.intercept or isinstance(estimator, Paper))
-    # Under a link, or when the items played keep changing, a learner's level can be off for long.
-    strays = state.shared or estimator.reward_range[0] > -math.inf
-    if not eager_on_cpu():
-        return precisely(_verdicts)(totals(jax.lax.stop_gradient(pairs)), uncentred, strays)
-    with np.errstate(all="ignore"):  # The sums are few, and NumPy has nothing to compile.
-        return _verdicts(totals(jax.device_get(pairs)), uncentred, strays)
-
-
-def _verdicts(sums: Watched, uncentred: bool, strays: bool) -> Verdicts:
+def verdicts(sums: Watched, exposed: Any = False, min_curvature: float = 0.0) -> Verdicts:
+    """Every check. A model is `exposed` if a level that it lacks would bias its slopes."""
     xp = namespace(sums)
-    rounds, errors = xp.sum(sums.bend[:, 0, 0]), xp.sum(sums.slope[0, :, -1])
-    # An estimator that knows its own error is one whose learner closes in on the truth.
-    closes_in, arms = errors > 0, len(sums.bend)
-    correlations, dependent = _dependence(sums.runs, rounds, divide(errors, rounds), strays)
-    # Runs of like residuals look like a trend, but with contexts that vary they leave slopes alone.
-    spoils_slopes = dependent[0] & (dependent[1] | uncentred)
-    inflation = root(divide(1 + correlations[0], xp.maximum(1 - correlations[0], 0.01)))
-    slope = _slope_drift(sums, closes_in) / xp.where(spoils_slopes, inflation, 1)
-    level = _level_drift(sums.level) / xp.where(dependent[0], inflation, 1)
-    curvature, curved = _bend(sums.bend, sums.slope[0, :, -1], closes_in & uncentred)
-    limit = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(arms / 2))
-    return Verdicts(
-        # Under a curve the best slope moves with the policy, and that is no drift.
-        flag(Status.DRIFT, (slope > limit) & (curved <= limit))
-        | flag(Status.DEPENDENT_ROUNDS, spoils_slopes)
-        | flag(Status.NOT_LINEAR, curved > limit),
-        flag(Status.DRIFT, level > limit) | flag(Status.DEPENDENT_ROUNDS, dependent[0]),
-        xp.stack([xp.maximum(slope, level), xp.full_like(slope, correlations[0]), curvature], 1),
-    )
+    limit = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(max(len(sums.curve), 2) / 2))
+    correlations, alike = _dependence(sums.runs)
+    bends, curvature, large = _bends(_named(sums.curve), exposed)
+    large &= curvature > min_curvature
+    # Runs of like terms look like a step. These are the terms' correlations, for u and for u z.
+    lasting = xp.cumprod(correlations * alike)
+    steps, pooled = _steps(_named(sums.steps)) / root((1 + lasting) / (1 - lasting))
+    curved = large & (xp.sum(bends**2, axis=1) * (1 - lasting[1]) > limit**2 * (1 + lasting[1]))
+    # A step in all arms together shows sooner, and is blamed on those that have some of it.
+    shared = (xp.abs(pooled) > limit) & (steps * xp.sign(pooled) > limit / 2)
+    stepped = (xp.abs(steps) > limit) | shared
+    # Under a curve in the score's powers the best slope moves with the policy, which is no drift.
+    bent = curved & (xp.sum(bends[:, 2:4] ** 2, axis=1) > limit**2)
+    stepped &= ~bent[:, None] | xp.array([True, False])
+    return Verdicts(steps, stepped, correlations, alike, bends, curvature, curved)
 
 
-def _trends(sums: Float[Array, "powers series 3"]) -> Float[Array, "windows series"]:
-    """By how many standard errors each window's mean exceeds that of all rounds."""
-    xp = namespace(sums)
-    (count, total, square), (counts, values, squares) = sums[0].T, xp.moveaxis(sums, -1, 0)
-    mean, share = divide(total, count), divide(counts[1:-1], count)
-
-    def centred(parts: Array) -> Array:
-        """The sum of (weight - its mean)^2 times a term."""
-        return parts[2:] - 2 * share * parts[1:-1] + share**2 * parts[0]
-
-    # A window that holds no rare reward would understate its own variance.
-    own = centred(squares - 2 * mean * values + mean**2 * counts)
-    usual = centred(counts) * (divide(square, count) - mean**2)
-    rounding = 100 * xp.finfo(sums.dtype).eps * (squares[2:] + counts[2:] * mean**2)
-    error = root(xp.maximum(own, usual) + rounding)
-    return xp.where(count >= MIN_ROUNDS, divide(values[1:-1] - share * total, error), 0)
+def _named(sums: Float[Array, "... 5 probes probes"]) -> Moments:
+    return Moments(*namespace(sums).moveaxis(sums, -3, 0))
 
 
-def _level_drift(sums: Float[Array, "powers series 3"]) -> Float[Array, " matrices"]:
-    """Of the mean reward, for each arm or for all of them together."""
-    xp = namespace(sums)
-    strongest = xp.max(xp.abs(_trends(sums)), axis=0)
-    return xp.maximum(strongest[0], strongest[1:]) if len(strongest) > 1 else strongest
+def _spread(sums: Moments, probes: Float[Array, "... count probes"]) -> tuple[Array, ...]:
+    """For combinations of the probes: the sum of w u f, its information, and two variances.
 
-
-def _slope_drift(watched: Watched, closes_in: Array) -> Float[Array, " matrices"]:
-    """Whether the latest rewards are steeper or flatter in the score than the learner expects.
-
-    A learner's error shrinks with time, whereas its lag behind a moving truth grows. So the gap
-    must be beyond zero and no smaller than it was. If the learner may be slow, it must grow.
+    The first has each round's own residual, which understates it where no rare reward came. The
+    second is to be multiplied by the usual u^2, which understates it where the noise is large.
     """
-    xp = namespace(watched)
-    sums = xp.concatenate([xp.sum(watched.slope, 1, keepdims=True), watched.slope], axis=1)
-    counts, values, squares, pulls, _ = xp.moveaxis(sums, -1, 0)
-    error = root(xp.maximum(squares[2:], counts[2:] * divide(squares[0], counts[0])))
-    trends, gaps = _trends(sums[..., :3]), values[1:-1]
-    beyond = divide(xp.abs(gaps) - pulls[1:-1] * xp.where(gaps < 0, 1, 0.5), error)
-    growth = trends * xp.sign(gaps)
-    found = xp.where(growth > 0, xp.where(closes_in, beyond, xp.minimum(beyond, growth)), 0)
-    strongest = xp.maximum(xp.max(found, axis=0), 0)
-    return xp.maximum(strongest[0], strongest[1:])
+    xp = namespace(sums)
+    squares = (xp.sum(probes @ x * probes, -1) for x in (sums.information, sums.meat, sums.usual))
+    return xp.sum(probes * sums.lean[..., :1, :], axis=-1), *squares
 
 
-def _dependence(
-    runs: Float[Array, "terms 2"], rounds: Array, errors: Array, strays: bool
-) -> tuple[Float[Array, "2"], Bool[Array, "2"]]:
+def _orthogonal(information: Float[Array, "... p p"]) -> Float[Array, "... p p"]:
+    """Each probe less its regression on the earlier ones, or zeros if that leaves nothing."""
+    xp, size = namespace(information), information.shape[-1]
+    units, done = xp.eye(size, dtype=information.dtype), []
+    probes = xp.broadcast_to(units, information.shape)
+    for k in range(size):
+        probe = probes[..., k : k + 1, :]
+        products = probes @ information @ probe.mT
+        left = products[..., k : k + 1, :]
+        probe = probe * (left > 1e-3 * information[..., k : k + 1, k : k + 1])
+        probes = probes - divide(products, left) * probe
+        done.append(probe)
+    return xp.concatenate(done, axis=-2)
+
+
+class _Stretch(NamedTuple):
+    """Sums over some stretches, for the level and for the slope within each."""
+
+    lean: Any
+    information: Any
+    own: Any
+    usual: Any
+    pull: Any
+    rounds: Any
+
+    @property
+    def variance(self) -> Any:
+        return namespace(self).maximum(self.own, self.usual)
+
+
+def _steps(sums: Moments) -> Float[Array, "2 matrices 2"]:
+    """A score test of a step after each stretch: for each arm, and then for all together."""
+    xp = namespace(sums)
+    lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
+    usual = usual * divide(xp.sum(own[..., :1], axis=0), xp.sum(usual[..., :1], axis=0))
+    counts = sums.pull[..., 0, :1], sums.information[..., 0, :1]
+    parts = xp.stack(xp.broadcast_arrays(lean, information, own, usual, *counts))
+    running = xp.cumsum(xp.concatenate([parts, xp.sum(parts, 2, keepdims=True)], 2), axis=1)
+    earlier, whole = _Stretch(*running[:, :-1]), _Stretch(*running[:, -1])
+    later = _Stretch(*(running[:, -1:] - running[:, :-1]))
+
+    share, sign = divide(later.information, whole.information), xp.sign(later.lean)
+    error = root((1 - share) ** 2 * later.variance + share**2 * earlier.variance)
+    growth = sign * divide(later.lean - share * whole.lean, error)
+    # A learner's error fades, while its lag behind a drift does not. So the later residuals must
+    # lean, and more than before. If the learner bounds its error, any lean beyond that will do.
+    grown = xp.minimum(growth, divide(xp.abs(later.lean), error))
+    excess = xp.abs(later.lean) - xp.where(sign < 0, 1, LIKELY) * later.pull
+    found = xp.where(later.pull > 0, divide(excess, root(later.variance)) * (growth > 0), grown)
+    found = sign * xp.maximum(found, 0) * ((earlier.rounds > 0) & (whole.rounds >= MIN_ROUNDS))
+    high, low = xp.max(found, axis=0), xp.min(found, axis=0)
+    strongest = xp.where(high > -low, high, low)
+    return xp.stack(xp.broadcast_arrays(strongest[:-1], strongest[-1]))
+
+
+def _dependence(runs: Float[Array, "stretches 2 6"]) -> tuple[Float[Array, "2"], Bool[Array, "2"]]:
     """For the residuals and for the scores: their autocorrelation, and whether it is real."""
     xp = namespace(runs)
-    mean, products, squares = divide(runs[0], rounds), *xp.split(runs[2:], 2)
-    variance, lengths = (
-        divide(runs[1], rounds) - mean**2,
-        1 / (1 - DECAYS.astype(runs.dtype))[:, None],
-    )
-    products = products - rounds * lengths * mean**2
-    correlations = divide(products, rounds * lengths * variance)
-    # With rare clicks no two may have come together, and then the squares are far too small.
-    real = products > 1.2 * STANDARD_ERRORS * root(xp.maximum(squares, rounds * variance**2))
+    rounds, _, squares, products, own, errors = xp.sum(runs, axis=0).T
+    # Each stretch's own mean is taken out, since slow changes have a check of their own.
+    means = xp.sum(divide(runs[..., 1] ** 2, runs[..., 0]), axis=0)
+    squares, products = squares - means, products - means
+    correlations = xp.clip(divide(products, squares), 0, 0.99)
+    # With rare clicks no two may have come together, and then their own squares are too small.
+    real = products > STANDARD_ERRORS * root(xp.maximum(own, divide(squares**2, rounds)))
     # Where contexts are alike, so are the learner's errors.
-    excused = errors * xp.maximum(correlations[:, 1:], 0)
-    # A stretch of residuals of one sign moves their mean at least as much as their correlation.
-    excused = (excused + strays * xp.abs(mean[0])) * xp.array([1, 0], runs.dtype)
-    real &= correlations > MIN_CORRELATION / lengths**0.5 + excused
-    return xp.clip(xp.max(correlations, axis=0), 0, 1), xp.any(real, 0) & (rounds >= MIN_ROUNDS)
+    excused = LIKELY * divide(errors, rounds) * correlations[1] * xp.array([1, 0], runs.dtype)
+    return correlations, real & (correlations > MIN_CORRELATION + excused) & (rounds >= MIN_ROUNDS)
 
 
-def _bend(
-    sums: Float[Array, "matrices 8 8"], errors: Array, tests_level: Array
-) -> tuple[Array, Array]:
-    """The share of the residuals that follows the score's square and cube, and its standard errors.
+def _bends(sums: Moments, exposed: Any) -> tuple[Array, Array, Array]:
+    """A score test of each probe beyond 1 and z (Ramsey's RESET, 1969), and of 1 if `exposed`.
 
-    Where a learner has no intercept, a level that it cannot learn counts too.
+    Also the share that they explain, and whether that is more than a learner's error could.
     """
     xp = namespace(sums)
-    rounds = sums[:, 0, 0]
-    means = divide(sums, rounds[:, None, None])
-    moments, products, meat = means[:, :4, :4], means[:, 0, 4:], means[:, 4:, 4:]
-    free = xp.stack([~tests_level, True, False, False])
-    both, tested = xp.outer(free, free), ~free
-
-    def solved(matrices: Array, kept: Array, unit: Array | float) -> Array:
-        ridge = 1e-4 * unit * xp.eye(4, dtype=sums.dtype) * xp.maximum(moments, 1)
-        return (inverse if xp is not np else _pseudoinverse)(
-            xp.where(kept, matrices + ridge, xp.eye(4, dtype=sums.dtype))
-        ) * kept
-
-    probes = (xp.eye(4, dtype=sums.dtype) - moments @ solved(moments, both, 1)) * tested[:, None]
-    scores, noise = xp.einsum("aij,aj->ai", probes, products), meat[:, :1, :1]
-    usual, own = (
-        xp.einsum(
-            "ai,aij,aj->a",
-            scores,
-            solved(probes @ x @ probes.mT, xp.outer(tested, tested), noise),
-            scores,
-        )
-        for x in (noise * moments, meat)
+    lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
+    places, rounds = xp.arange(lean.shape[1]), sums.information[:, 0, 0]
+    lean = lean * ((places > 1) | ((places == 0) & exposed))
+    bends = divide(lean, root(xp.maximum(own, usual * divide(own[:, :1], usual[:, :1]))))
+    share = divide(xp.sum(divide(lean**2, information), axis=1), rounds)
+    return (
+        bends,
+        share,
+        (root(share) * rounds > LIKELY * sums.pull[:, 0, 0]) & (rounds >= MIN_ROUNDS),
     )
-    # An arm is played where its learner errs upwards, which bends the residuals and lowers them.
-    excused = divide(errors, rounds) * xp.where(tests_level, 0.4, 0.1)
-    large = (usual > MIN_BEND + excused) & (rounds >= MIN_ROUNDS)
-    return usual, xp.where(large, root(rounds * xp.minimum(usual, own) - 5), 0)
-
-
-def _pseudoinverse(matrices: Any) -> Any:
-    return np.linalg.pinv(np.nan_to_num(matrices, posinf=0, neginf=0), 0.0, hermitian=True)

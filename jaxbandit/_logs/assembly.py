@@ -92,6 +92,8 @@ def _account_for_rows(log: Log, rounds: Rounds) -> None:
             f"Skipped {log.skipped:,} of {rounds.seen:,} rows for a bad cell. Unless they are bad "
             f"at random, that biases the results. The first: {rounds.first_fault}"
         )
+    log.skipped += len(rounds.wild.rows)
+    log.warnings += rounds.wild.warnings()
     if log.unavailable:
         log.notes.append(
             f"No choice was made in {log.unavailable:,} of {rounds.seen:,} rounds. They are left "

@@ -18,6 +18,7 @@ from .repeats import fingerprints
 from .source import Cells, Codebook, Coded, Table, batch_length
 from .store import Store, compact
 from .times import readings
+from .wild import WildRows
 
 MAX_ARMS = 1000
 
@@ -44,6 +45,7 @@ class Rounds:
         self.store = Store()
         self.codebooks = {f: Codebook() for f in fields if f.text and f.role not in PARSED}
         self.seen = self.skipped = self.unavailable = self.empty_cells = 0
+        self.wild = WildRows()
         self.left_out: list[np.ndarray] = []
         self.first_fault = ""
         self._first_bad: tuple[int, Field] | None = None
@@ -93,6 +95,8 @@ class Rounds:
         self.seen += len(good)
         self.skipped += int(bad.sum())
         self.unavailable += int(np.sum(~offered))
+        numbers = [x for f, x in columns if f.role in ("reward", *GROUPS) and not f.text]
+        good[good] = ~self.wild.among(cells.rows, good, cells.entries, np.column_stack(numbers))
         self.left_out.append(cells.rows[~good])
 
         kept = slice(None) if good.all() else good

@@ -157,7 +157,6 @@ def _with_arm(state: State, start: Float[Array, "rows columns"]) -> State:
         rounds, moments = (x.at[-1].set(x[0]) for x in offers[:2])
         memory = memory._replace(offers=offers._replace(rounds=rounds, moments=moments))
     watched = jax.tree.map(copied_into, state.sums.watched, blank.sums.watched)
-    # The mean over the arms is now that of other arms.
-    watched = watched._replace(level=watched.level.at[:, :, 0].set(0))
-    sums = state.sums._replace(estimator=sums, value=blank.sums.value, watched=watched)
+    sums = blank.sums._replace(estimator=sums, contexts=state.sums.contexts, watched=watched)
+    memory = memory._replace(fading=blank.memory.fading)
     return replace(state, learner=learner, sums=sums, memory=memory, arms=arms)

@@ -10,18 +10,15 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.compilation import as_one_kernel
 from .._core.pytree import select, take_arm
-from .._numerics.linalg import long_sum
 from .._numerics.scan import recomputed
-from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import add, empty_sums, totals
+from .._numerics.wild import Sizes, screen_block
 from ..estimators._base import Round
 from ..estimators._newton.shared import Candidates
 from .choice import beliefs_at, decide, probabilities_for
-from .monitor import context_terms, propensity_differs
-from .offers import with_block
-from .state import History, State, Sums
-from .value import value_terms
-from .watch import watch
+from .monitor import squared_norms
+from .observers import Played, kept, observe_block
+from .state import Screens, State
 
 Contexts = Float[Array, "block rows columns"] | Candidates
 
@@ -60,24 +57,41 @@ def rounds_seen(state: State) -> Int32[Array, ""]:
     return state.round + state.skipped
 
 
-def clean(state: State, contexts: Contexts, available: Array | None) -> tuple[Any, Array, Any]:
-    """The contexts as the estimator sees them, zero where bad; which were good; their |X|^2.
+class Carry(NamedTuple):
+    """What one round of a block hands to the next."""
 
-    Those of a shared model have no one |X|^2 until an arm is played.
-    """
-    if isinstance(contexts, Candidates):
-        return *jax.vmap(Candidates.cleaned)(contexts, available), None
-    norms = _squared_norms(contexts)
-    good = jnp.isfinite(norms)
-    zeroed = jnp.where(good[:, None, None], contexts, 0)
-    prepared = state.estimator.prepare(zeroed)
-    if prepared is not zeroed or state.estimator.covariate_count:
-        norms = _squared_norms(prepared[:, : state.shape[0]])
-    return prepared, good, norms
+    learner: Any
+    rounds: Int32[Array, ""]
+    sizes: Sizes | None
 
 
-def _squared_norms(contexts: Float[Array, "block rows columns"]) -> Float[Array, " block"]:
-    return long_sum(jax.lax.stop_gradient(contexts).reshape(len(contexts), -1) ** 2)
+def play_round(
+    state: State, carry: Carry, given: tuple[Any, Logged | Simulated, Bool[Array, ""]]
+) -> tuple[Carry, tuple[Logged, Played, Any]]:
+    """The article's round: predict, choose an arm, see its reward, and learn from the residual."""
+    (learner, rounds, sizes), (context, outcome, usable) = carry, given
+    estimator, available = state.estimator, outcome.available
+
+    beliefs = beliefs_at(state, learner, context, available)
+    scores = beliefs[0] if len(beliefs) == 1 else estimator.predict(learner, context)
+    probabilities = probabilities_for(state, rounds, available, *beliefs)
+    if isinstance(outcome, Simulated):
+        action, propensity, _ = decide(probabilities, outcome.uniform, available)
+        outcome = Logged(action, take_arm(outcome.rewards, action), propensity, available)
+
+    sizes, wild, accepted, context, choice = _vetted(state, sizes, context, outcome, usable)
+    action, reward, propensity = choice
+    residual = jnp.where(accepted, reward - take_arm(scores, action), 0)
+    t = rounds.astype(state.dtype) + 1
+    observed = Round(context, action, reward, propensity, scores, residual, t)
+    moved, record = estimator.learn(learner, observed)
+
+    record = record if available is None else estimator.withhold(record, available)
+    observed = observed if state.shared else observed._replace(context=None)
+    reliability, own = estimator.reliability(learner, scores), take_arm(probabilities, action)
+    played = Played(observed, accepted, wild, reliability, own)
+    carry = Carry(select(accepted, moved, learner), rounds + accepted, sizes)
+    return carry, (outcome._replace(available=None), played, record)
 
 
 def advance(
@@ -87,97 +101,78 @@ def advance(
     present: Bool[Array, " block"],
     one_kernel: bool = False,
 ) -> tuple[State, Info]:
-    """Learn from each round in turn, then add the whole block to the sums.
+    """Play each round in turn. Then the estimator's sums, and the observers, take the whole block.
 
     Rounds that are not `present` are padding and leave no trace. An estimator that refreshes
     needs blocks that do not straddle a multiple of its `refresh_every`. `one_kernel` is for the
     loop over the rounds: see `as_one_kernel`.
     """
-    estimator, memory = state.estimator, state.memory
-    inputs, good, squared_norms = clean(state, contexts, outcomes.available)
-
-    def play(carry: tuple[Any, Array], inputs: tuple[Any, Any, Array]) -> tuple[Any, Any]:
-        (learner, rounds), (context, outcome, usable) = carry, inputs
-        available = outcome.available
-        beliefs = beliefs_at(state, learner, context, available)
-        scores = beliefs[0] if len(beliefs) == 1 else estimator.predict(learner, context)
-        probabilities = probabilities_for(state, rounds, available, *beliefs)
-        if isinstance(outcome, Simulated):
-            action, propensity, _ = decide(probabilities, outcome.uniform, available)
-            outcome = Logged(action, take_arm(outcome.rewards, action), propensity, available)
-        accepted = usable & _is_valid(outcome, state)
-        # Bad values are replaced before use: masking afterwards would leave NaN gradients.
-        action, reward, propensity = select(accepted, outcome[:3], _HARMLESS)
-        action = action.astype(jnp.int32)
-        context = context.played(action) if state.shared else context
-        residual = jnp.where(accepted, reward - take_arm(scores, action), 0)
-        t = rounds.astype(state.dtype) + 1
-        observed = Round(context, action, reward, propensity, scores, residual, t)
-        moved, record = estimator.learn(learner, observed)
-        trace = (
-            outcome[:3],
-            accepted,
-            observed if state.shared else observed._replace(context=None),
-            record if available is None else estimator.withhold(record, available),
-            estimator.reliability(learner, scores),
-            take_arm(probabilities, action),
-        )
-        return (select(accepted, moved, learner), rounds + accepted), trace
-
-    loop = (
-        as_one_kernel(partial(jax.lax.scan, play))
-        if one_kernel
-        else partial(jax.lax.scan, recomputed(play))
+    estimator, screens = state.estimator, state.memory.screens
+    inputs, usable, norms, (sizes, wild) = clean(
+        state, contexts, outcomes.available, present, screens.given
     )
-    (learner, _), trace = loop((state.learner, state.round), (inputs, outcomes, good & present))
-    (action, reward, propensity), accepted, observed, records, reliability, own = trace
+    play = partial(play_round, state)
+    loop = partial(jax.lax.scan, play if one_kernel else recomputed(play))
+    carry, (logged, played, records) = (as_one_kernel(loop) if one_kernel else loop)(
+        Carry(state.learner, state.round, screens.played), (inputs, outcomes, usable)
+    )
     if state.shared:
-        inputs, squared_norms = (
-            observed.context,
-            _squared_norms(observed.context[:, : state.shape[0]]),
-        )
+        inputs = played.observed.context
+        norms = squared_norms(inputs[:, : state.shape[0]])
 
-    def kept(leaf: Array) -> Array:
-        return jnp.where(accepted.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
+    learner, records = estimator.settle(carry.learner, kept(played.accepted, records))
+    played = played._replace(wild=played.wild | wild)
+    sums, memory = observe_block(state, played, inputs, norms, outcomes.available, present)
+    sums = sums._replace(estimator=add(sums.estimator, estimator.accumulate(records, inputs)))
+    memory = memory._replace(screens=Screens(sizes, carry.sizes))
+    state = replace(state, learner=learner, sums=sums, memory=memory)
 
-    origin = jnp.where(state.round == 0, observed.reward[jnp.argmax(accepted)], memory.origin)
-    origin = jax.lax.stop_gradient(origin)
-    values = jax.vmap(value_terms, (0, 0, 0, None))(
-        observed, reliability, outcomes.available, origin
-    )
-    overlaps, previous = _successive_overlaps(
-        memory.previous, inputs[:, : state.shape[0]], accepted
-    )
-    learner, records = estimator.settle(learner, jax.tree.map(kept, records))
-    parameters = tangent_dimension(state.shape, state.rank)
-    seen = observed._replace(context=None), reliability.squared_errors, outcomes.available, accepted
-    habits, sums, watched = watch(memory.habits, state.sums.watched, *seen, origin, parameters)
-    terms = Sums(
-        estimator.accumulate(records, inputs),
-        jnp.sum(kept(values), axis=0),
-        context_terms(squared_norms, overlaps, accepted & (observed.t > 1), previous.size),
-        watched,
-    )
-    skipped, foreign = present & ~accepted, accepted & propensity_differs(observed.propensity, own)
-    counts = memory.counts + jnp.sum(jnp.stack([accepted, skipped, foreign]), 1, dtype=jnp.int32)
-    offers = memory.offers
-    if offers is not None and outcomes.available is not None:
-        offers = with_block(offers, inputs, outcomes.available, accepted)
-    state = replace(
-        state,
-        learner=learner,
-        sums=add(state.sums._replace(watched=sums), terms),
-        memory=History(counts, previous, origin, offers, habits),
-    )
-
-    chance = jnp.where((propensity > 0) & (propensity <= 1), propensity, 1)
-    info = Info(
-        action.astype(jnp.int32), propensity, jnp.log(chance), reward, observed.residual, skipped
-    )
+    action, reward, propensity, _ = logged
+    likelihood = jnp.log(jnp.where((propensity > 0) & (propensity <= 1), propensity, 1))
+    residual, skipped = played.observed.residual, present & ~played.accepted
+    info = Info(action.astype(jnp.int32), propensity, likelihood, reward, residual, skipped)
     return _refresh_if_due(state, jnp.any(present)), info
 
 
-_HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
+def clean(
+    state: State, contexts: Contexts, available: Any, present: Any = True, sizes: Any = None
+) -> tuple[Any, Array, Any, tuple[Any, Any]]:
+    """The contexts as the estimator sees them, zero where bad; which are usable; their |X|^2; and
+    the `sizes` after them, with which were wild.
+
+    A shared model's round has no one context until an arm is played.
+    """
+    if isinstance(contexts, Candidates):
+        cleaned, finite = jax.vmap(Candidates.cleaned)(contexts, available)
+        return cleaned, finite & present, None, (None, False)
+    norms = squared_norms(contexts)
+    usable, wild = jnp.isfinite(norms) & present, False
+    if sizes is not None:
+        sizes, wild = screen_block(sizes, contexts.reshape(len(contexts), -1), usable)
+        usable &= ~wild
+    zeroed = jnp.where(usable[:, None, None], contexts, 0)
+    prepared = state.estimator.prepare(zeroed)
+    if prepared is not zeroed or state.estimator.covariate_count:
+        norms = squared_norms(prepared[:, : state.shape[0]])
+    return prepared, usable, norms, (sizes, wild)
+
+
+def _vetted(state: State, sizes: Any, context: Any, outcome: Logged, usable: Array) -> Any:
+    """The sizes after a round; whether it is wild, and accepted; and its context and outcome.
+
+    Bad values are replaced before use: masking afterwards would leave NaN gradients.
+    """
+    valid, wild = usable & _is_valid(outcome, state), jnp.bool_(False)
+    values = outcome.reward[None]
+    if state.shared:
+        context = context.played(jnp.where(valid, outcome.action, 0).astype(jnp.int32))
+        values = jnp.append(context, values)
+    if sizes is not None:
+        sizes, (wild,) = screen_block(sizes, values[None], valid[None])
+    accepted = valid & ~wild
+    action, reward, propensity = select(accepted, outcome[:3], (0, 0.0, 1.0))
+    context = jnp.where(accepted, context, 0) if state.shared else context
+    return sizes, wild, accepted, context, (action.astype(jnp.int32), reward, propensity)
 
 
 def _is_valid(outcome: Logged, state: State) -> Bool[Array, ""]:
@@ -187,26 +182,6 @@ def _is_valid(outcome: Logged, state: State) -> Bool[Array, ""]:
         known &= take_arm(available, action.astype(jnp.int32))
     possible = jnp.isfinite(reward**2) & (reward >= low) & (reward <= high)
     return known & possible & (propensity > 0) & (propensity <= 1)
-
-
-def _successive_overlaps(
-    previous: Float[Array, "rows columns"], contexts: Array, accepted: Bool[Array, " block"]
-) -> tuple[Float[Array, " block"], Float[Array, "rows columns"]]:
-    """Each context's inner product with the last accepted one, and the last accepted of all."""
-    flat = jax.lax.stop_gradient(contexts).reshape(len(contexts), -1)
-    rounds = jnp.arange(len(flat))
-    before = accepted & (rounds < jnp.arange(len(flat) + 1)[:, None])
-    latest = jnp.max(jnp.where(before, rounds, -1), axis=1)
-
-    def context_at(index: Array) -> Array:
-        inside = jax.lax.dynamic_index_in_dim(
-            flat, index, keepdims=False, allow_negative_indices=False
-        )
-        return jnp.where(index < 0, previous.ravel(), inside)
-
-    overlaps = long_sum(flat * jax.vmap(context_at)(latest[:-1]))
-    last = ((rounds == latest[-1]) @ flat).reshape(previous.shape)  # quicker than a batched gather
-    return overlaps, jnp.where(latest[-1] < 0, previous, last)
 
 
 @jax.custom_batching.custom_vmap

@@ -75,7 +75,7 @@ def act(
     Examples:
         >>> decision = jb.act(jb.init((8, 6), 2), np.ones((8, 6)), jax.random.key(0))
         >>> print(decision.probabilities)
-        [0.95 0.05]
+        [0.5 0.5]
     """
     return _act(state, _array(X), _array(covariates), _array(available), key)[1]
 

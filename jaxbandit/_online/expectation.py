@@ -62,8 +62,10 @@ def expected_gradient(
         chunk: The most replications at a time. It changes only speed and memory.
 
     Examples:
-        >>> def experiment(epsilon, key):  # whether a new state's first round explores arm 1
-        ...     _, info = jb.update(jb.init((2, 2), 1, epsilon=epsilon), np.eye(2), [0, 1], key)
+        >>> def experiment(epsilon, key):  # whether the first round explores arm 1
+        ...     start = np.stack([np.eye(2), -np.eye(2)])
+        ...     state = jb.init((2, 2), 1, method="streaming", start=start, epsilon=epsilon)
+        ...     _, info = jb.update(state, np.eye(2), [0, 1], key)
         ...     return info.reward, info
         >>> result = jb.expected_gradient(experiment, 0.5, jax.random.key(0), reps=1000)
         >>> print(f"{result.gradient:.1f}")  # the chance of arm 1 is epsilon / 2

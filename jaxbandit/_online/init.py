@@ -21,7 +21,6 @@ from .._core.checks import (
 )
 from .._core.compilation import compiled
 from .._core.pytree import as_array, as_pytree, cast, take
-from .._numerics.summation import empty_sums
 from ..estimators._base import Estimator, Round, Setup, join_inputs
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
@@ -31,11 +30,8 @@ from ..policies import BUILT_IN as POLICIES
 from ..policies import EpsilonGreedy, Policy, PosteriorSampling, check_policy
 from ..schedules import Schedule
 from .choice import beliefs_at, probabilities_for
-from .monitor import CONTEXT_TERMS
-from .offers import no_offers
-from .state import History, State, Sums, is_shared
-from .value import TERMS
-from .watch import unwatched
+from .observers import nothing_observed
+from .state import State, is_shared
 
 METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram, "newton": Newton}
 BUILT_IN = tuple(METHODS.values())
@@ -193,19 +189,16 @@ def assemble(
     _, rows, columns = start.shape
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
-    habits, watched = unwatched(len(start), arms, start.dtype)
+    inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))
 
-    def terms_of_a_round() -> Sums:
-        inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))
+    def terms_of_a_round() -> Any:
         observed = Round(inputs, jnp.int32(0), zero, zero, jnp.full(arms, zero), zero, zero)
         _, record = estimator.learn(learner, observed)
         _, records = estimator.settle(learner, take(record, None))
-        terms = estimator.accumulate(records, inputs[None])
-        return Sums(terms, jnp.full(TERMS, zero), jnp.full(CONTEXT_TERMS, zero), watched)
+        return estimator.accumulate(records, inputs[None])
 
-    sums = empty_sums(jax.eval_shape(terms_of_a_round))
-    offers = no_offers(arms, blank) if estimator.assumes_isotropy else None
-    memory = History(jnp.zeros(3, jnp.int32), blank, zero, offers, habits)
+    terms = jax.eval_shape(terms_of_a_round)
+    sums, memory = nothing_observed(estimator, terms, start, inputs.size, arms)
     return State(estimator, policy, learner, sums, memory, (rows, columns), rank, arms, logged_by)
 
 

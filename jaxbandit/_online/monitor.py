@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._numerics.linalg import divide, root
+from .._numerics.linalg import divide, long_sum, root
 
 CONTEXT_TERMS = 7
 
@@ -22,8 +22,12 @@ MAX_FOREIGN_SHARE = 0.3
 """Late rewards meet a policy that has moved on, so some propensities always differ."""
 
 
+def squared_norms(contexts: Float[Array, "block rows columns"]) -> Float[Array, " block"]:
+    return long_sum(jax.lax.stop_gradient(contexts).reshape(len(contexts), -1) ** 2)
+
+
 def context_terms(
-    squared_norms: Float[Array, " block"],
+    norms: Float[Array, " block"],
     overlaps: Float[Array, " block"],
     paired: Bool[Array, " block"],
     size: int,
@@ -33,7 +37,7 @@ def context_terms(
     `overlaps` are inner products of successive contexts. With S = E[vec(X) vec(X)'], their mean
     is |E X|^2 and their mean square is tr S^2, which with E|X|^2 = tr S gives |S - I|^2.
     """
-    variance = squared_norms / size
+    variance = norms / size
     statistics = jnp.stack([overlaps, variance - 1, overlaps**2 / size - 2 * variance + 1])
     # Clipping keeps the squares finite, and lets a single wild context count for no more.
     statistics = jnp.where(paired, jnp.clip(statistics, -1e6, 1e6), 0)

@@ -9,11 +9,12 @@ from jaxtyping import Array, Float, Int32
 
 from .._core.pytree import STATIC, pytree
 from .._model import Model
+from .._numerics.wild import Sizes
 from ..estimators._base import Estimator
 from ..estimators._newton.newton import Newton
 from ..policies import Policy
 from .offers import Offers
-from .watch import Habits, Watched
+from .watch import Watch
 
 
 class Sums(NamedTuple):
@@ -21,8 +22,18 @@ class Sums(NamedTuple):
 
     estimator: Any
     value: Float[Array, " terms"]
+    neighbours: Float[Array, "3"]
     contexts: Float[Array, " terms"]
-    watched: Watched
+    watched: Watch
+
+
+class Screens(NamedTuple):
+    """The sizes against which wild values show, for a method that skips them."""
+
+    given: Sizes | None
+    """Of the context and the covariates, if all arms have the same."""
+    played: Sizes | None
+    """Of what is known only once the arm is: the reward, and a shared model's context."""
 
 
 class History(NamedTuple):
@@ -30,13 +41,19 @@ class History(NamedTuple):
 
     counts: Int32[Array, "3"]
     """Rounds accepted, rounds skipped, and those accepted with a propensity unlike the policy's."""
+    wild: Int32[Array, "2"]
+    """How many were skipped for a wild value, and the last of them, counting all rounds from 1."""
     previous: Float[Array, "rows columns"]
     """The last accepted context."""
     origin: Float[Array, ""]
     """The first accepted reward."""
+    fading: Float[Array, "2"]
+    """See `neighbour_terms`."""
+    latest: Float[Array, "2"]
+    """The last residual and score that the checks saw."""
     offers: Offers | None
     """For a method that needs isotropic contexts."""
-    habits: Habits
+    screens: Screens
 
 
 @pytree

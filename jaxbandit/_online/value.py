@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._core.pytree import take_arm
 from .._numerics.linalg import divide, root
 from .._numerics.normal import expected_maximum, expected_positive_part
 from ..estimators._base import Reliability, Round
-from ..policies import Mask, PerArm, only
+from ..policies import Mask, PerArm, greedy_shares, only
 
 TERMS = 6
 
@@ -28,38 +29,63 @@ def value_terms(
 ) -> Float[Array, " terms"]:
     """What one round adds to the sums. Measuring from `origin` keeps the squares small."""
     scores = only(available, observed.scores, jnp.min(observed.scores))
-    best = jnp.argmax(only(available, scores, -jnp.inf))
-    greedy = observed.action == best
-    psi = doubly_robust(jnp.max(scores) - origin, greedy / observed.propensity, observed.residual)
-    weight = reliability.weight
-    shortfall = jnp.sum(only(available, _shortfalls(scores, best, reliability.squared_errors)))
+    greedy = greedy_shares(scores, available)
+    importance = take_arm(greedy, observed.action) / observed.propensity
+    psi = doubly_robust(jnp.max(scores) - origin, importance, observed.residual)
+    weight, shortfall = (
+        reliability.weight,
+        _shortfall(scores, reliability.squared_errors, available),
+    )
     weighted = weight * psi
     return jnp.stack(
         [weight, weighted, weight * shortfall, weight**2, weight * weighted, weighted**2]
     )
 
 
-def _shortfalls(scores: PerArm, best: Array, squared_errors: Array) -> PerArm:
-    """What the greedy arm may lose to each other, if the scores are off by normal errors."""
-    greedy = jax.nn.one_hot(best, len(scores), dtype=scores.dtype)
+def _shortfall(scores: PerArm, squared_errors: PerArm, available: Mask) -> Float[Array, ""]:
+    """A bound on what the greedy arm loses to the best, if the scores are off by normal errors.
+
+    It is the sum of what it loses to each rival. Among many close rivals that is far too much,
+    and the highest of so many errors bounds it better.
+    """
+    greedy = jnp.arange(len(scores)) == jnp.argmax(only(available, scores, -jnp.inf))
     deviations = root(squared_errors + jnp.sum(greedy * squared_errors))
-    return (1 - greedy) * expected_positive_part(scores - jnp.max(scores), deviations)
+    losses = ~greedy * expected_positive_part(scores - jnp.max(scores), deviations)
+    count = jnp.maximum(jnp.sum(only(available, jnp.ones_like(scores))), 1)
+    highest = root(2 * jnp.log(count) * jnp.max(only(available, squared_errors)))
+    return jnp.minimum(jnp.sum(only(available, losses)), highest)
+
+
+def neighbour_terms(
+    fading: Float[Array, "2"], terms: Float[Array, "block terms"], times: Float[Array, " block+1"]
+) -> tuple[Float[Array, "3"], Float[Array, "2"]]:
+    """The last three sums again, over pairs of rounds s < t; and the fading sum of (w, w psi).
+
+    A pair counts exp(2 sqrt(s) - 2 sqrt(t)), so the window is about sqrt(t) rounds long. As it
+    grows, and more slowly than the run, it takes in dependence of any reach.
+    """
+    gains = jnp.exp(2 * (times - times[0]) / (jnp.sqrt(times) + jnp.sqrt(times[0])))[:, None]
+    earlier = np.tri(len(times), len(terms), k=-1, dtype=terms.dtype)
+    sums = (fading + earlier @ (gains[:-1] * terms[:, :2])) / gains
+    (weights, cross), (other, square) = terms[:, :2].T @ sums[:-1]
+    return jnp.stack([2 * weights, cross + other, 2 * square]), sums[-1]
 
 
 def value_estimate(
-    sums: Float[Array, " terms"], origin: Float[Array, ""]
+    sums: Float[Array, " terms"], origin: Float[Array, ""], neighbours: Any = 0.0
 ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
     """The value, its variance and the effective number of rounds.
 
     The mean of psi measures the rule being learnt, which falls short of V* by something between
     nothing (equal arms) and the expected shortfall. Moving up by half of that, and adding the same
-    half to the standard error in quadrature, covers at either end.
+    half to the standard error in quadrature, covers at either end. `neighbours` can only widen it.
     """
-    weight, weighted, shortfall, squared_weight, cross, square = sums
+    weight, weighted, shortfall = sums[:3]
     mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
-    deviations = square - 2 * mean * cross + mean**2 * squared_weight
-    variance = divide(deviations, weight**2 - squared_weight)
-    return origin + mean + half, variance + half**2, divide(weight**2, squared_weight)
+    squared_weights, cross, square = jnp.stack([sums[3:], sums[3:] + neighbours], axis=1)
+    deviations = square - 2 * mean * cross + mean**2 * squared_weights
+    variance = jnp.max(divide(deviations, weight**2 - squared_weights))
+    return origin + mean + half, variance + half**2, divide(weight**2, sums[3])
 
 
 def allows_for_mistakes(sums: Float[Array, " terms"]) -> Bool[Array, ""]:

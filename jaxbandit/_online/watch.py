@@ -1,195 +1,180 @@
-"""Running sums behind the checks for drift, dependence and a curved reward, for any estimator.
+"""The sums behind the checks for drift, dependence and a curved reward.
 
-They use only the learner's scores from before each round, and its residuals.
-`_inference/verdicts.py` reads them.
+They need only each round's prediction and residual, so they serve any estimator, and a log's fit
+too: `_offline/timeline.py` fills them from rows. `_inference/verdicts.py` reads them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int32
+from jaxtyping import Array, Bool, Float
 
+from .._core.arrays import namespace
 from .._numerics.linalg import divide, root
+from .._numerics.summation import add, totals
 from ..estimators._base import MIN_EFFECTIVE, Round
 
-POWERS = np.array([0, 2, 4, 8, 16, 32])
-"""Round t of n counts (t / n)^power, so each power is a shorter window on the latest rounds.
-Each is twice the last, so a window's squared weights are the next window's weights."""
+STRETCHES = 16
 
-DECAYS = np.array([0.0, 0.75])
-"""A residual is compared with the one before it, and with a fading mean of those before it."""
+EDGES = (2 ** (np.arange(1, 124) / 4)).astype(np.float32)
+"""Online, each stretch ends 19% later than the last. So the 16 that are kept hold all of a run but
+its first sixteenth, however long it is."""
 
-MAX_PROBE = 2.0
-"""z is cut off here in its square and cube, or a few extreme rounds would drown the rest."""
-
-MAX_SCORE = 5.0
-MAX_RESIDUAL = 100.0
-"""In standard deviations. A tight bound would bias the residuals of rare clicks."""
+MAX_RESIDUAL, MAX_SCORE, MAX_PROBE = 100.0, 5.0, 2.0
+"""In standard deviations: where u, z, and z in its powers, are cut off, or a few extreme rounds
+would drown the rest. A tight bound on u would bias the residuals of rare clicks."""
 
 
-class Habits(NamedTuple):
-    """What earlier rounds say is usual. All counts begin when the checks do."""
+class Seen(NamedTuple):
+    """Rounds as the checks see them. One that does not count is all zeros."""
 
-    pulls: Int32[Array, " matrices"]
-    means: Float[Array, "matrices 3"]
-    """Of s, s^2 and e^2 over an arm's pulls, for the score s and the residual e."""
-    recent: Float[Array, "decays 2"]
-    """Fading sums of u and z: e and s in their own standard deviations."""
+    weight: Float[Array, " n"]
+    residual: Float[Array, " n"]
+    """u: in its arm's standard deviations."""
+    score: Float[Array, " n"]
+    """z: the prediction less its arm's mean, in standard deviations."""
+    error: Float[Array, " n"]
+    """The share of u^2 that is the learner's own error."""
+    pull: Float[Array, " n"]
+    """How far that error can move the mean of u, or of u z, from 0."""
+
+    def probes(self) -> Float[Array, "n 4"]:
+        """f = (1, z, z^2, z^3). If the model holds, u is unrelated to each."""
+        xp = namespace(self)
+        tame = xp.clip(self.score, -MAX_PROBE, MAX_PROBE)
+        return xp.stack([xp.ones_like(tame), self.score, tame**2, tame**3], axis=1)
+
+    def factors(self) -> Float[Array, "n 5"]:
+        """What multiplies f f' in each of the `Moments`."""
+        w, term = self.weight, self.weight * self.residual
+        return namespace(self).stack([w, term, w**2, term**2, self.pull], axis=1)
+
+    def runs(self, before: Float[Array, "n 2"]) -> Float[Array, "n 2 6"]:
+        """For v = u and v = z, and v' in the round before: 1, v, v^2, v v', its square, error."""
+        xp = namespace(self)
+        values = xp.stack([self.residual, self.score], axis=1)
+        ones, products = xp.ones_like(values), values * before
+        errors = ones * self.error[:, None]
+        return xp.stack([ones, values, values**2, products, products**2, errors], axis=-1)
+
+
+class Moments(NamedTuple):
+    """Names for the sums of f f' times each of `Seen.factors`."""
+
+    information: Any
+    lean: Any
+    usual: Any
+    meat: Any
+    pull: Any
 
 
 class Watched(NamedTuple):
-    """The sums. The first two have one row for each window."""
+    """The sums. The stretches are in the order of time."""
 
-    slope: Float[Array, "powers matrices 5"]
-    """1, u z, its square, the pull of the learner's own error on it, and its share of u^2."""
-    level: Float[Array, "powers series 3"]
-    """1, a doubly robust reward, and its square: for the mean over the arms, then for each."""
-    bend: Float[Array, "matrices 8 8"]
-    """The outer product of (f, u f) with itself, for f = (1, z, z^2, z^3)."""
-    runs: Float[Array, "2+2*decays 2"]
-    """For v = u and v = z: v, v^2, v times each fading sum, and those products' squares."""
+    steps: Float[Array, "stretches matrices 5 2 2"]
+    """`Moments` of the first two probes."""
+    curve: Float[Array, "matrices 5 probes probes"]
+    """`Moments` of all the probes."""
+    runs: Float[Array, "stretches 2 6"]
 
 
-def unwatched(matrices: int, arms: int, dtype: jnp.dtype) -> tuple[Habits, Watched]:
-    """The habits and the sums of no rounds."""
-    windows, series = len(POWERS), 1 + arms * (matrices == arms)
-    shapes = (
-        (windows, matrices, 5),
-        (windows, series, 3),
-        (matrices, 8, 8),
-        (2 + 2 * len(DECAYS), 2),
-    )
-    means, recent = jnp.zeros((matrices, 3), dtype), jnp.zeros((len(DECAYS), 2), dtype)
-    habits = Habits(jnp.zeros(matrices, jnp.int32), means, recent)
-    return habits, Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
+class Watch(NamedTuple):
+    """What a state keeps for the checks, as compensated sums."""
+
+    sums: Watched
+    pulls: Float[Array, " matrices"]
+    usual: Float[Array, "matrices 5"]
+    """Of 1, s, s^2, e^2 and whether the reward is 0, for the prediction s and the residual e.
+
+    Round t has the weight t^2, which forgets a cold start."""
+
+
+def standardised(weight: Any, residual: Any, score: Any, means: Any, error: Any = 0.0) -> Seen:
+    """Rounds in the units of `means`, which are the usual s, s^2 and e^2."""
+    xp = namespace(weight, residual)
+    deviation, noise = root(means[1] - means[0] ** 2), root(means[2])
+    u = xp.clip(divide(residual, noise), -MAX_RESIDUAL, MAX_RESIDUAL)
+    z = xp.clip(divide(score - means[0], deviation), -MAX_SCORE, MAX_SCORE)
+    error = xp.minimum(divide(error, means[2]), 1)
+    # An error d is in both the score and the residual, so E[e s] = -E[d^2].
+    pull = xp.minimum(divide(error * noise, deviation), root(error))
+    return Seen(*(xp.where(weight > 0, x, 0) for x in (weight, u, z, error, pull)))
+
+
+def moments(factors: Float[Array, "n ..."], probes: Float[Array, "n p"]) -> Float[Array, "... p p"]:
+    """The sums of f f' times each factor."""
+    return namespace(factors).tensordot(factors, probes[:, :, None] * probes[:, None], (0, 0))
+
+
+def unwatched(matrices: int, dtype: Any) -> Watch:
+    """The terms of no rounds."""
+    shapes = (STRETCHES, matrices, 5, 2, 2), (matrices, 5, 4, 4), (STRETCHES, 2, 6)
+    sums = Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
+    return Watch(sums, jnp.zeros(matrices, dtype), jnp.zeros((matrices, 5), dtype))
 
 
 def watch(
-    habits: Habits,
-    sums: Watched,
+    pairs: Watch,
+    latest: Float[Array, "2"],
     observed: Round,
-    squared_errors: Float[Array, "block arms"],
-    available: Bool[Array, "block arms"] | None,
+    errors: Float[Array, " block"],
     accepted: Bool[Array, " block"],
-    origin: Float[Array, ""],
+    times: Float[Array, " block+1"],
     parameters: int,
-) -> tuple[Habits, Watched, Watched]:
-    """The habits after a block, the compensated sums in its unit of time, and what it adds."""
-    observed, squared_errors = jax.lax.stop_gradient((observed, squared_errors))
-    (block, arms), dtype = observed.scores.shape, origin.dtype
-    played = jnp.arange(arms) == observed.action[:, None]
-    own = accepted[:, None] & (played if len(habits.pulls) == arms else True)
-    earlier = np.tri(block, k=-1, dtype=dtype)
+) -> tuple[Watch, Float[Array, "2"]]:
+    """The sums after a block, and the last u and z.
+
+    `observed.scores` are the played arms'. `times` are the rounds' t, and then the next one's.
+    """
+    observed, errors = jax.lax.stop_gradient((observed, errors))
+    so_far, dtype = totals(pairs), errors.dtype
+    arms = jnp.arange(len(so_far.pulls))
+    own = (accepted[:, None] & (arms == observed.action[:, None] % len(arms))).astype(dtype)
+    earlier = np.tri(len(own), k=-1, dtype=dtype) * (own @ own.T)
 
     # A learner's first residuals say more about it than about the world.
-    patience = 2 * parameters + MIN_EFFECTIVE
-    settled = (habits.pulls - patience).astype(dtype) + earlier @ own.astype(dtype)
-    scores = observed.scores - origin
-    score, error = (jnp.sum(played * x, axis=1) for x in (scores, squared_errors))
-    values = jnp.stack([score, score**2, observed.residual**2], axis=1)
-    usual, means = _running_means(habits.means, values, own & (settled >= 0), settled)
-    deviation, noise = root(usual[:, 1] - usual[:, 0] ** 2), root(usual[:, 2])
-    own_counted = own & (settled >= MIN_EFFECTIVE) & (noise > 0)[:, None]
-    counted, members = jnp.any(own_counted, axis=1), own_counted.astype(dtype)
-    ratios = divide(
-        jnp.stack([observed.residual, score - usual[:, 0], error]),
-        jnp.stack([noise, deviation, usual[:, 2]]),
-    )
-    limits = np.array([[MAX_RESIDUAL], [MAX_SCORE], [1]], dtype)
-    u, z, error = jnp.where(counted, jnp.clip(ratios, -limits, limits), 0)
+    settled = own @ so_far.pulls + jnp.sum(earlier, axis=1) - (2 * parameters + MIN_EFFECTIVE)
+    s, e, t = observed.scores, observed.residual, observed.t
+    values = jnp.stack([jnp.ones_like(s), s, s**2, e**2, observed.reward == 0], axis=1)
+    values = jnp.where(settled[:, None] >= 0, values * (t[:, None] / 2**15) ** 2, 0)
+    usual = own @ so_far.usual + earlier @ values
+    counted = (settled >= MIN_EFFECTIVE) & (usual[:, 3] > 0)
+    seen = standardised(counted.astype(dtype), e, s, divide(usual.T[1:], usual.T[0]), errors)
 
-    before, turns = jnp.sum(habits.pulls), np.tri(block, dtype=dtype) @ accepted.astype(dtype)
-    pulls = habits.pulls + jnp.sum(own, axis=0, dtype=jnp.int32)
-    windows, shrink = _windows(before, before + turns, jnp.sum(pulls))
-    # A learner's error is part of its own score, so it pulls u z below 0 by about this much.
-    pull = jnp.minimum(divide(error * noise, deviation), root(error))
-    slope = (
-        members[:, :, None]
-        * jnp.stack([counted, u * z, (u * z) ** 2, pull, error], axis=1)[:, None]
-    )
-    begun = accepted & (before + turns > patience * len(pulls))
-    level = _levels(observed, scores, played, available, begun)[:, : sums.level.shape[-2]]
-    tame = jnp.clip(z, -MAX_PROBE, MAX_PROBE)
-    probes = jnp.stack([jnp.ones_like(z), z, tame**2, tame**3], axis=1)
-    probes = jnp.concatenate([probes, u[:, None] * probes], axis=1)
-    runs, recent = _runs(habits.recent, jnp.stack([u, z], axis=1), counted)
+    stretches = jnp.sum(times[:, None] > EDGES, axis=1)
+    slots = (stretches[:-1] + STRETCHES - 1 - stretches[-1])[:, None] == np.arange(STRETCHES)
+    slots = slots * seen.weight[:, None]
+    before, latest = predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
+    factors, probes = own[:, :, None] * seen.factors()[:, None], seen.probes()
     terms = Watched(
-        jnp.tensordot(windows, slope, 1),
-        jnp.tensordot(windows, level, 1),
-        jnp.tensordot(members.T, probes[:, :, None] * probes[:, None], 1),
-        runs,
-    )
-    sums = sums._replace(slope=shrink * sums.slope, level=shrink * sums.level)
-    return Habits(pulls, means, recent), sums, terms
-
-
-def _running_means(
-    means: Float[Array, "matrices 3"], values: Array, own: Array, counts: Array
-) -> tuple[Float[Array, "block 3"], Float[Array, "matrices 3"]]:
-    """Each round's means over its arm's earlier pulls, and every arm's after the block.
-
-    Pull c counts c (c + 1), which forgets a cold start. The first n add up to n (n+1) (n+2) / 3.
-    """
-
-    def total(count: Array) -> Array:
-        return count * (count + 1) * (count + 2) / 3
-
-    own = own.astype(values.dtype)
-    counts, first = jnp.sum(own * counts, axis=1), total(jnp.maximum(counts[0], 0))
-    weights = own * ((counts + 1) * (counts + 2))[:, None]
-    earlier = np.tri(len(own), k=-1, dtype=own.dtype) * (own @ weights.T)
-    values = jnp.where(jnp.any(own > 0, axis=1)[:, None], values, 0)
-    each, last = total(counts)[:, None], (first + jnp.sum(weights, axis=0))[:, None]
-    return (
-        divide(own * first, each) @ means + divide(earlier, each) @ values,
-        divide(first[:, None], last) * means + divide(weights.T, last) @ values,
+        moments(slots[:, :, None, None] * factors[:, None], probes[:, :2]),
+        moments(factors, probes),
+        jnp.tensordot(slots, seen.runs(before), (0, 0)),
     )
 
+    def moved_on(pair: Array) -> Array:
+        places = np.arange(STRETCHES) + stretches[-1] - stretches[0]
+        return jnp.take(pair, places, axis=1, mode="fill", fill_value=0)
 
-def _windows(before: Array, times: Float[Array, " block"], after: Array) -> tuple[Array, Array]:
-    """Each round's weight in each window, and what the earlier sums must be multiplied by.
-
-    Time is measured in the next power of two, so that the sums are rescaled seldom and exactly.
-    """
-    old, new = (
-        jnp.left_shift(jnp.uint32(1), 32 - jax.lax.clz(jnp.uint32(n))) for n in (before, after)
-    )
-    shares = jnp.append(times, old.astype(times.dtype)) / new.astype(times.dtype)
-    weights = jnp.stack([shares ** int(power) for power in POWERS])
-    return weights[:, :-1], weights[:, -1:, None]
+    sums = pairs.sums._replace(steps=moved_on(pairs.sums.steps), runs=moved_on(pairs.sums.runs))
+    return add(pairs._replace(sums=sums), Watch(terms, jnp.sum(own, 0), own.T @ values)), latest
 
 
-def _levels(
-    observed: Round, scores: Array, played: Array, available: Array | None, begun: Array
-) -> Float[Array, "block 1+arms 3"]:
-    """Rewards whose means are those of playing at random and of each arm, whatever was learnt."""
-    offered = jnp.broadcast_to(
-        begun[:, None] & (True if available is None else available), scores.shape
-    )
-    rewards = jnp.where(
-        offered, scores + played * (observed.residual / observed.propensity)[:, None], 0
-    )
-    counts = offered.astype(scores.dtype)
-    mean = divide(jnp.sum(rewards, axis=1), jnp.sum(counts, axis=1))
-    counts, rewards = jnp.column_stack([begun, counts]), jnp.column_stack([mean, rewards])
-    return jnp.stack([counts, rewards, rewards**2], axis=-1)
+def predecessors(
+    latest: Float[Array, " size"], rows: Float[Array, "block size"], counted: Bool[Array, " block"]
+) -> tuple[Float[Array, "block size"], Float[Array, " size"]]:
+    """The last counted row before each, and the last of all. `latest` came before the block."""
+    rounds = np.arange(len(rows))
+    before = counted & (rounds < np.arange(len(rows) + 1)[:, None])
+    places = jnp.max(jnp.where(before, rounds, -1), axis=1)
 
+    def row_at(place: Array) -> Array:
+        inside = jax.lax.dynamic_index_in_dim(
+            rows, place, keepdims=False, allow_negative_indices=False
+        )
+        return jnp.where(place < 0, latest, inside)
 
-def _runs(
-    recent: Float[Array, "decays 2"], series: Float[Array, "block 2"], counted: Array
-) -> tuple[Array, Array]:
-    """The terms of `Watched.runs`, and the fading sums after the block."""
-    block, dtype = len(series), series.dtype
-    earlier = np.tri(block + 1, block, k=-1, dtype=dtype)
-    steps = jnp.dot(earlier, counted.astype(dtype))
-
-    def faded(lags: Array) -> Array:
-        return jnp.stack([jnp.exp(lags * np.log(x).item()) if x else lags == 0 for x in DECAYS])
-
-    gaps = jnp.maximum(steps[:, None] - steps[1:], 0)
-    sums = (faded(gaps) * earlier) @ series + faded(steps)[..., None] * recent[:, None]
-    products = sums[:, :-1] * series
-    terms = jnp.concatenate([series[None], series[None] ** 2, products, products**2])
-    return jnp.sum(terms, axis=1), sums[:, -1]
+    last = (rounds == places[-1]) @ rows  # This is quicker than a batched gather.
+    return jax.vmap(row_at)(places[:-1]), jnp.where(places[-1] < 0, latest, last)

@@ -24,11 +24,18 @@ class Saved(NamedTuple):
 
 
 def _add_the_first_checks(saved: Saved) -> Saved:
-    return saved.restarted("sums/estimator/noise", "sums/watched", "memory/offers", "memory/habits")
+    return saved.restarted("sums/estimator/noise", "memory/offers")
+
+
+def _watch_by_stretch(saved: Saved) -> Saved:
+    """The checks' earlier sums cannot be split by stretch, so those checks begin again."""
+    checks = "sums/watched", "memory/habits", "memory/latest", "memory/screens", "memory/wild"
+    return saved.restarted(*checks, "sums/neighbours", "memory/fading")
 
 
 MIGRATIONS: list[tuple[int, Callable[[Saved], Saved]]] = [
     (2, _add_the_first_checks),
+    (3, _watch_by_stretch),
 ]
 """In order: the version that each leads to, and the step."""
 

@@ -16,8 +16,9 @@ from jaxtyping import Array, Float
 from .._core.checks import check_choice, check_finite, check_shape
 from .._core.pytree import STATIC, pytree
 from .._inference.estimate import Estimate
-from .._inference.fits import Ranks, checked_ranks, fit_arms, value_from
+from .._inference.fits import Ranks, checked_ranks, fit_arms
 from .._inference.joint import Functional
+from .._inference.value import value_from
 from .._online.init import BUILT_IN, init
 from .._online.state import State
 from ..environments import Environment, check_environment, reference_targets

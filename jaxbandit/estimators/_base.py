@@ -141,6 +141,9 @@ class Estimator(abc.ABC):
     assumes_isotropy: ClassVar[bool] = True
     """Whether `diagnose` should hold the contexts to mean 0 and identity covariance."""
 
+    skips_wild_values: ClassVar[bool] = True
+    """Whether the driver skips a round with a value far beyond all earlier ones."""
+
     refresh_every: ClassVar[int | None] = None
     """If set, a multiple of `BLOCK`: `refresh` is called after every so many rounds."""
 

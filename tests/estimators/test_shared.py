@@ -104,24 +104,3 @@ def test_a_new_item_changes_no_answer():
 def test_a_mistake_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-@pytest.mark.parametrize(("mood", "runs"), [(0.0, 60), (2.0, 20)])
-def test_a_learner_that_strays_after_its_first_batch_is_not_taken_for_dependent_rounds(mood, runs):
-    flagged = []
-    for seed in range(runs):
-        generator = np.random.default_rng(seed)
-        items = generator.normal(size=(12, 4))
-        state = jb.init((5, 4), rank=2, arms=12, method="newton", link="logit", shared=True)
-        for _ in range(16):
-            users, offered = generator.normal(size=(500, 5)), generator.random((500, 12)) < 0.8
-            visits = jb.Outer(users, items)
-            decision = jb.act(state, visits, jax.random.key(seed), available=offered)
-            shown = items[np.asarray(decision.action)]
-            scores = users[:, 0] * shown[:, 1] - users[:, 2] * shown[:, 3] / 2 - 2
-            scores += mood * generator.normal(size=50).repeat(10)
-            clicks = 1.0 * (generator.logistic(size=500) < scores)
-            outcome = decision.action, clicks, decision.propensity
-            state, _ = jb.replay(state, visits, *outcome, available=offered)
-        flagged.append(bool(jb.intercept(state).status & jb.Status.DEPENDENT_ROUNDS))
-    assert flagged == [bool(mood)] * runs

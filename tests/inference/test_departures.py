@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 import jaxbandit as jb
 from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
-from jaxbandit._online.watch import POWERS
 
 from ..problems import KEY, METHODS, findings, new_state, rounds, unit_target, world
 from ..storage.saved_states import FOLDER
@@ -22,20 +21,20 @@ def played(name, method="streaming", seed=0, **settings):
 @pytest.mark.parametrize(
     ("name", "method", "spoils_entries"),
     [
-        ("M fades from 1.25 to 0.75", "gram", True),
+        ("M fades from 1.25 to 0.75", "streaming", True),
         ("M grows from 0.75 to 1.25", "newton", True),
         ("the level rises by 1", "newton", False),
         ("noise with autocorrelation 0.8", "newton", False),
         ("noise with autocorrelation 0.8", "paper", False),
         ("noise with autocorrelation 0.8", "streaming", True),  # It has no intercepts here.
-        ("people with ten rounds in a row", "gram", True),
+        ("people with ten rounds in a row", "newton", True),
         *(("the reward gains (s^2 - 2) / 2", method, True) for method in METHODS),
         ("2% of cells are not zero", "streaming", True),
     ],
 )
 def test_a_departure_is_named_on_just_the_answers_that_it_spoils(name, method, spoils_entries):
     state, cause = played(name, method), WORLDS[name].cause
-    assert cause in findings(jb.optimal_value(state))
+    assert (cause in findings(jb.optimal_value(state))) == (cause != Status.DEPENDENT_ROUNDS)
     assert (cause in findings(jb.entries(state, arm=1))) == spoils_entries
     assert cause.messages[0] in repr(jb.diagnose(state))
     if method == "newton":
@@ -45,9 +44,19 @@ def test_a_departure_is_named_on_just_the_answers_that_it_spoils(name, method, s
 
 
 def test_the_measurements_are_those_of_the_world():
-    found = jb.diagnose(played("noise with autocorrelation 0.8", "gram"))
+    found = jb.diagnose(played("noise with autocorrelation 0.8", "paper"))
     assert 0.65 < found.autocorrelation < 0.85  # The learner's own errors dilute it.
     assert f"The correlation is {found.autocorrelation:.2f}." in repr(found)
+
+
+def test_clicks_that_are_reported_before_their_absence_are_not_dependent_rounds():
+    (Xs, ys), generator = rounds(world(sigma=3.0)), np.random.default_rng(0)
+    actions = generator.integers(2, size=len(ys))
+    clicks = np.float32(ys[np.arange(len(ys)), actions] > 3)
+    order = np.lexsort([-clicks, np.arange(len(ys)) // 100])
+    log = Xs[order], actions[order], clicks[order], np.full(len(ys), 0.5)
+    found = jb.diagnose(jb.replay(new_state("streaming"), *log)[0])
+    assert found.autocorrelation > 0.3 and Status.DEPENDENT_ROUNDS not in findings(found)
 
 
 def test_a_level_that_the_model_lacks_is_found():
@@ -76,17 +85,16 @@ def test_a_target_along_the_learners_error_is_flagged_and_others_are_not():
     assert jb.infer(state, unit_target(), arm=1).status == 0
 
 
-def test_the_windows_are_sums_over_time_to_a_power():
+def test_the_stretches_hold_the_latest_rounds_in_the_order_of_time():
     state, info = jb.rollout(new_state("streaming"), *rounds(), KEY)
-    weights = (np.arange(1, 2001) / 2048) ** POWERS[:, None]
     played, patience = np.asarray(info.action) == 1, 2 * 24 + 30
-    counted = played & (np.cumsum(played) > patience + 30)
-    assert_allclose(state.sums.watched.slope[0, :, 1, 0], weights @ counted, rtol=1e-4)
-    assert_allclose(state.sums.watched.level[0, :, 0, 0], weights[:, 2 * patience :].sum(1), 1e-4)
+    counted = np.flatnonzero(played & (np.cumsum(played) > patience + 30))
+    ends = np.searchsorted(counted + 1, 2048 / 2 ** (np.arange(16, -1, -1) / 4), "right")
+    assert_allclose(state.sums.watched.sums.steps[0, :, 1, 0, 0, 0], np.diff(ends))
 
 
 def test_the_checks_of_a_state_from_the_first_release_begin_when_it_is_loaded():
-    state = jb.load(FOLDER / "gram-1.npz")
+    state = jb.load(FOLDER / "streaming-1.npz")
     Xs, ys = rounds()
     assert jb.diagnose(state).drift.max() == 0
     trend = np.linspace(0, 2, len(ys), dtype=ys.dtype)[:, None]

@@ -76,10 +76,13 @@ def test_chunks_and_questions_between_them_change_nothing(float64, method):
 def test_propensities_are_exact_from_the_first_round(method):
     state = new_state(method, epsilon=0.2)
     _, infos = jb.rollout(state, *rounds(), KEY)
-    assert set(np.asarray(infos.propensity)) == {np.float32(0.9), np.float32(0.1)}
-    assert np.mean(infos.propensity < 0.5) == pytest.approx(0.1, abs=4 * np.sqrt(0.09 / ROUNDS))
+    untied = np.asarray(infos.propensity)[infos.propensity != 0.5]
+    assert set(untied) == {np.float32(0.9), np.float32(0.1)} and len(untied) > 0.9 * ROUNDS
+    assert np.mean(untied < 0.5) == pytest.approx(0.1, abs=4 * np.sqrt(0.09 / len(untied)))
     first = jb.act(state, rounds(count=1)[0][0], KEY).probabilities
-    assert sorted(np.asarray(first)) == [np.float32(0.1), np.float32(0.9)]
+    assert sorted(np.asarray(first)) == pytest.approx(
+        [0.1, 0.9] if method == "paper" else [0.5] * 2
+    )
 
 
 def test_a_bad_round_is_skipped_and_counted(method):
@@ -160,7 +163,7 @@ def test_vmap_of_scan_reaches_epsilon_and_a_wrong_one_shows_in_the_status(method
 
 
 def test_a_schedule_is_called_from_one_and_skipped_rounds_do_not_advance_it(method):
-    state = new_state(method, epsilon=optax.linear_schedule(1.0, 0.2, 8))
+    state = new_state(method, start=world().matrices, epsilon=optax.linear_schedule(1.0, 0.2, 8))
     X = rounds(count=1)[0][0]
     for reward, epsilon in [(1.0, 0.9), (np.nan, 0.8), (1.0, 0.8), (1.0, 0.7)]:
         assert min(jb.act(state, X, KEY).probabilities) == pytest.approx(epsilon / 2)

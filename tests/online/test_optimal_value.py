@@ -1,14 +1,16 @@
 """The optimal value against its definition, for a learner whose scores and errors are known."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import integrate, stats
 
 import jaxbandit as jb
+from experiments.gauntlet.worlds import World, lasting, values
 from jaxbandit.estimators import Reliability, pytree
 
 from ..own_estimator import WeightedMean
-from ..problems import KEY, RANK, SHAPE, near, rounds, world
+from ..problems import KEY, RANK, SHAPE, assert_mean, near, new_state, rounds, world
 
 SQUARED_ERRORS = np.array([0.1, 0.3], np.float32)
 
@@ -40,3 +42,24 @@ def test_the_interval_makes_room_for_half_of_what_the_learners_mistakes_may_cost
     found = jb.optimal_value(state)
     expected = terms.mean() + half, np.hypot(stats.sem(terms), half)
     np.testing.assert_allclose((found.value, found.stderr), expected, rtol=1e-4)
+
+
+def test_the_variance_allows_for_noise_that_lasts():
+    lasts, errors = World(sigma=1.0, noise=lasting(0.8, shared=True)), []
+    for seed in range(60):
+        Xs, _, ys = lasts.sample(seed)
+        found = jb.optimal_value(jb.rollout(new_state("paper"), Xs, ys, jax.random.key(seed))[0])
+        assert not found.status & jb.Status.DEPENDENT_ROUNDS
+        errors.append((float(found.value) - values(lasts)[0]) / float(found.stderr))
+    assert_mean(np.square(errors), 1)  # With independent rounds' variance it would be over 4.
+
+
+@pytree
+class Clicks(Unmoved):
+    reward_range = (0.0, 1.0)
+
+
+def test_the_value_of_a_rate_and_its_interval_stay_within_zero_and_one():
+    state, (Xs, ys) = jb.init(SHAPE, RANK, method=Clicks(None)), rounds(count=200)
+    found = jb.optimal_value(jb.rollout(state, Xs, np.ones_like(ys), KEY)[0])
+    assert (found.value, found.conf_int()[1]) == (1, 1) and np.isfinite(found.stderr)

@@ -1,7 +1,7 @@
 """The published method: Han, Sun and Zhang, arXiv 2212.11385."""
 
 from dataclasses import field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,8 @@ class Paper(Estimator):
         >>> jb.init((8, 6), 2, method=jb.estimators.Paper(step_size=0.001), start=start)
         State(Paper, shape=(8, 6), rank=2, arms=2)
     """
+
+    skips_wild_values: ClassVar[bool] = False
 
     step_size: Schedule = field(default_factory=Power)
     targets: Float[Array, "targets rows columns"] | None = None

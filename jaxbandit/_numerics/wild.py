@@ -1,0 +1,98 @@
+"""Tell a wild value, such as a sentinel of 9,999, from the values before it in its column.
+
+One would outweigh all other rounds for good, in any sum of squares. Only sizes are compared, and
+zeros say nothing, so a sparse column or one that begins late is like any other.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._core.arrays import namespace
+from .._core.pytree import select
+
+MULTIPLE, FULL_TRUST = 100.0, 32.0
+"""A value is wild beyond MULTIPLE (FULL_TRUST / trust)^3 times the largest before it. Then revenue
+whose logarithm has a standard deviation of 2 loses a round in under 1 run in 1,000."""
+
+DOUBT = 4.0
+"""The trust that a wild value costs. So a new scale is accepted within nine rounds, while a
+sentinel in one round of twenty never is."""
+
+NEVER_WILD, FIRST_LIMIT = 1.0, 1e9
+"""Shares and kernels span many magnitudes, but stay under 1. A first value has none to go by."""
+
+ROWS_AT_ONCE, ROWS_AHEAD = 128, 1000
+
+
+class Sizes(NamedTuple):
+    """What each column's values have been like. Zeros stand for no values yet."""
+
+    largest: Float[Array, " columns"]
+    trust: Float[Array, " columns"]
+    """How many were not 0, less `DOUBT` for each wild one, and at most `FULL_TRUST`."""
+
+
+def no_sizes(columns: int, dtype: Any) -> Sizes:
+    return Sizes(*np.zeros((2, columns), dtype))
+
+
+def screen_row(sizes: Sizes, row: Float[Array, " columns"]) -> tuple[Sizes, Bool[Array, ""]]:
+    """The sizes after a row, and whether it holds a wild value."""
+    xp, (largest, trust), size = namespace(sizes, row), sizes, abs(row)
+    limit = MULTIPLE * (FULL_TRUST / xp.maximum(trust, 1)) ** 3 * largest
+    limit = xp.where(largest > 0, xp.maximum(limit, NEVER_WILD), FIRST_LIMIT)
+    wild = (size > limit) & (trust >= 0)
+    largest = xp.where(wild, largest, xp.maximum(largest, size))
+    gained = xp.where(size > 0, xp.clip(trust + 1, 1, FULL_TRUST), trust)
+    return Sizes(largest, xp.where(wild, trust - DOUBT, gained)), xp.any(wild)
+
+
+def _at_once(sizes: Sizes, rows: Float[Array, "n columns"]) -> tuple[Sizes, Bool[Array, ""]]:
+    """The sizes after many rows, and whether that is right: it is if none comes near a limit."""
+    xp = namespace(sizes, rows)
+    peaks, counts = xp.max(abs(rows), axis=0), xp.sum(rows != 0, axis=0, dtype=sizes.trust.dtype)
+    tame = (peaks <= xp.maximum(MULTIPLE * sizes.largest, NEVER_WILD)) & (sizes.trust >= 0)
+    trust = xp.minimum(sizes.trust + counts, FULL_TRUST)
+    return Sizes(xp.maximum(sizes.largest, peaks), trust), xp.all(tame)
+
+
+def screen_block(
+    sizes: Sizes, rows: Float[Array, "n columns"], usable: Bool[Array, " n"]
+) -> tuple[Sizes, Bool[Array, " n"]]:
+    """`screen_row` for each usable row in turn, with a loop only where one is needed."""
+    rows = jax.lax.stop_gradient(rows)
+
+    def screen(place: Array | int, carry: tuple[Sizes, Array]) -> tuple[Sizes, Array]:
+        sizes, wild = screen_row(carry[0], jnp.where(usable[place], rows[place], 0))
+        return sizes, jnp.where(np.arange(len(rows)) == place, wild, carry[1])
+
+    if len(rows) == 1:
+        return screen(0, (sizes, ~usable))
+    after, tame = _at_once(sizes, jnp.where(usable[:, None], rows, 0))
+    start = select(tame, after, sizes), jnp.zeros_like(usable)
+    return jax.lax.fori_loop(0, jnp.where(tame, 0, len(rows)), screen, start)
+
+
+def screen_rows(sizes: Sizes | None, rows: Any) -> tuple[Sizes, Bool[np.ndarray, " n"]]:
+    """The same for a batch of a log, in NumPy, where NaN is an empty cell.
+
+    The first batch has no `sizes`. They begin from its first rows, without the largest tenth of
+    each column's values, so that a wild value shows even in the first row.
+    """
+    if sizes is None:
+        start = np.sort(np.fmax(abs(rows[:ROWS_AHEAD]), 0), axis=0)[::-1]
+        counts = np.count_nonzero(start, axis=0)
+        places = np.minimum(-(-counts // 10), len(start) - 1)
+        sizes = Sizes(start[places, np.arange(len(counts))], np.minimum(counts, FULL_TRUST))
+    wild = np.zeros(len(rows), bool)
+    for first in range(0, len(rows), ROWS_AT_ONCE):
+        some = np.fmax(abs(rows[first : first + ROWS_AT_ONCE]), 0)
+        after, tame = _at_once(sizes, some)
+        for place, row in () if tame else enumerate(some, first):
+            sizes, wild[place] = screen_row(sizes, row)
+        sizes = after if tame else sizes
+    return sizes, wild

@@ -1,0 +1,111 @@
+"""What is kept of a finished block besides the estimator's own sums: the value, and the checks.
+
+None of it feeds back into the learner or the choice of arms.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._core.pytree import Tree, take_arm
+from .._numerics.linalg import long_sum
+from .._numerics.spectral import tangent_dimension
+from .._numerics.summation import add, empty_sums
+from .._numerics.wild import no_sizes
+from ..estimators._base import Estimator, Reliability, Round
+from .monitor import CONTEXT_TERMS, context_terms, propensity_differs
+from .offers import no_offers, with_block
+from .state import History, Screens, State, Sums, is_shared
+from .value import TERMS, neighbour_terms, value_terms
+from .watch import predecessors, unwatched, watch
+
+
+class Played(NamedTuple):
+    """A round as the observers see it, or a block of them."""
+
+    observed: Round
+    accepted: Bool[Array, "..."]
+    wild: Bool[Array, "..."]
+    reliability: Reliability
+    own_propensity: Float[Array, "..."]
+    """The one that the state's policy gives."""
+
+
+def kept(accepted: Bool[Array, " block"], rounds: Tree) -> Tree:
+    """Zeros in the place of the rounds that were not accepted."""
+    return jax.tree.map(
+        lambda leaf: jnp.where(accepted.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0), rounds
+    )
+
+
+def nothing_observed(
+    estimator: Estimator,
+    terms: Any,
+    start: Float[Array, "matrices rows columns"],
+    inputs: int,
+    arms: int,
+) -> tuple[Sums, History]:
+    """For an estimator whose sums have these `terms`, and so many `inputs` in a round."""
+    blank, dtype = jnp.zeros_like(start[0]), start.dtype
+    value, contexts, neighbours, pair = (jnp.zeros(n, dtype) for n in (TERMS, CONTEXT_TERMS, 3, 2))
+    sums = empty_sums(Sums(terms, value, neighbours, contexts, unwatched(len(start), dtype)))
+    if not estimator.skips_wild_values:
+        screens = Screens(None, None)
+    elif is_shared(estimator):
+        screens = Screens(None, no_sizes(inputs + 1, dtype))
+    else:
+        screens = Screens(no_sizes(inputs, dtype), no_sizes(1, dtype))
+    offers = no_offers(arms, blank) if estimator.assumes_isotropy else None
+    counts, wild = (jnp.zeros(n, jnp.int32) for n in (3, 2))
+    return sums, History(counts, wild, blank, pair[0], pair, pair, offers, screens)
+
+
+def observe_block(
+    state: State,
+    played: Played,
+    inputs: Float[Array, "block rows columns"],
+    norms: Float[Array, " block"],
+    available: Bool[Array, "block arms"] | None,
+    present: Bool[Array, " block"],
+) -> tuple[Sums, History]:
+    """The sums and the memory after a block."""
+    observed, accepted, wild, reliability, own_propensity = played
+    observed, sums, memory = observed._replace(context=None), state.sums, state.memory
+    first = observed.reward[jnp.argmax(accepted)]
+    origin = jax.lax.stop_gradient(jnp.where(state.round == 0, first, memory.origin))
+
+    terms = jax.vmap(value_terms, (0, 0, 0, None))(observed, reliability, available, origin)
+    terms, times = kept(accepted, terms), jnp.append(observed.t, observed.t[-1] + accepted[-1])
+    neighbours, fading = neighbour_terms(memory.fading, terms, times)
+
+    flat = jax.lax.stop_gradient(inputs[:, : state.shape[0]]).reshape(len(inputs), -1)
+    before, previous = predecessors(memory.previous.ravel(), flat, accepted)
+    paired = accepted & (observed.t > 1)
+    contexts = context_terms(norms, long_sum(flat * before), paired, previous.size)
+    offers = memory.offers
+    if offers is not None and available is not None:
+        offers = with_block(offers, inputs, available, accepted)
+
+    pair = observed.scores - origin, reliability.squared_errors
+    scores, errors = jax.vmap(take_arm)(pair, observed.action)
+    seen = observed._replace(scores=scores), errors, accepted, times
+    watched, latest = watch(
+        sums.watched, memory.latest, *seen, tangent_dimension(state.shape, state.rank)
+    )
+
+    foreign = accepted & propensity_differs(observed.propensity, own_propensity)
+    counts = jnp.sum(jnp.stack([accepted, present & ~accepted, foreign, wild]), 1, dtype=jnp.int32)
+    numbers = state.round + state.skipped + jnp.cumsum(present, dtype=jnp.int32)
+    last_wild = jnp.max(jnp.where(wild, numbers, memory.wild[1]))
+    added = add(sums[1:4], (jnp.sum(terms, axis=0), neighbours, contexts))
+    return Sums(sums.estimator, *added, watched), memory._replace(
+        counts=memory.counts + counts[:3],
+        wild=jnp.stack([memory.wild[0] + counts[3], last_wild]),
+        previous=previous.reshape(state.shape),
+        origin=origin,
+        fading=fading,
+        latest=latest,
+        offers=offers,
+    )
