@@ -20,7 +20,7 @@ STORED_AS = {"rows": "row_factors", "columns": "column_factors", "covariates": "
 
 
 def assemble(name: str, rounds: Rounds, progress: bool) -> Log:
-    arms, positions = sorted_labels(list(rounds.codebooks[rounds.fields[0]].codes))
+    arms, positions = sorted_labels(list(rounds.codebooks[rounds.fields[0]]))
     _recode(rounds.store, "actions", positions)
     log = Log(name, rounds.store, arms, rounds.table.labels)
     _account_for_rows(log, rounds)
@@ -28,7 +28,7 @@ def assemble(name: str, rounds: Rounds, progress: bool) -> Log:
         for column, labels in zip(rounds.options.long[1:3], rounds.table.labels, strict=True):
             log.warnings += _about_labels(column, labels)
     for field in _group(rounds, "unit"):
-        _number_units(log, field.name, list(rounds.codebooks[field].codes))
+        _number_units(log, field.name, list(rounds.codebooks[field]))
     _build_features(log, rounds, progress)
     for field in _group(rounds, "time"):
         _sort_by_time(log, field.name)
@@ -121,7 +121,7 @@ def _encoding(log: Log, rounds: Rounds, role: str) -> Encoding:
     for field in _group(rounds, role):
         levels = None
         if field.text:
-            levels, _ = sorted_labels(list(rounds.codebooks[field].codes))
+            levels, _ = sorted_labels(list(rounds.codebooks[field]))
             if not levels:
                 raise ValueError(f"Column {field.name!r} is empty in every round. Leave it out.")
             log.warnings += _about_labels(field.name, levels) + _about_amounts(field, levels)
@@ -133,7 +133,7 @@ def _encoding(log: Log, rounds: Rounds, role: str) -> Encoding:
 def _expand(store: Store, rounds: Rounds, role: str, encoding: Encoding) -> None:
     """Store a group's numbers, uncentred and with NaN where a cell is empty."""
     lookups = {
-        number: np.append(sorted_labels(list(rounds.codebooks[field].codes))[1], np.nan)
+        number: np.append(sorted_labels(list(rounds.codebooks[field]))[1], np.nan)
         for number, field in enumerate(_group(rounds, role))
         if field.text
     }

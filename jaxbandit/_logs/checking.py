@@ -3,19 +3,18 @@
 import math
 import re
 from collections.abc import Sequence
-from contextlib import closing
 
 import numpy as np
 from jaxtyping import Bool
 
 from .._core.progress import progress_bar
 from .columns import Options, check_entries
-from .features import MAX_COVARIATES, width
+from .features import MAX_COVARIATES
 from .labels import DOUBTFUL_MARKS, spelt
 from .layout import GROUPS, Field
 from .numerals import EITHER
 from .repeats import fingerprints
-from .source import Cells, Codebook, Coded, Table, batch_length
+from .source import Cells, Codebook, Table, batch_length, coded
 from .store import Store, compact
 from .times import readings
 from .wild import WildRows
@@ -30,8 +29,6 @@ TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0.0)
 
 PARSED = ("available", "time")
 """The roles whose text stands for numbers."""
-
-Column = Coded | np.ndarray
 
 
 class Rounds:
@@ -48,33 +45,25 @@ class Rounds:
         self.wild = WildRows()
         self.left_out: list[np.ndarray] = []
         self.first_fault = ""
-        self._first_bad: tuple[int, Field] | None = None
+        self._texts = [field for field in fields if field.text]
+        self._numbers = [field for field in fields if not field.text]
 
     def read(self, progress: bool) -> None:
-        labels = [field.position for field in self.fields if field.text]
-        numbers = [field.position for field in self.fields if not field.text]
+        labels, numbers = ([f.position for f in part] for part in (self._texts, self._numbers))
         length = batch_length(math.prod(map(len, self.table.labels)) + len(self.fields) - 2)
-        with (
-            progress_bar("Reading rows", None, progress) as advance,
-            closing(self.table.cells(labels, numbers, length)) as batches,
-        ):
-            for cells in batches:
+        with progress_bar("Reading rows", None, progress) as advance:
+            for cells in self.table.cells(labels, numbers, length):
                 self._add(cells)
-                if self.skipped and not self.options.skip_bad_rows:
-                    break
                 advance(len(cells.rows))
-        if self._first_bad:
-            self._report(*self._first_bad)
         if not self.store.rounds:
             if self.skipped:
                 raise ValueError(f"Every row is bad. {self.first_fault}")
             raise ValueError("No round is available." if self.seen else "The log has no rows.")
 
     def _add(self, cells: Cells) -> None:
-        labels, numbers = iter(cells.labels), iter(cells.numbers.T)
-        columns = [_parsed(f, next(labels)) if f.text else next(numbers) for f in self.fields]
-        columns = list(zip(self.fields, columns, strict=True))
-        faults = [cells.overflowing, *(self._faults(*column) for column in columns)]
+        parsed = [*map(_parsed, self._texts, cells.labels), *cells.numbers.T]
+        columns = list(zip(self._texts + self._numbers, parsed, strict=True))
+        faults = [self._faults(*column) for column in columns]
         # Most batches have no bad entry, which their extremes show at little cost.
         clean = -LARGEST < cells.entries.min(initial=0) <= cells.entries.max(initial=0) < LARGEST
         if not clean:
@@ -84,14 +73,10 @@ class Rounds:
         for field, values in columns:
             if field.role == "available":
                 offered = (values != 0) | cells.overflowing
-        bad = np.any(faults, axis=0) & offered
+        bad = (np.any(faults, axis=0) | cells.overflowing) & offered
         good = offered & ~bad
-        if bad.any() and not self._first_bad:
-            row = int(bad.argmax())
-            self._first_bad = (
-                int(cells.rows[row]),
-                self._field([f[row] for f in faults].index(True)),
-            )
+        if bad.any() and not self.first_fault:
+            self._report(cells, int(bad.argmax()), faults)
         self.seen += len(good)
         self.skipped += int(bad.sum())
         self.unavailable += int(np.sum(~offered))
@@ -101,12 +86,11 @@ class Rounds:
 
         kept = slice(None) if good.all() else good
         roles: dict[str, list[np.ndarray]] = {}
-        for field, values in columns:
-            if isinstance(values, Coded):
-                part = self.codebooks[field].add(values._replace(codes=values.codes[kept]))
+        for field, values in sorted(columns, key=lambda column: self.fields.index(column[0])):
+            part = values[kept]
+            if field in self.codebooks:
+                part = coded(part, self.codebooks[field])
                 part = np.where(part < 0, np.nan, part) if field.role in GROUPS else part
-            else:
-                part = values[kept]
             roles.setdefault(field.role, []).append(part)
         self._check_limits()
         self._keep(cells.rows[kept], roles, cells.entries[kept], clean)
@@ -130,35 +114,29 @@ class Rounds:
             **{f"{role} cells": cells for role, cells in groups.items()},
         )
 
-    def _faults(self, field: Field, values: Column) -> Bool[np.ndarray, " n"]:
+    def _faults(self, field: Field, values: np.ndarray) -> Bool[np.ndarray, " n"]:
         may_be_empty = self.options.fill and field.role in GROUPS
-        if isinstance(values, Coded):
-            absent = [not (may_be_empty or level) for level in values.levels]
-            return np.array(absent, bool)[values.codes]
+        if field in self.codebooks:
+            return (values == "") & (not may_be_empty)
         if field.role == "propensity":
             return ~((values > 1 / LARGEST) & (values <= 1))
         bad = _bad_numbers(values, may_be_empty)
         # A date has two readings, and one that fits is enough.
         return np.asarray(bad.all(axis=1)) if bad.ndim > 1 else bad
 
-    def _field(self, fault: int) -> Field:
-        """The field to which a position among the faults belongs."""
-        if 0 < fault <= len(self.fields):
-            return self.fields[fault - 1]
-        entry = len(self.table.header) + fault - 1 - len(self.fields)
-        return Field("context" if fault else "overflow", "", entry, False)
-
     def _check_limits(self) -> None:
-        counts = {field: len(codebook.codes) for field, codebook in self.codebooks.items()}
+        counts = {field: len(codebook) for field, codebook in self.codebooks.items()}
         if counts[self.fields[0]] > MAX_ARMS and not self.options.any_arms:
             raise ValueError(
                 f"Column {self.fields[0].name!r} holds more than {MAX_ARMS:,} arms, which is "
                 "the limit. Check that it is the right column, or pool some arms."
             )
+        # A column of labels makes one number fewer than it has levels, and a factor has a constant.
         rows, columns, covariates = (
-            width([counts.get(f) for f in self.fields if f.role == role], role) for role in GROUPS
+            sum(max(counts.get(f, 2) - 1, 0) for f in self.fields if f.role == role)
+            for role in GROUPS
         )
-        check_entries(rows * columns, known=False)
+        check_entries((rows + 1) * (columns + 1), known=False)
         if covariates > MAX_COVARIATES:
             widest = max(
                 (f for f in self.fields if f.role == "covariates"), key=lambda f: counts.get(f, 0)
@@ -169,14 +147,19 @@ class Rounds:
                 "units, give it as --unit."
             )
 
-    def _report(self, row: int, field: Field) -> None:
-        """Put the first bad cell in words, and refuse the table unless it is to be skipped."""
+    def _report(self, cells: Cells, row: int, faults: list[np.ndarray]) -> None:
+        """Put a row's first bad cell in words, and refuse the table unless it is to be skipped."""
         cure = "Correct it"
-        if field.role == "overflow":
-            self.first_fault = f"Data row {row} has more cells than the header."
+        if cells.overflowing[row]:
+            self.first_fault = f"Data row {cells.rows[row]} has more cells than the header."
         else:
-            place, text = self.table.cell(row, field.position)
-            self.first_fault = f"{place}: {_fault(field, text.strip())}."
+            column, fields = (
+                [fault[row] for fault in faults].index(True),
+                self._texts + self._numbers,
+            )
+            field = fields[column] if column < len(fields) else Field("context", "", 0, False)
+            place, text = cells.cell(row, column)
+            self.first_fault = f"{place}: {_fault(field, text)}."
             if field.role in ("context", *GROUPS):
                 if spelt(text).lower() in {"", *DOUBTFUL_MARKS}:
                     cure += ", fill such cells with --missing fill"
@@ -188,12 +171,10 @@ class Rounds:
             )
 
 
-def _parsed(field: Field, column: Coded) -> Column:
-    if field.role == "time":
-        return readings(column.levels)[column.codes]
+def _parsed(field: Field, labels: np.ndarray) -> np.ndarray:
     if field.role == "available":
-        return np.array([TRUTHS.get(text.lower(), np.nan) for text in column.levels])[column.codes]
-    return column
+        return np.array([TRUTHS.get(label.lower(), np.nan) for label in labels])
+    return readings(labels.tolist()) if field.role == "time" else labels
 
 
 def _bad_numbers(values: np.ndarray, may_be_empty: bool) -> Bool[np.ndarray, "..."]:

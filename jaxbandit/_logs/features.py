@@ -16,13 +16,6 @@ MIN_NEW_VARIANCE = 1e-9
 """The share of a column's variance that earlier columns must leave unexplained."""
 
 
-def width(counts: Sequence[int | None], role: str) -> int:
-    """How many numbers a group makes, from each column's count of levels (None for numbers)."""
-    return sum(1 if count is None else max(count - 1, 0) for count in counts) + (
-        role != "covariates"
-    )
-
-
 def encoding_of(terms: Sequence[Term], role: str) -> Encoding:
     """Each text column loses its first level, but a factor keeps one way to make a constant.
 

@@ -9,6 +9,9 @@ from jaxtyping import Float
 
 from .numerals import number
 
+FOREIGN_TYPES = ("int128", "uint128", "timedelta", "duration", "extension", "dictionary")
+"""NumPy lacks these, or would spell their values in another way than their own library does."""
+
 
 def is_pandas(value: Any) -> bool:
     return hasattr(value, "iloc")
@@ -56,24 +59,23 @@ def as_mapping(value: Any) -> dict[Any, Any] | None:
 
 def as_vector(values: Any) -> np.ndarray:
     """A NumPy array in which every missing value can still be seen, and every digit is kept."""
+    kind = type_of(values)
+    if not isinstance(values, np.ndarray) and kind.startswith(FOREIGN_TYPES):
+        return _objects(values)
     array = np.asanyarray(values)
     if np.ma.is_masked(array):
         mask, data = np.ma.getmaskarray(array), np.ma.getdata(array)
         return np.where(mask, np.nan if data.dtype.kind == "f" else np.array(None), data)
-    if array.ndim != 1 or isinstance(values, np.ndarray) or not _spoilt(values, array):
-        return np.asarray(array)
-    items = values.astype(object) if is_pandas(values) else values
+    # Whole numbers become floats if there is a gap among them, or no one type holds them all.
+    became_floats = array.dtype.kind == "f" and not kind.startswith(("float", "double", "half"))
+    if became_floats and array.ndim == 1 and not np.all(np.abs(array) < np.float64(2**53)):
+        return _objects(values)
+    return np.asarray(array)
+
+
+def _objects(column: Any) -> np.ndarray:
+    items = column.astype(object) if is_pandas(column) else column
     return np.fromiter(items.to_pylist() if hasattr(items, "to_pylist") else items, object)
-
-
-def _spoilt(values: Any, array: np.ndarray) -> bool:
-    """Whether NumPy's copy of a column holds other values than the column does."""
-    kind = type_of(values)
-    if array.dtype.kind == "f" and not kind.startswith(("float", "double", "halffloat")):
-        # Whole numbers become floats if there is a gap among them, or no one type holds them all.
-        return not np.all(np.abs(array) < 2.0**53)
-    # NumPy spells durations in its own way, and sees only how Arrow stores these two types.
-    return array.dtype.kind == "m" or kind.startswith(("extension", "dictionary"))
 
 
 def as_numbers(values: np.ndarray, mark: str | None = None) -> Float[np.ndarray, "..."]:

@@ -39,8 +39,8 @@ def spelt(value: object) -> str:
     """Any value as a tidy label, which is empty if the value is missing."""
     if value is None or value is np.ma.masked:
         return ""
-    if isinstance(value, np.datetime64):  # as pandas and Python write it
-        value = re.sub(r"T([0-9:]+)(\.0+$)?", r" \1", str(value))
+    if isinstance(value, np.datetime64) and value == value:  # as pandas and Python write it
+        value = re.sub(r"\.0+$", "", str(value).replace("T", " "))
     text = tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
     return "" if text.lower() in MISSING_MARKS else text
 

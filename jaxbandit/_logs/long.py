@@ -1,7 +1,8 @@
 """Long tables, which have one line for each cell of a context."""
 
-import contextlib
 from collections.abc import Generator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -9,9 +10,9 @@ from jaxtyping import Float, Int
 
 from .._core.progress import progress_bar
 from .columns import Options, check_entries, find_column
-from .labels import Label, check_ids, sorted_labels
+from .labels import check_ids, sorted_labels
 from .layout import Field
-from .source import Cell, Cells, Codebook, Coded, Table, batch_length, place
+from .source import Cells, Codebook, Labels, Table, batch_length, coded, place
 
 PEEKS = (4096, 100_000)
 """How many of a table's first lines show whether it is long."""
@@ -25,45 +26,39 @@ class Pivoted(Table):
     def __init__(
         self, table: Table, fields: Sequence[Field], options: Options, progress: bool
     ) -> None:
-        self._table, self.header = table, table.header
-        *self._keys, self._value = (find_column(self.header, "long", n) for n in options.long)
-        if len({*self._keys, self._value}) < 4:
+        self.header = table.header
+        *self._keys, value = (find_column(self.header, "long", name) for name in options.long)
+        if len({*self._keys, value}) < 4:
             raise ValueError("--long needs four different columns.")
-        self.labels: tuple[list[Label], list[Label]] = [], []
-        self._load(fields, progress)
-
-    def _load(self, fields: Sequence[Field], progress: bool) -> None:
         labels = [field.position for field in fields if field.text]
         numbers = [field.position for field in fields if not field.text]
-        books = [Codebook() for _ in (*self._keys, *labels)]
+        self._read = partial(table.cells, self._keys + labels, [*numbers, value], batch_length(0))
+        self._books = [Codebook() for _ in (*self._keys, *labels)]
         # For each round, its first line and what that line holds.
-        self._first, lines = np.zeros((0, 1 + len(labels) + len(numbers))), []
-        batches = self._table.cells(
-            [*self._keys, *labels], [self._value, *numbers], batch_length(0)
-        )
-        with progress_bar("Reading lines", None, progress) as advance, contextlib.closing(batches):
-            for cells in batches:
-                codes = np.column_stack(list(map(Codebook.add, books, cells.labels)))
-                if cells.overflowing.any():
-                    row = cells.rows[cells.overflowing.argmax()]
-                    raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
-                for line, key in np.argwhere(codes[:, :3] < 0)[:1].tolist():
-                    raise ValueError(
-                        f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell "
-                        "is empty, so the line's value has no place. Correct or remove the line."
-                    )
-                check_ids(self.header[self._keys[0]], cells.labels[0].levels)
-                check_entries(len(books[1].codes) * len(books[2].codes), known=False)
-                held = np.column_stack([cells.rows, codes[:, 3:], cells.numbers[:, 1:]])
+        self._first, lines = np.zeros((0, 1 + len(fields))), []
+        with progress_bar("Reading lines", None, progress) as advance:
+            for cells in self._read():
+                codes = self._coded(cells)
+                held = np.column_stack([cells.rows, codes[:, 3:], cells.numbers[:, :-1]])
                 self._agree(codes[:, 0], held, [*labels, *numbers])
-                lines.append((codes[:, :3].copy(), cells.numbers[:, 0].copy()))
+                lines.append((codes[:, :3].copy(), cells.numbers[:, -1].copy()))
                 advance(len(codes))
         if not lines:
             raise ValueError("The log has no rows.")
-        self._levels = [[*book.codes, ""] for book in books[3:]]
-        self._round_names = list(books[0].codes)
-        codes, values = map(np.concatenate, zip(*lines, strict=True))
-        self._spread(codes, values, books[1], books[2])
+        check_ids(self.header[self._keys[0]], self._books[0])
+        self._spread(*map(np.concatenate, zip(*lines, strict=True)))
+
+    def _coded(self, cells: Cells) -> Int[np.ndarray, "n labels"]:
+        codes = np.column_stack(list(map(coded, cells.labels, self._books)))
+        for row in cells.rows[cells.overflowing][:1]:
+            raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
+        for line, key in np.argwhere(codes[:, :3] < 0)[:1].tolist():
+            raise ValueError(
+                f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell is "
+                "empty, so the line's value has no place. Correct or remove the line."
+            )
+        check_entries(len(self._books[1]) * len(self._books[2]), known=False)
+        return codes
 
     def _agree(
         self, rounds: Int[np.ndarray, " n"], held: Float[np.ndarray, "n _"], positions: list[int]
@@ -81,10 +76,8 @@ class Pivoted(Table):
                 "first column of --long must tell every round from every other."
             )
 
-    def _spread(
-        self, codes: Int[np.ndarray, "lines 3"], values: np.ndarray, *books: Codebook
-    ) -> None:
-        (rows, down), (columns, across) = (sorted_labels(list(book.codes)) for book in books)
+    def _spread(self, codes: Int[np.ndarray, "lines 3"], values: np.ndarray) -> None:
+        (rows, down), (columns, across) = (sorted_labels(list(book)) for book in self._books[1:3])
         self.labels, size = (rows, columns), len(rows) * len(columns)
         places = (
             codes[:, 0].astype(int) * size + down[codes[:, 1]] * len(columns) + across[codes[:, 2]]
@@ -101,29 +94,31 @@ class Pivoted(Table):
 
     def cells(self, labels: Sequence[int], numbers: Sequence[int], length: int) -> Generator[Cells]:
         """The columns are those of the fields that it was made with."""
+        levels = [np.array([*book, ""], object) for book in self._books[3:]]
         for start in range(0, len(self._first), length):
             first = self._first[start : start + length]
             rows, *codes = first[:, : 1 + len(labels)].astype(int).T
-            coded = []
-            for levels, column in zip(self._levels, codes, strict=True):
-                used, inverse = np.unique(column, return_inverse=True)
-                coded.append(Coded([levels[level] for level in used], inverse))
-            entries = self._values[self._lines[start : start + length]]
             yield Cells(
-                rows, coded, first[:, 1 + len(labels) :], entries, np.zeros(len(rows), bool)
+                rows,
+                list(map(np.take, levels, codes)),
+                first[:, 1 + len(labels) :],
+                self._values[self._lines[start : start + length]],
+                np.zeros(len(rows), bool),
+                partial(self._in_lines, start),
             )
 
-    def cell(self, row: int, position: int) -> Cell:
-        if position < len(self.header):
-            return self._table.cell(row, position)
-        where = int(np.searchsorted(self._first[:, 0], row)), position - len(self.header)
-        if line := int(self._lines[where]):
-            return self._table.cell(line, self._value)
-        return Cell(f"No line holds {self._entry(*where)}", "")
+    def _in_lines(self, start: int, row: int, column: int) -> tuple[str, str]:
+        """A round's cell, from the line that it came from."""
+        number, fields = start + row, self._first.shape[1] - 1
+        line = self._first[number, 0] if column < fields else self._lines[number, column - fields]
+        if not line:
+            return f"No line holds {self._entry(number, column - fields)}", ""
+        cells = next(cells for cells in self._read() if line in cells.rows)
+        return cells.cell(int(line) - cells.rows[0], 3 + min(column, fields))
 
     def _entry(self, number: int, entry: int) -> str:
         row, column = divmod(entry, len(self.labels[1]))
-        labels = self._round_names[number], self.labels[0][row], self.labels[1][column]
+        labels = list(self._books[0])[number], self.labels[0][row], self.labels[1][column]
         return ", ".join(f"{self.header[k]} {v}" for k, v in zip(self._keys, labels, strict=True))
 
 
@@ -134,30 +129,28 @@ def refuse_if_long(table: Table, fields: Sequence[Field]) -> None:
     if len(spare) < 4:
         return
     spare = spare[:MAX_PEEKED_COLUMNS]
-    for length in PEEKS:
-        cells = None
-        batches = table.cells([fields[0].position, fields[1].position, *spare], [], length)
-        # A spare column that cannot be read is no reason to refuse the log.
-        with contextlib.suppress(ValueError), contextlib.closing(batches):
-            cells = next(batches, None)
-        if cells is None:
-            return
-        action, reward, *columns = cells.labels
-        if len(reward.levels) > 1 and (grid := _grid(action, reward, columns)):
-            names = ",".join(table.header[spare[column]] for column in grid)
-            raise ValueError(
-                f"This looks like a long table: the lines of each {table.header[spare[grid[0]]]!r} "
-                "share one action and one reward. Name the columns of the round, the row, the "
-                f"column and the value, as in --long '{names},<value>'."
-            )
-        # A table that lists every round for one cell before the next shows its grid further down.
-        if sum(len(column.levels) == 1 for column in columns) < 2:
-            return
+    grid = None
+    # A spare column that cannot be read is no reason to refuse the log.
+    with suppress(ValueError, StopIteration):
+        for length in PEEKS:
+            cells = next(table.cells([fields[0].position, fields[1].position, *spare], [], length))
+            action, reward, *columns = cells.labels
+            grid = _grid(action, reward, columns) if _distinct(reward) > 1 else None
+            # If all rounds come for one cell before the next, the grid shows further down.
+            if grid or sum(_distinct(column) == 1 for column in columns) < 2:
+                break
+    if grid:
+        names = [table.header[spare[column]] for column in grid]
+        raise ValueError(
+            f"This looks like a long table: the lines of each {names[0]!r} share one action and "
+            "one reward. Name the columns of the round, the row, the column and the value, as in "
+            f"--long '{','.join(names)},<value>'."
+        )
 
 
-def _grid(action: Coded, reward: Coded, columns: Sequence[Coded]) -> tuple[int, int, int] | None:
+def _grid(action: Labels, reward: Labels, columns: Sequence[Labels]) -> tuple[int, int, int] | None:
     """Which columns could be the round's key, the row and the column."""
-    lines, sizes = len(action.codes), [len(column.levels) for column in columns]
+    lines, sizes = len(action), list(map(_distinct, columns))
     for key in range(len(columns)):
         if not 4 <= sizes[key] <= lines / 2 or _distinct(columns[key], action, reward) > sizes[key]:
             continue
@@ -170,6 +163,5 @@ def _grid(action: Coded, reward: Coded, columns: Sequence[Coded]) -> tuple[int, 
     return None
 
 
-def _distinct(*columns: Coded) -> int:
-    sizes = [len(column.levels) for column in columns]
-    return len(np.unique(np.ravel_multi_index([column.codes for column in columns], sizes)))
+def _distinct(*columns: Labels) -> int:
+    return len(set(zip(*columns, strict=True)))

@@ -1,6 +1,7 @@
 """From the columns that a format gives to batches of labels and numbers, yet to be checked."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +21,11 @@ SAMPLED_ROWS = 2000
 SAMPLED_CELLS = 100_000
 """How much of a table's top shows which decimal mark it uses."""
 
+Labels = np.ndarray
+"""A tidy string for each row, which is empty if the value is missing."""
 
-class Coded(NamedTuple):
-    """A column of labels: its different values, and which of them stands in each row."""
-
-    levels: Sequence[str]
-    """A missing value is empty."""
-    codes: Int[np.ndarray, " n"]
+Codebook = dict[str, int]
+"""Numbers the labels of a column in the order in which they first appear."""
 
 
 class Piece(NamedTuple):
@@ -42,17 +41,12 @@ class Cells(NamedTuple):
 
     rows: Int[np.ndarray, " n"]
     """Counted from 1 below the header."""
-    labels: list[Coded]
+    labels: list[Labels]
     numbers: Float[np.ndarray, "n numbers"]
     entries: Float[np.ndarray, "n entries"]
     overflowing: Bool[np.ndarray, " n"]
-
-
-class Cell(NamedTuple):
-    """One cell, for a message."""
-
-    place: str
-    text: str
+    cell: Callable[[int, int], tuple[str, str]]
+    """A cell's place and text, by its row here and its column among labels, numbers and entries."""
 
 
 class Table:
@@ -98,45 +92,37 @@ class Table:
 
     def cells(self, labels: Sequence[int], numbers: Sequence[int], length: int) -> Generator[Cells]:
         """These columns and the contexts' entries, `length` rows at a time."""
-        self._used, marks = [*labels, *numbers, *self._entries], None
-        for rows, kept, (columns, overflowing) in self._filled(length):
+        used, marks, seen = [*labels, *numbers, *self._entries], None, 0
+        for columns, overflowing in self.pieces(used, length):
+            places = np.arange(len(columns[0]))
+            empty = places if self.has_empty_rows else places[:0]
+            for column in columns:
+                if len(empty):
+                    empty = empty[_each(_written, as_vector(column)[empty]) == ""]
+            if not (count := len(places) - len(empty)):
+                continue
+            kept = np.delete(places, empty) if len(empty) else slice(None)
+            rows, seen = np.arange(count) + seen + 1, seen + count
             written = columns[len(labels) :]
-            marks = marks or self._marks(written, self._used[len(labels) :])
+            marks = marks or self._marks(written, used[len(labels) :])
             values = [self.numbers(*pair)[kept] for pair in zip(written, marks, strict=True)]
             yield Cells(
                 rows,
-                [self._coded(as_vector(column)[kept]) for column in columns[: len(labels)]],
-                _side_by_side(values[: len(numbers)], len(rows)).astype(np.float64),
-                _side_by_side(values[len(numbers) :], len(rows)),
-                np.broadcast_to(overflowing, len(columns[0]))[kept],
+                [_each(self.label, as_vector(column)[kept]) for column in columns[: len(labels)]],
+                _side_by_side(values[: len(numbers)], count).astype(np.float64),
+                _side_by_side(values[len(numbers) :], count),
+                np.broadcast_to(overflowing, len(places))[kept],
+                partial(self._cell, rows, kept, columns, used),
             )
 
-    def cell(self, row: int, position: int) -> Cell:
-        """A cell that `cells` gave, read again. The entries come after the header."""
-        entry, within = position - len(self.header), 0
-        if entry >= 0:
-            one_array = len(self._entries) == 1
-            position, within = (self._entries[0], entry) if one_array else (self._entries[entry], 0)
-        pieces = self._filled(batch_length(len(self.labels[0]) * len(self.labels[1])))
-        rows, kept, piece = next(found for found in pieces if row in found[0])
-        values = as_vector(piece.columns[self._used.index(position)])[kept][row - rows[0], ...]
-        suffix = str(list(divmod(within, len(self.labels[1])))) if values.ndim == 2 else ""
-        value = values.flat[within]
-        return Cell(place(row, self.header[position] + suffix), "" if _blank(value) else str(value))
-
-    def _filled(self, length: int) -> Generator[tuple[np.ndarray, np.ndarray | slice, Piece]]:
-        """Each piece, after the numbers of its rows that are not empty and their places in it."""
-        seen = 0
-        for piece in self.pieces(self._used, length):
-            places = np.arange(len(piece.columns[0]))
-            empty = places if self.has_empty_rows else places[:0]
-            for column in piece.columns:
-                if len(empty):
-                    empty = empty[_blanks(as_vector(column)[empty])]
-            if count := len(places) - len(empty):
-                kept = np.delete(places, empty) if len(empty) else slice(None)
-                yield np.arange(count) + seen + 1, kept, piece
-                seen += count
+    def _cell(
+        self, rows: Any, kept: Any, columns: Sequence[Any], used: list[int], row: int, column: int
+    ) -> tuple[str, str]:
+        # The last column may hold all the entries.
+        column, entry = min(column, len(used) - 1), max(column - len(used) + 1, 0)
+        values = as_vector(columns[column])[kept][row, ...]
+        suffix = str(list(divmod(entry, len(self.labels[1])))) if values.ndim == 2 else ""
+        return place(rows[row], self.header[used[column]] + suffix), _written(values.flat[entry])
 
     def _marks(self, columns: Sequence[Any], positions: Sequence[int]) -> list[str | None]:
         """The decimal marks of columns that must hold numbers, or text that spells them."""
@@ -149,27 +135,18 @@ class Table:
                 )
         return decimal_marks([top if top.dtype.kind in "OUT" else () for top in tops])
 
-    def _coded(self, cells: np.ndarray) -> Coded:
-        levels, codes = _factorised(cells)
-        return Coded([self.label(level) for level in levels], codes)
 
-
-def _factorised(cells: np.ndarray) -> tuple[Iterable[Any], Int[np.ndarray, " n"]]:
+def _each(spell: Callable[[object], str], cells: np.ndarray) -> Labels:
+    """Each cell's spelling, worked out once for each different value."""
     if cells.dtype.kind not in "OT":
-        return np.unique(cells.ravel(), return_inverse=True)
+        levels, codes = np.unique(cells.ravel(), return_inverse=True)
+        return np.fromiter(map(spell, levels), object)[codes]
     # Objects need not be sortable, and equal ones, such as 1 and True, need not be spelt alike.
-    levels: dict[str, int] = {}
-    texts: Any = (cell if isinstance(cell, str) else spelt(cell) for cell in cells.flat)
-    return levels, np.fromiter((levels.setdefault(text, len(levels)) for text in texts), int)
+    return np.fromiter(map(cache(spell), map(_written, cells.flat)), object)
 
 
-def _blank(cell: object) -> bool:
-    return not (cell.strip() if isinstance(cell, str) else spelt(cell))
-
-
-def _blanks(cells: np.ndarray) -> Bool[np.ndarray, " n"]:
-    levels, codes = _factorised(cells)
-    return np.array([_blank(level) for level in levels], bool)[codes]
+def _written(cell: object) -> str:
+    return cell.strip() if isinstance(cell, str) else spelt(cell)
 
 
 def _side_by_side(columns: Sequence[np.ndarray], count: int) -> Float[np.ndarray, "n _"]:
@@ -178,21 +155,9 @@ def _side_by_side(columns: Sequence[np.ndarray], count: int) -> Float[np.ndarray
     return np.array([column.ravel() for column in columns]).reshape(-1, count).T.copy()
 
 
-class Codebook:
-    """Numbers the labels of a column in the order in which they first appear."""
-
-    def __init__(self) -> None:
-        self.codes: dict[str, int] = {}
-
-    def add(self, column: Coded) -> Int[np.ndarray, " n"]:
-        """Each row's code in a column, or -1 where its label is missing."""
-        first = np.full(len(column.levels), len(column.codes))
-        np.minimum.at(first, column.codes, np.arange(len(column.codes)))
-        lookup = np.full(len(first), -1, np.int32)
-        for level in np.argsort(first)[: np.sum(first < len(column.codes))].tolist():
-            if label := column.levels[level]:
-                lookup[level] = self.codes.setdefault(label, len(self.codes))
-        return lookup[column.codes]
+def coded(labels: Labels, book: Codebook) -> Int[np.ndarray, " n"]:
+    """Each label's code, or -1 where it is missing. New labels are added to the book."""
+    return np.fromiter((book.setdefault(x, len(book)) if x else -1 for x in labels), np.int32)
 
 
 def place(row: int, column: str) -> str:

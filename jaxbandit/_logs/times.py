@@ -17,15 +17,17 @@ CLEAR = re.compile(rf"^[0-9]{{4}}|{MONTH}.*[0-9]{{4}}|[0-9]\W{MONTH}\W[0-9]{{2}}
 
 def readings(texts: Sequence[str]) -> Float[np.ndarray, "n 2"]:
     """Each moment in seconds, if days come before months and if they come after; NaN for none."""
+    day_first, month_first = ([_year_first(text, day) for text in texts] for day in (True, False))
+    first = _seconds(day_first)
+    return np.column_stack([first, first if month_first == day_first else _seconds(month_first)])
+
+
+def _seconds(dates: list[str]) -> Float[np.ndarray, " n"]:
     import pandas as pd  # which is slow to import
 
-    seconds = []
-    for day_first in (True, False):
-        dates = [_year_first(text, day_first) for text in texts]
-        moments: Any = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce")
-        seconds.append((moments - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds())
-    counts = np.array([[float(text) if text.isdecimal() else np.nan] for text in texts])
-    return np.where(np.isnan(counts), np.column_stack(seconds), counts)
+    moments: Any = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce")
+    seconds = (moments - pd.Timestamp(0, unit="s", tz="UTC")).total_seconds()
+    return np.array([float(x) if x.isdecimal() else s for x, s in zip(dates, seconds, strict=True)])
 
 
 def _year_first(text: str, day_first: bool) -> str:
@@ -35,7 +37,7 @@ def _year_first(text: str, day_first: bool) -> str:
         day, month = (first, second) if day_first else (second, first)
         year = datetime.strptime(year, "%y").year if len(year) == 2 else year
         text = f"{year}-{month:0>2}-{day:0>2}{clock}" if int(month) <= 12 else ""
-    return text.removesuffix(" UTC") if CLEAR.search(text) else ""
+    return text.removesuffix(" UTC") if text.isdecimal() or CLEAR.search(text) else ""
 
 
 def settled(times: Float[np.ndarray, "n readings"], name: str) -> Float[np.ndarray, " n"]:

@@ -144,6 +144,12 @@ def test_a_list_of_ids_may_outgrow_every_type():
     assert (log.unit_count, log.arms, log.row_labels) == (400, *[list(map(str, ids))] * 2)
 
 
+def test_polars_ids_may_have_128_bits():
+    who = pl.Series([2**100, 2**100 + 1], dtype=pl.Int128)
+    frame = pl.DataFrame({"action": [0, 1], "reward": [1, 2], "who": who})
+    assert jb.read_log(frame, propensity=0.5, unit="who").unit_count == 2
+
+
 def test_ids_that_came_rounded_are_refused(tmp_path):
     (tmp_path / "log.csv").write_text("action,reward,who\n0,1,1.23457E+18\n1,1,1.23457E+18\n")
     table = {"action": np.arange(399) % 2, "reward": np.ones(399), "who": np.array(IDS, float)}

@@ -17,7 +17,9 @@ def open_table(path: Path, options: Options) -> Iterator[Table]:
         # Unless it has a buffer, Arrow reads each group of rows whole, however long it is.
         with ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
             yield Parquet(file, options)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if getattr(error, "errno", None):  # Damage has no number, unlike the system's errors.
+            raise
         raise ValueError(f"This cannot be read as one table. {error}") from None
 
 
