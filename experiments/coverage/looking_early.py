@@ -16,7 +16,7 @@ import jaxbandit as jb
 from experiments.coverage._questions import RANK, SHAPE, share, states, table, write
 from jaxbandit._core.pytree import take
 from jaxbandit._inference.fits import fit_arms
-from jaxbandit._inference.information import growth
+from jaxbandit._inference.information import clock, growth
 from jaxbandit._inference.sequence import bounds
 from jaxbandit._inference.value import value_from
 from jaxbandit._study.planning import extrapolate, is_mature
@@ -57,6 +57,7 @@ def measure(state: jb.State) -> dict[str, Any]:
     return {
         "estimate": estimate,
         "trends": jax.tree.map(lambda *x: jnp.stack(x), *(growth(state, *arms) for arms in about)),
+        "clocks": jnp.stack([clock(state, *arms) for arms in about]),
         "mature": is_mature(state),
         "worst": jnp.stack(list(map(worst_error, (entries, gaps), truths))),
         "entries": jnp.median(entries.stderr),
@@ -71,7 +72,7 @@ def worst_error(estimate: jb.Estimate, truth: Any) -> Any:
 
 def sequence_rows(found: dict[str, Any]) -> list[list[Any]]:
     """How often each kind of interval ever misses, and when the sequence begins."""
-    estimate, effective = found["estimate"], found["trends"].effective_rounds
+    estimate, effective = found["estimate"], found["clocks"]
     low, high = np.stack([bounds(estimate, effective / n, 0.05) for n in TUNINGS], axis=1)
     missed = ((low > TRUTHS) | (high < TRUTHS)).any(axis=2)
     finite = np.isfinite(low[0])

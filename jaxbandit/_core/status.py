@@ -106,8 +106,8 @@ MESSAGES = {
     ),
     Status.DEPENDENT_ROUNDS: (
         "Rounds depend on each other: a residual tends to be like those before it, so the "
-        "intervals that carry this warning are too short. Give the log to analyze, with the "
-        "persons, sites or days as its unit."
+        "intervals that carry this warning are too short. Give the log to analyze, which allows "
+        "for it."
     ),
     Status.NOT_LINEAR: (
         "The reward is not linear in the context: the residuals curve with the score, or have a "

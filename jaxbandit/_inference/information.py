@@ -68,3 +68,16 @@ def growth(state: State, arm: ArrayLike | None, baseline: ArrayLike | None) -> G
     variances = asked * divide(squared_errors, weight**2)
     shares = divide(variances, jnp.sum(variances))
     return Growth(shares @ effective, shares @ (pace * trackers.clock), shares @ pace * handicap)
+
+
+@compiled
+def clock(state: State, arm: ArrayLike | None, baseline: ArrayLike | None) -> Float[Array, ""]:
+    """The time in which a sequence's boundary is drawn, in rounds like the latest.
+
+    For the value it is sum w^2 / w_latest^2, to which the variance of its weighted sum is
+    proportional. While the weights still rise, the effective rounds run ahead of that.
+    """
+    if arm is not None:
+        return growth(state, arm, baseline).effective_rounds
+    latest = state.estimator.reliability(state.learner, jnp.zeros(state.arms, state.dtype)).weight
+    return divide(totals(state.sums.value)[3], latest**2)

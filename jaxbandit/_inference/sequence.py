@@ -13,7 +13,7 @@ from .._core.compilation import compiled
 from .._online.state import State
 from .estimate import Estimate, miss_rate, within
 from .fits import Rank
-from .information import growth
+from .information import clock
 from .named import answer, subject, trusted
 
 
@@ -56,8 +56,7 @@ def confidence_sequence(
     check_positive("tuned_for", tuned_for)
     estimate = answer(state, T, arm, baseline, rank)
     miss = miss_rate(estimate, level, joint)
-    trend = growth(state, subject(state, T, arm), baseline)
-    return bounds(estimate, trend.effective_rounds / tuned_for, miss)
+    return bounds(estimate, clock(state, subject(state, T, arm), baseline) / tuned_for, miss)
 
 
 @compiled

@@ -45,12 +45,12 @@ class Verdicts(NamedTuple):
     def statuses(self, exposed: Any = False) -> tuple[Any, Any]:
         """For each arm, the findings about all answers, and about those that involve its level.
 
-        Runs of like residuals leave the slopes alone, unless the contexts come in runs too, or
-        the slopes are `exposed` to the level.
+        What happens to the level leaves the slopes alone, unless they are `exposed` to it. So do
+        runs of like residuals, unless the contexts come in runs too.
         """
         (level, slope), (dependent, contexts) = self.stepped.T, self.alike
         return (
-            flag(Status.DRIFT, slope)
+            flag(Status.DRIFT, slope | (level & exposed))
             | flag(Status.DEPENDENT_ROUNDS, dependent & (contexts | exposed))
             | flag(Status.NOT_LINEAR, self.curved),
             flag(Status.DRIFT, level) | flag(Status.DEPENDENT_ROUNDS, dependent),
@@ -66,7 +66,7 @@ def verdicts(sums: Watched, exposed: Any = False, min_curvature: float = 0.0) ->
     large &= curvature > min_curvature
     # Runs of like terms look like a step. These are the terms' correlations, for u and for u z.
     lasting = xp.cumprod(correlations * alike)
-    steps, pooled = _steps(_named(sums.steps)) / root((1 + lasting) / (1 - lasting))
+    steps, pooled = _steps(_named(sums.steps), exposed) / root((1 + lasting) / (1 - lasting))
     curved = large & (xp.sum(bends**2, axis=1) * (1 - lasting[1]) > limit**2 * (1 + lasting[1]))
     # A step in all arms together shows sooner, and is blamed on those that have some of it.
     shared = (xp.abs(pooled) > limit) & (steps * xp.sign(pooled) > limit / 2)
@@ -77,7 +77,7 @@ def verdicts(sums: Watched, exposed: Any = False, min_curvature: float = 0.0) ->
     return Verdicts(steps, stepped, correlations, alike, bends, curvature, curved)
 
 
-def _named(sums: Float[Array, "... 5 probes probes"]) -> Moments:
+def _named(sums: Float[Array, "... 6 probes probes"]) -> Moments:
     return Moments(*namespace(sums).moveaxis(sums, -3, 0))
 
 
@@ -85,11 +85,25 @@ def _spread(sums: Moments, probes: Float[Array, "... count probes"]) -> tuple[Ar
     """For combinations of the probes: the sum of w u f, its information, and two variances.
 
     The first has each round's own residual, which understates it where no rare reward came. The
-    second is to be multiplied by the usual u^2, which understates it where the noise is large.
+    second takes u^2 to be 1, which understates it where the noise is large.
     """
     xp = namespace(sums)
     squares = (xp.sum(probes @ x * probes, -1) for x in (sums.information, sums.meat, sums.usual))
     return xp.sum(probes * sums.lean[..., :1, :], axis=-1), *squares
+
+
+def _dispersion(own: Float[Array, "... probes"], usual: Array) -> Float[Array, "... 1"]:
+    """The mean u^2, where it is under 1: an improving learner's is."""
+    return namespace(own).minimum(divide(own[..., :1], usual[..., :1]), 1)
+
+
+def _curse(sums: Moments) -> Float[Array, "... matrices 1"]:
+    """How far the sum of u may lean in a model that has no intercept to take that up.
+
+    An arm is played where its learner errs upwards, by about the highest of the arms' errors.
+    """
+    arms = max(sums.error.shape[-3], 2)
+    return root(math.log(arms) * sums.error[..., 0, :1] * sums.information[..., 0, :1])
 
 
 def _orthogonal(information: Float[Array, "... p p"]) -> Float[Array, "... p p"]:
@@ -122,13 +136,14 @@ class _Stretch(NamedTuple):
         return namespace(self).maximum(self.own, self.usual)
 
 
-def _steps(sums: Moments) -> Float[Array, "2 matrices 2"]:
+def _steps(sums: Moments, exposed: Any) -> Float[Array, "2 matrices 2"]:
     """A score test of a step after each stretch: for each arm, and then for all together."""
     xp = namespace(sums)
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
-    usual = usual * divide(xp.sum(own[..., :1], axis=0), xp.sum(usual[..., :1], axis=0))
-    counts = sums.pull[..., 0, :1], sums.information[..., 0, :1]
-    parts = xp.stack(xp.broadcast_arrays(lean, information, own, usual, *counts))
+    usual = usual * _dispersion(xp.sum(own, axis=0), xp.sum(usual, axis=0))
+    pull = xp.where(exposed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
+    rounds = xp.broadcast_to(information[..., :1], pull.shape)
+    parts = xp.stack([lean, information, own, usual, pull, rounds])
     running = xp.cumsum(xp.concatenate([parts, xp.sum(parts, 2, keepdims=True)], 2), axis=1)
     earlier, whole = _Stretch(*running[:, :-1]), _Stretch(*running[:, -1])
     later = _Stretch(*(running[:, -1:] - running[:, :-1]))
@@ -170,8 +185,8 @@ def _bends(sums: Moments, exposed: Any) -> tuple[Array, Array, Array]:
     xp = namespace(sums)
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
     places, rounds = xp.arange(lean.shape[1]), sums.information[:, 0, 0]
-    lean = lean * ((places > 1) | ((places == 0) & exposed))
-    bends = divide(lean, root(xp.maximum(own, usual * divide(own[:, :1], usual[:, :1]))))
+    lean = lean * ((places > 1) | ((places == 0) & exposed & (xp.abs(lean) > _curse(sums))))
+    bends = divide(lean, root(xp.maximum(own, usual * _dispersion(own, usual))))
     share = divide(xp.sum(divide(lean**2, information), axis=1), rounds)
     return (
         bends,

@@ -124,7 +124,7 @@ def analyze(
     request = Request(
         log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft, word
     )
-    fitted, course = _fit(request, method, reference)
+    fitted, course = _fit(request, method)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
@@ -136,7 +136,7 @@ def analyze(
     rivals = {x: x for x in ("learnt", "uniform") if not shared or log.model.shared} | always
     policies, valued = {"logged": "logged"} | rivals, played if log.model.shared else log
     trial = Trial(valued, request.rounds, request.link, policies, minimise, progress)
-    drift = np.bitwise_or(*course.statuses(len(arms))) & int(Status.DRIFT)
+    drift = np.bitwise_or(*course.statuses()) & int(Status.DRIFT)
     values = {x: _doubted(trial.compare(x).value(), drift.max()) for x in policies}
     leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
     names = list(always)
@@ -194,10 +194,12 @@ def analyze(
     )
 
 
-def _fit(request: Request, method: str, baseline: int) -> tuple[Fitted, Timeline]:
+def _fit(request: Request, method: str) -> tuple[Fitted, Timeline]:
     """The fit and its checks in time. If neighbours depend on each other, stretches are units."""
     log, fitted = request.log, METHODS[method](request)
-    course = timeline(log, fitted.joint, request.link, fitted.weight_power, baseline)
+    course = fitted.timeline or timeline(
+        log, request.rounds, fitted.joint, request.link, fitted.weight_power
+    )
     if not course.correlation or log.unit_count or method != "glm":
         return with_findings(fitted, course), course
     stretches = np.arange(log.rounds) * STRETCHES // log.rounds
@@ -207,7 +209,7 @@ def _fit(request: Request, method: str, baseline: int) -> tuple[Fitted, Timeline
         f"Each residual has a correlation of {course.correlation:.2g} with the next, so the fit "
         f"takes {STRETCHES} stretches of the log as its units."
     )
-    fitted, course = _fit(again, method, baseline)
+    fitted, course = _fit(again, method)
     return fitted._replace(reasons=[*fitted.reasons, reason]), course
 
 

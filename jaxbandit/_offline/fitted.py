@@ -15,6 +15,7 @@ from ..estimators._base import Evidence
 from ..estimators._least_squares.doubts import TEST_LEVEL
 from .glm.rank import MAX_CHOSEN_RANK
 from .rounds import ArmRounds
+from .timeline import Timeline, timeline
 
 
 class Request(NamedTuple):
@@ -54,16 +55,15 @@ class Fitted(NamedTuple):
     reasons: list[str]
     rejected: tuple[Any, Any] = ((), ())
     """The arms that failed the test of linearity, and those that failed the test of the rank."""
+    timeline: Timeline | None = None
+    """The checks on its residuals, if they were made in choosing the weights."""
 
 
-def _rejected(checks: list[ArmChecks]) -> tuple[np.ndarray, np.ndarray]:
-    """The arms share each test's level, so that a right model is doubted no more with many."""
+def _rank_rejected(checks: list[ArmChecks]) -> np.ndarray:
+    """The arms share the test's level, so that a right model is doubted no more with many."""
     informed = [not int(arm.evidence.status) & NO_INTERVAL for arm in checks]
-    p_values = np.array(
-        [(arm.linearity_p_value, arm.evidence.fit_p_value) for arm in checks], float
-    )
-    linearity, rank = (TEST_LEVEL / len(checks) > p_values.T) & informed
-    return np.flatnonzero(linearity), np.flatnonzero(rank)
+    p_values = np.array([arm.evidence.fit_p_value for arm in checks], float)
+    return np.flatnonzero((TEST_LEVEL / len(checks) > p_values) & informed)
 
 
 def fit_with_weights(
@@ -94,14 +94,16 @@ def fit_with_weights(
             "logging policy that learns, with shorter intervals than power 1."
         )
     joint, checks = fit(power)
-    rejected = _rejected(checks)
-    if request.soft:
-        rejected = rejected[0], ()
+    course = first = timeline(request.log, request.rounds, joint, request.link, power)
+    rejected = np.flatnonzero(course.found.curved), () if request.soft else _rank_rejected(checks)
     if request.weight_power is None and power == 0.5 and any(map(len, rejected)):
         power = 1.0
         reason = "Weight power 1 in place of 1/2, because the fit test rejected the model."
         if any(np.ptp(arm.propensities) for arm in request.rounds):
             joint, checks = fit(power)
+            course = timeline(request.log, request.rounds, joint, request.link, power)
+    p_values = zip(checks, first.linearity_p_values, strict=True)
+    checks = [arm._replace(linearity_p_value=p_value) for arm, p_value in p_values]
     found: Any = joint
     sound = ~has(found.status, NO_INTERVAL | Status.FEW_OBSERVATIONS)
     leftover = p_value(sound @ np.array([arm.leftover for arm in checks])) < LEVEL
@@ -128,4 +130,4 @@ def fit_with_weights(
         if request.log.unit_count
         else "Standard errors come from each round's own residual, so the noise may vary."
     )
-    return Fitted(joint, checks, float(power), reasons, rejected)
+    return Fitted(joint, checks, float(power), reasons, rejected, course)

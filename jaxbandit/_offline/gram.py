@@ -21,7 +21,6 @@ from .design import Design
 from .fitted import ArmChecks, Fitted, Request, fit_with_weights
 from .glm.rank import MAX_CHOSEN_RANK
 from .hosted import Hosted
-from .linearity import linearity_p_value
 from .rounds import ArmRounds, Blocks
 
 MAX_RESIDUAL_PASSES = 2
@@ -78,9 +77,6 @@ def _fit_arm(request: Request, rounds: ArmRounds, weights: Any) -> tuple[GramFit
         design.leverages = weights * lengths
         residuals, rank = weights * errors, fit.evidence.rank
         left_out = covariance.left_out(design, rounds.units, residuals)
-        linear = linearity_p_value(
-            request.log, rounds, design, rewards - errors, residuals, left_out
-        )
         fit = jax.device_get(refit(meat=summed(outer_sum, left_out**2)))
         if fit.evidence.rank == rank:
             break

@@ -32,7 +32,7 @@ TOLD_IN_FULL = Status.DRIFT | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
 def with_findings(fitted: Fitted, found: Timeline) -> Fitted:
     """The fit, with what its timeline shows on the answers that it spoils."""
     joint: Any = fitted.joint
-    matrix, level = found.statuses(len(joint.status))
+    matrix, level = found.statuses()
     status, rejected = joint.status | matrix, fitted.rejected
     if found.correlation and found.alike_contexts:  # The test of the rank expects less noise.
         status, rejected = status & ~int(Status.RANK_TOO_LOW), (rejected[0], ())

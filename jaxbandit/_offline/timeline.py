@@ -1,41 +1,22 @@
-"""A fit's residuals in the order of time: dependence, changes, and each period's effect."""
+"""The checks for drift, dependence and a curved reward, on the residuals of a log's fit."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from .._core.status import NO_INTERVAL, Status, flag, has
+from .._core.arrays import special
+from .._core.status import NO_INTERVAL, Status, has
 from .._core.threads import one_blas_thread
-from .._inference.estimate import Estimate, from_variance
 from .._inference.joint import JointFit
+from .._inference.verdicts import Verdicts, verdicts
 from .._links import Link
-from .._logs.log import Log
-from .._logs.screening import STANDARD_ERRORS
-from .._numerics.linalg import divide, root
-from .._online.value import doubly_robust
-from .covariances import ROUNDS_AT_ONCE, covariance_for, degrees_of_freedom
-from .effects import scored
+from .._logs.log import Log, batches
+from .._numerics.linalg import divide
+from .._online.watch import STRETCHES, Moments, Seen, Watched, moments, standardised
+from .rounds import ArmRounds
 
-MIN_CORRELATION = 0.03
-"""Between neighbouring residuals. Less would hardly change a standard error."""
-
-STRETCHES, MIN_ROUNDS = 20, 100
-"""A change is sought between so many stretches, for arms with so many rounds."""
-
-CHANGED = 4.0
-"""Standard errors. With two arms, a steady log has such a change a few times in a thousand."""
-
-PERIODS = 10
-
-
-class Rounds(NamedTuple):
-    rows: Int[np.ndarray, " n"]
-    actions: Int[np.ndarray, " n"]
-    scores: Float[np.ndarray, " n"]
-    errors: Float[np.ndarray, " n"]
-    propensities: Float[np.ndarray, " n"]
-    units: Int[np.ndarray, " n"]
+ROUNDS_AT_ONCE = 50_000
 
 
 class Change(NamedTuple):
@@ -52,138 +33,113 @@ class Change(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    correlation: float
-    """Of each residual with the next, or 0 if that could be chance."""
-    alike_contexts: bool
-    changes: list[Change]
-    ends: Int[np.ndarray, " periods"]
-    effects: Estimate | None
-    """Each arm's doubly robust lead over the baseline in each period."""
+    """What the checks found in a log."""
 
-    def statuses(self, arms: int) -> tuple[Any, Any]:
-        """For each arm, the findings about all answers, and about those that involve its level."""
-        dependent = flag(Status.DEPENDENT_ROUNDS, np.full(arms, self.correlation > 0))
-        matrix, level = dependent * self.alike_contexts, dependent
-        for change in self.changes:
-            (matrix if change.in_matrix else level)[change.arm] |= Status.DRIFT
-        return matrix, level
+    found: Verdicts
+    changes: list[Change]
+
+    @property
+    def correlation(self) -> float:
+        """Of each residual with the next of another unit, or 0 if that could be chance."""
+        return float(self.found.correlations[0] * self.found.alike[0])
+
+    @property
+    def alike_contexts(self) -> bool:
+        return bool(self.found.alike[1])
+
+    @property
+    def linearity_p_values(self) -> Float[np.ndarray, " arms"]:
+        """NaN for an arm that has no such test."""
+        degrees, squares = np.count_nonzero(self.found.bends, 1), np.sum(self.found.bends**2, 1)
+        return np.where(degrees > 0, special().chdtrc(np.maximum(degrees, 1), squares), np.nan)
+
+    def statuses(self) -> tuple[Any, Any]:
+        """For each arm, the findings about all answers, and about those that involve its level.
+
+        A curve is not among them: it bears on the choice of weights, and is told with that.
+        """
+        matrix, level = self.found.statuses()
+        return matrix & ~int(Status.NOT_LINEAR), level
 
 
 @one_blas_thread()
-def timeline(log: Log, fit: JointFit, link: Link, weight_power: float, baseline: int) -> Timeline:
-    """A log whose order was ruled out has none."""
-    if log.shuffled:
-        return Timeline(0.0, False, [], np.zeros(0, int), None)
-    parts, gains = [], []
-    uninformed, arms = np.asarray(has(fit.status, NO_INTERVAL)), np.arange(len(log.arms))
-    for batch, scores in scored(log, fit):
-        means, played = np.asarray(link.mean(scores)), batch.actions == arms[:, None]
-        errors = batch.rewards - means.T[played.T]
-        rewards = doubly_robust(means, played / batch.propensities, errors)
-        gains.append(np.delete(rewards - rewards[baseline], baseline, axis=0).astype(np.float32))
-        errors = np.where(uninformed[batch.actions], 0, errors)
-        about = batch.rows, batch.actions, scores.T[played.T], errors
-        parts.append((*about, batch.propensities, batch.units))
-    rounds = Rounds(*map(np.concatenate, zip(*parts, strict=True)))
-    correlation, alike = (_neighbours(log, rounds, x) for x in (rounds.errors, rounds.scores))
-    # Runs of like residuals look like a change.
-    limit = (CHANGED**2 + 2 * np.log(len(arms) / 2)) * (1 + correlation) / (1 - correlation)
-    found = (_change(log, rounds, link, weight_power, arm, limit**0.5) for arm in arms.tolist())
-    periods = _effects(log, rounds.units, np.concatenate(gains, axis=1))
-    return Timeline(correlation, alike > 0, [*filter(None, found)], *periods)
+def timeline(
+    log: Log, rounds: list[ArmRounds], fit: JointFit, link: Link, weight_power: float
+) -> Timeline:
+    """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
+    parts = [_seen(played, arm, fit, link, weight_power) for arm, played in enumerate(rounds)]
+    order = np.argsort(np.concatenate([played.turns for played in rounds]))
+
+    def in_time(columns: Any) -> Any:
+        return np.concatenate(list(columns))[order]
+
+    seen = Seen(*map(in_time, zip(*parts, strict=True)))
+    units = in_time(played.units for played in rounds) if log.unit_count else np.arange(log.rounds)
+    # If the model is wrong, a fit depends on the policy, and then the residuals follow the
+    # propensity. A policy that saw the cells which are now empty ties them together anyway.
+    rarity = in_time(played.propensities for played in rounds) ** -0.5 * (not log.filled)
+    probes = np.column_stack([seen.probes(), rarity, rarity * seen.score])
+    stretches = np.arange(log.rounds) * (1 if log.shuffled else STRETCHES) // log.rounds
+
+    sums = _by_stretch(seen, probes, units, stretches, rounds)
+    runs = _runs(seen, units, stretches) * (not log.shuffled)
+    found = verdicts(Watched(sums[..., :2, :2], sums.sum(axis=0), runs))  # pyright: ignore[reportArgumentType]
+    changed = np.flatnonzero(found.stepped.any(axis=1)).tolist()
+    return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
 
-def _neighbours(log: Log, rounds: Rounds, values: Float[np.ndarray, " n"]) -> float:
-    """Each value's correlation with the next round's, of another unit, if it is beyond chance."""
-    # Each arm's slow changes are taken out first, since they have a check of their own.
-    pulls = np.bincount(rounds.actions)[rounds.actions]
-    stretches = np.clip(pulls // MIN_ROUNDS, 1, STRETCHES) * np.arange(len(values)) // len(values)
-    groups = rounds.actions * STRETCHES + stretches
-    values = values - divide(np.bincount(groups, values), np.bincount(groups))[groups]
-    apart = np.diff(rounds.units) != 0 if log.unit_count else slice(None)
-    products = (values[1:] * values[:-1])[apart]
-    # Scaling by the products' own size allows for noise that varies, and for rare rewards.
-    if not products.sum() > STANDARD_ERRORS * np.linalg.norm(products):
-        return 0.0
-    correlation = min(float(products.mean() / np.mean(values**2)), 0.99)
-    return correlation * (correlation > MIN_CORRELATION)
-
-
-def _change(
-    log: Log, rounds: Rounds, link: Link, weight_power: float, arm: int, limit: float
-) -> Change | None:
-    """A score test of a step in the level, and in the slope along the score, after each stretch."""
-    turns = np.flatnonzero(rounds.actions == arm)
-    _, _, scores, errors, propensities, units = (part[turns] for part in rounds)
-    if len(turns) < MIN_ROUNDS or not errors.any():
-        return None
-    weights, covariance = propensities**-weight_power, covariance_for(log)
-    masses, residuals = weights * np.asarray(link.slope(scores)), weights * errors
-    probes = np.column_stack([np.ones(len(turns)), scores - np.average(scores, weights=masses)])
-    stretches = np.arange(len(turns)) * STRETCHES // len(turns)
-    starts = np.searchsorted(stretches, np.arange(STRETCHES))
-
-    sums = covariance.empty(2 * STRETCHES)
-    for rows in np.array_split(np.arange(len(turns)), 1 + len(turns) // ROUNDS_AT_ONCE):
-        terms = np.zeros((len(rows), STRETCHES, 2))
-        terms[np.arange(len(rows)), stretches[rows]] = residuals[rows, None] * probes[rows]
-        covariance.add(sums, units[rows], terms.reshape(len(rows), -1))
-    squares = probes[:, :, None] * probes[:, None, :]
-    score, information, spread = (
-        np.add.reduceat(terms, starts)
-        for terms in (
-            residuals[:, None] * probes,
-            (masses * squares.T).T,
-            (weights * masses * squares.T).T,
-        )
+def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float) -> Seen:
+    if has(fit.status[arm], NO_INTERVAL):
+        return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
+    scores = [
+        fit.scores(np.array([arm]), block, rounds.covariates[rows])[0]
+        for rows, block in rounds.contexts
+    ]
+    means, weights = (
+        np.asarray(link.mean(np.concatenate(scores))),
+        rounds.propensities**-weight_power,
     )
-    # The later stretches' sums, less what a refit of the level and the slope would absorb.
-    later = np.triu(np.ones((STRETCHES - 1, STRETCHES)), 1)
-    absorbed = np.tensordot(later, information, 1) @ np.linalg.pinv(information.sum(axis=0))
-    contrasts = later[:, None, :, None] * np.eye(2)[:, None] - absorbed[:, :, None]
-    flat = contrasts.reshape(STRETCHES - 1, 2, -1)
-    # A stretch that holds no rare reward would understate its own variance.
-    dispersion = residuals @ residuals / (weights @ masses)
-    usual = dispersion * np.einsum("cpbi,bij,cpbj->cp", contrasts, spread, contrasts)
-    own = np.sum(flat @ covariance.meat(sums) * flat, axis=2)
-    strengths: Any = divide(flat @ score.ravel(), root(np.maximum(own, usual)))
-    if np.abs(strengths).max() <= limit:
-        return None
-    kind = int(np.abs(strengths[:, 1]).max() > limit)
-    cut = np.abs(strengths[:, kind]).argmax()
-    turn = turns[_best_cut(residuals * probes[:, kind], masses * probes[:, kind] ** 2)]
-    return Change(
-        int(arm), bool(kind), float(strengths[cut, kind]), int(turn), int(rounds.rows[turn])
-    )
+    residuals, centred = rounds.rewards - means, means - means[0]
+    usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
+    return standardised(weights / weights.mean(), residuals, centred, usual)
 
 
-def _best_cut(terms: Float[np.ndarray, " n"], information: Float[np.ndarray, " n"]) -> int:
-    """How many rounds come before the step that explains most of the terms."""
-    shares, edge = np.cumsum(information) / information.sum(), len(terms) // (2 * STRETCHES)
-    gains = divide((np.cumsum(terms) - shares * terms.sum()) ** 2, shares * (1 - shares))
-    return int(np.argmax(gains[edge:-edge])) + edge + 1
+def _by_stretch(
+    seen: Seen, probes: Any, units: Any, stretches: Any, rounds: list[ArmRounds]
+) -> Float[np.ndarray, "stretches arms 6 probes probes"]:
+    """The `Moments`. In the meat each round's term multiplies the total of its unit's terms."""
+    factors, size = seen.factors(), probes.shape[1]
+    terms = (seen.weight * seen.residual)[:, None] * probes
+    totals = np.column_stack([np.bincount(units, term) for term in terms.T])
+    sums = np.zeros((STRETCHES, len(rounds), factors.shape[1], size, size))
+    for arm, played in enumerate(rounds):
+        ends = np.flatnonzero(np.diff(stretches[played.turns])) + 1
+        ends = np.union1d(ends, np.arange(ROUNDS_AT_ONCE, len(played.turns), ROUNDS_AT_ONCE))
+        for turns in filter(len, np.split(played.turns, ends)):
+            each = Moments(*moments(factors[turns], probes[turns]))
+            sums[stretches[turns[0]], arm] += each._replace(
+                meat=terms[turns].T @ totals[units[turns]]
+            )
+    return sums
 
 
-def _effects(
-    log: Log, units: np.ndarray, gains: Float[np.ndarray, "compared n"]
-) -> tuple[np.ndarray, Estimate | None]:
-    """Where each period ends, and the mean gains within it."""
-    count, covariance = (
-        min(PERIODS, log.rounds // (MIN_ROUNDS * len(log.arms))),
-        covariance_for(log),
-    )
-    if count < 2 or not len(gains):
-        return np.zeros(0, int), None
-    periods, means, variances, sizes = np.array_split(np.arange(log.rounds), count), [], [], []
-    for rows in periods:
-        sums, mean = covariance.empty(len(gains)), gains[:, rows].mean(axis=1, dtype=float)
-        covariance.add(sums, units[rows], gains[:, rows].T - mean)
-        means.append(mean)
-        variances.append(np.diag(covariance.meat(sums)) / len(rows) ** 2)
-        sizes.append(covariance.effective_units(units[rows], np.ones(len(rows))))
-    found: Any = np.transpose(means), np.transpose(variances)
-    status: Any = np.int32(0)
-    degrees = degrees_of_freedom(sizes if log.unit_count else None)
-    return np.array([rows[-1] + 1 for rows in periods]), from_variance(
-        found[0], found[1], status, degrees
-    )
+def _runs(seen: Seen, units: Any, stretches: Any) -> Float[np.ndarray, "stretches 2 6"]:
+    """The sums over the rounds that follow one of another unit."""
+    turns = np.flatnonzero((np.diff(units) != 0) & (seen.weight[1:] > 0)) + 1
+    series, sums = np.column_stack([seen.residual, seen.score]), []
+    for stretch in range(STRETCHES):
+        own = turns[stretches[turns] == stretch]
+        sums.append(Seen(*(part[own] for part in seen)).runs(series[own - 1]).sum(axis=0))
+    return np.stack(sums)
+
+
+def _change(log: Log, turns: Int[np.ndarray, " n"], seen: Any, found: Verdicts, arm: int) -> Change:
+    """Date a step, by the cut that explains most of the arm's residuals."""
+    in_matrix = bool(found.stepped[arm, 1])
+    probe, edge = seen.score if in_matrix else 1.0, max(len(turns) // (2 * STRETCHES), 1)
+    sums, shares = np.cumsum(seen.weight * seen.residual * probe), np.cumsum(seen.weight * probe**2)
+    shares /= shares[-1]
+    gains = divide((sums - shares * sums[-1]) ** 2, shares * (1 - shares))
+    turn = int(turns[np.argmax(gains[edge:-edge]) + edge + 1])
+    row = np.concatenate([batch.rows for batch in batches(log, contexts=False)])[turn]
+    return Change(arm, in_matrix, float(found.steps[arm, int(in_matrix)]), turn, int(row))

@@ -46,10 +46,10 @@ class Seen(NamedTuple):
         tame = xp.clip(self.score, -MAX_PROBE, MAX_PROBE)
         return xp.stack([xp.ones_like(tame), self.score, tame**2, tame**3], axis=1)
 
-    def factors(self) -> Float[Array, "n 5"]:
+    def factors(self) -> Float[Array, "n 6"]:
         """What multiplies f f' in each of the `Moments`."""
         w, term = self.weight, self.weight * self.residual
-        return namespace(self).stack([w, term, w**2, term**2, self.pull], axis=1)
+        return namespace(self).stack([w, term, w**2, term**2, self.error, self.pull], axis=1)
 
     def runs(self, before: Float[Array, "n 2"]) -> Float[Array, "n 2 6"]:
         """For v = u and v = z, and v' in the round before: 1, v, v^2, v v', its square, error."""
@@ -67,15 +67,16 @@ class Moments(NamedTuple):
     lean: Any
     usual: Any
     meat: Any
+    error: Any
     pull: Any
 
 
 class Watched(NamedTuple):
     """The sums. The stretches are in the order of time."""
 
-    steps: Float[Array, "stretches matrices 5 2 2"]
+    steps: Float[Array, "stretches matrices 6 2 2"]
     """`Moments` of the first two probes."""
-    curve: Float[Array, "matrices 5 probes probes"]
+    curve: Float[Array, "matrices 6 probes probes"]
     """`Moments` of all the probes."""
     runs: Float[Array, "stretches 2 6"]
 
@@ -110,7 +111,7 @@ def moments(factors: Float[Array, "n ..."], probes: Float[Array, "n p"]) -> Floa
 
 def unwatched(matrices: int, dtype: Any) -> Watch:
     """The terms of no rounds."""
-    shapes = (STRETCHES, matrices, 5, 2, 2), (matrices, 5, 4, 4), (STRETCHES, 2, 6)
+    shapes = (STRETCHES, matrices, 6, 2, 2), (matrices, 6, 4, 4), (STRETCHES, 2, 6)
     sums = Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
     return Watch(sums, jnp.zeros(matrices, dtype), jnp.zeros((matrices, 5), dtype))
 

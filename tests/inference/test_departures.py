@@ -21,7 +21,7 @@ def played(name, method="streaming", seed=0, **settings):
 @pytest.mark.parametrize(
     ("name", "method", "spoils_entries"),
     [
-        ("M fades from 1.25 to 0.75", "streaming", True),
+        ("M fades from 1.25 to 0.75", "paper", True),
         ("M grows from 0.75 to 1.25", "newton", True),
         ("the level rises by 1", "newton", False),
         ("noise with autocorrelation 0.8", "newton", False),
@@ -66,7 +66,7 @@ def test_a_level_that_the_model_lacks_is_found():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_world_that_keeps_the_assumptions_is_seldom_doubted(method):
-    names = ("as assumed", "little noise", "skewed noise", "heavy-tailed noise")
+    names = ("as assumed", "little noise", "equal arms", "skewed noise", "heavy-tailed noise")
     doubted = [
         jb.diagnose(played(x, method, seed)).status != 0 for x in names for seed in range(15)
     ]

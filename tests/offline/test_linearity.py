@@ -14,16 +14,26 @@ def test_with_constant_propensities_it_is_ramseys_reset_test():
     signal = np.tensordot(contexts, generator.normal(size=(4, 3))) / 4
     rewards = signal + 0.03 * signal**2 + 0.5 * generator.normal(size=2000)
     log = {"context": contexts, "action": actions, "reward": rewards}
-    analysis = jb.analyze(log, propensity=0.5, method="gram", rank=3, weight_power=0.5)
+    analysis = jb.analyze(log, propensity=0.5, rank=3, weight_power=0.5)
 
     for arm, found in enumerate(analysis.diagnostics):
         played = actions == arm
         basis = np.linalg.qr(np.c_[contexts[played].reshape(-1, 12), np.ones(played.sum())]).Q
         fitted = basis @ (basis.T @ rewards[played])
-        residuals = rewards[played] - fitted
-        powers = np.c_[fitted**2, fitted**3]
-        powers -= basis @ (basis.T @ powers)
-        left_out = powers * (residuals / (1 - np.sum(basis**2, axis=1)))[:, None]
-        score = residuals @ powers
-        statistic = score @ np.linalg.solve(left_out.T @ left_out, score)
-        assert found.linearity_p_value == pytest.approx(stats.chi2.sf(statistic, 2), rel=1e-4)
+        residuals, z = rewards[played] - fitted, stats.zscore(fitted)
+        tame = np.clip(z, -2, 2)
+        powers = np.linalg.qr(np.c_[np.ones_like(z), z, tame**2, tame**3]).Q[:, 2:]
+        variances = np.maximum(residuals**2 @ powers**2, np.mean(residuals**2))
+        statistic = np.sum((residuals @ powers) ** 2 / variances)
+        assert found.linearity_p_value == pytest.approx(stats.chi2.sf(statistic, 2), rel=1e-3)
+
+
+def test_a_policy_that_follows_what_the_model_misses_leads_to_weight_power_one():
+    generator = np.random.default_rng(0)
+    contexts = generator.normal(size=(4000, 4, 3))
+    missed = np.sign(contexts[:, 1, 1] * contexts[:, 2, 2])
+    actions = 1 * (generator.random(4000) < 0.5 + 0.35 * missed)
+    rewards = contexts[:, 0, 0] + 0.15 * missed + 0.5 * generator.normal(size=4000)
+    log = {"context": contexts, "action": actions, "reward": rewards}
+    found = jb.analyze(log | {"propensity": 0.5 + 0.35 * missed * (2 * actions - 1)}, rank=1)
+    assert found.weight_power == 1 and any("not linear" in x for x in found.warnings)

@@ -10,7 +10,6 @@ from ...estimators._base import Evidence
 from ...estimators._least_squares.doubts import doubts
 from ..covariances import MIN_UNITS, Covariance, IndependentRounds, covariance_for, effective_count
 from ..fitted import ArmChecks
-from ..linearity import linearity_p_value
 from .newton import Expansion
 from .sandwich import ArmEstimate
 
@@ -47,12 +46,8 @@ def check_fit(
     if separated or (units is not None and units < MIN_UNITS):
         status |= Status.FEW_OBSERVATIONS
 
-    variances = weights * design.weights
-    variances = None if link is IDENTITY else variances * (left_out @ left_out) / variances.sum()
-    residuals = here.adjusted_residuals
-    linear = linearity_p_value(log, rounds, design, here.scores, residuals, left_out, variances)
     evidence = Evidence(status, here.model.rank, effective, noise, rank_p_value)  # pyright: ignore[reportArgumentType]
-    return ArmChecks(evidence, linear, separated, units, _thin_covariates(here, covariance))
+    return ArmChecks(evidence, np.nan, separated, units, _thin_covariates(here, covariance))
 
 
 def _noise_to_signal(estimate: ArmEstimate, covariance: Covariance) -> float:
