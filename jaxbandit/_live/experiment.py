@@ -1,12 +1,15 @@
 """An experiment that keeps its own keys, pending decisions, log and checkpoints."""
 
+import ctypes
 import io
 import math
 import os
+import platform
 import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
@@ -50,8 +53,12 @@ class _Learnt(NamedTuple):
     call: int
     state: State
     room: Room
-    roomy: State
-    """The state with its spare arms, which is what decides and learns."""
+    deciding: State
+    """The state with its spare arms, and without its sums, which are large and decide nothing."""
+
+
+def _in_room(call: int, state: State, room: Room) -> _Learnt:
+    return _Learnt(call, state, room, room.widened(replace(state, sums=None)))
 
 
 def _all_or_nothing(
@@ -160,7 +167,7 @@ class Experiment:
         `unit` is the id of each context's person or site. Give it always or never: `analyze` then
         allows for people who come back.
         """
-        _, state, room, roomy = self._learnt
+        _, state, room, deciding = self._learnt
         offered, single = offered_in(state, X, covariates, available)
         count, first = len(jax.tree.leaves(offered)[0]), self._journal.decision_count()
         ids, units = np.arange(first, first + count), unit_labels(unit, count)
@@ -168,7 +175,7 @@ class Experiment:
             return Choice(ids, ids, np.zeros(0))
         self._check_units(unit)
         request = padded(with_spare_arms(offered, state, room.arms), count)
-        decided = _decide(roomy, request, self._seed, np.uint32(first))
+        decided = _decide(deciding, request, self._seed, np.uint32(first))
         actions, propensities = (np.array(part)[:count] for part in decided)
         if np.isnan(propensities).any():
             raise ValueError(
@@ -201,6 +208,7 @@ class Experiment:
         _check_storable(grown)
         self._learnt = self._with_room(self._learnt.call, grown)
         self._checkpoint()
+        _release_memory()
         return grown.arms - 1
 
     @_all_or_nothing
@@ -246,8 +254,8 @@ class Experiment:
         """Spare arms cost time, so they are kept only once an arm has been added under way."""
         first = self._journal.first_decision()
         has_grown = first is not None and first[0] < state.arms
-        room = room_for(state, state.arms) if has_grown else Room(state.arms, [])
-        return _Learnt(call, state, room, room.widened(state))
+        room = room_for(state, state.arms) if has_grown else Room(state.arms, {})
+        return _in_room(call, state, room)
 
     def _catch_up(self) -> None:
         """Learn from the journal, call by call, so that a restart gives the very same bits."""
@@ -256,7 +264,8 @@ class Experiment:
 
     def _learn(self, ids: Sequence[int], rewards: Sequence[float]) -> None:
         """Learn from one call's rewards, in chunks, so that any number of them fits in memory."""
-        call, state, room, roomy = self._learnt
+        call, state, room, _ = self._learnt
+        roomy = room.widened(state)
         size = math.prod(state.shape) * state.dtype.itemsize * (room.arms if state.shared else 1)
         length = min(max(MAX_CHUNK_BYTES // size, BLOCK), MAX_CHUNK_ROUNDS)
         for first in range(0, len(ids), length):
@@ -268,8 +277,7 @@ class Experiment:
                 roomy, contexts, *outcomes, covariates=covariates, available=available
             )
         # A checkpoint holds no spare arms, so a restart is the same only if they are made afresh.
-        state = room.narrowed(roomy, state.arms)
-        self._learnt = _Learnt(call + 1, state, room, room.widened(state))
+        self._learnt = _in_room(call + 1, room.narrowed(roomy, state.arms), room)
 
     def _checkpoint(self) -> None:
         self._journal.put_checkpoint("latest", self._learnt.call, _as_bytes(self._learnt.state))
@@ -297,6 +305,12 @@ def _decide(state: State, offered: Offered, seed: ArrayLike, first: ArrayLike) -
     contexts, covariates, available = offered
     decision = act(state, contexts, key, covariates=covariates, available=available)
     return decision.action, decision.propensity
+
+
+def _release_memory() -> None:
+    """The arrays of fewer arms leave gaps too small to use again, which glibc would keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _settings(state: State, seed: int) -> Settings:

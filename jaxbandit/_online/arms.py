@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.backend import get_backend
+from jax.tree_util import KeyPath
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -34,7 +35,7 @@ class Room(NamedTuple):
     """A number of arms to compile for. Those beyond a state's own must never be on offer."""
 
     arms: int
-    axes: list[list[int]]
+    axes: dict[KeyPath, list[int]]
     """For each leaf of a state, the axes that gain a last place with each arm."""
 
     def widened(self, state: State) -> State:
@@ -60,12 +61,13 @@ class Room(NamedTuple):
         """NumPy does this, since JAX would compile for each shape."""
         if arms == state.arms:
             return state
-        (named, structure), leaves = jax.tree.flatten_with_path(state), []
-        for (path, leaf), axes in zip(named, self.axes, strict=True):
-            for axis in axes:
+
+        def resized(path: KeyPath, leaf: Any) -> Any:
+            for axis in self.axes[path]:
                 leaf = change(path[0].name, np.asarray(leaf), axis)
-            leaves.append(jax.device_put(leaf) if axes else leaf)
-        return replace(structure.unflatten(leaves), arms=arms)
+            return jax.device_put(leaf) if self.axes[path] else leaf
+
+        return replace(jax.tree.map_with_path(resized, state), arms=arms)
 
 
 def room_for(state: State, arms: int) -> Room:
@@ -75,14 +77,15 @@ def room_for(state: State, arms: int) -> Room:
     a place for each arm, as `streaming`'s do, makes one arm's answers depend on their number.
     """
     if not (is_eager() and type(state.estimator) in BUILT_IN and type(state.policy) in POLICIES):
-        return Room(arms, [])
+        return Room(arms, {})
     two, three = (jax.eval_shape(partial(_blank, state, count)) for count in (2, 3))
     own = [jax.tree.leaves((x.learner, x.sums.estimator)) for x in (two, three)]
     if any(a != b and (a, b) != (2, 3) for x, y in zip(*own, strict=True) for a, b in _sides(x, y)):
-        return Room(arms, [])
-    pairs = list(zip(jax.tree.leaves(two), jax.tree.leaves(three), strict=True))
-    axes = [[axis for axis, (a, b) in enumerate(_sides(*pair)) if a != b] for pair in pairs]
-    bytes_an_arm = sum((y.size - x.size) * x.dtype.itemsize for x, y in pairs)
+        return Room(arms, {})
+    axes, bytes_an_arm = {}, 0
+    for (path, x), y in zip(jax.tree.leaves_with_path(two), jax.tree.leaves(three), strict=True):
+        axes[path] = [axis for axis, (a, b) in enumerate(_sides(x, y)) if a != b]
+        bytes_an_arm += (y.size - x.size) * x.dtype.itemsize
     room = LEAST_ROOM
     while room <= arms:  # With no spare arm there would be no mask, which is another program.
         room *= GROWTH
