@@ -39,7 +39,7 @@ class Diagnosis:
     rounds: Int32[Array, ""]
     skipped: Int32[Array, ""]
     anisotropy: Float[Array, ""]
-    """`|S - I|_F^2` per entry, for the contexts' second moment S."""
+    """`|S - I|_F^2` per entry, for the contexts' second moment S; 0 if the method needs no S."""
     foreign_share: Float[Array, ""]
     """The share of propensities that the state's own policy would not have given."""
     rank: Int32[Array, " arms"]

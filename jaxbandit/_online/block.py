@@ -116,10 +116,8 @@ def advance(
     carry, (logged, played, records) = (as_one_kernel(loop) if one_kernel else loop)(
         Carry(state.learner, state.round, screens.played), (inputs, outcomes, usable)
     )
-    if state.shared:
-        inputs = played.observed.context
-        norms = squared_norms(inputs[:, : state.shape[0]])
 
+    inputs = played.observed.context if state.shared else inputs
     learner, records = estimator.settle(carry.learner, kept(played.accepted, records))
     played = played._replace(wild=played.wild | wild)
     sums, memory = observe_block(state, played, inputs, norms, outcomes.available, present)

@@ -66,7 +66,7 @@ def observe_block(
     state: State,
     played: Played,
     inputs: Float[Array, "block rows columns"],
-    norms: Float[Array, " block"],
+    norms: Float[Array, " block"] | None,
     available: Bool[Array, "block arms"] | None,
     present: Bool[Array, " block"],
 ) -> tuple[Sums, History]:
@@ -80,13 +80,8 @@ def observe_block(
     terms, times = kept(accepted, terms), jnp.append(observed.t, observed.t[-1] + accepted[-1])
     neighbours, fading = neighbour_terms(memory.fading, terms, times)
 
-    flat = jax.lax.stop_gradient(inputs[:, : state.shape[0]]).reshape(len(inputs), -1)
-    before, previous = predecessors(memory.previous.ravel(), flat, accepted)
-    paired = accepted & (observed.t > 1)
-    contexts = context_terms(norms, long_sum(flat * before), paired, previous.size)
-    offers = memory.offers
-    if offers is not None and available is not None:
-        offers = with_block(offers, inputs, available, accepted)
+    if state.estimator.assumes_isotropy:
+        sums, memory = _observe_contexts(state, inputs, norms, available, accepted, observed.t)
 
     pair = observed.scores - origin, reliability.squared_errors
     scores, errors = jax.vmap(take_arm)(pair, observed.action)
@@ -99,13 +94,25 @@ def observe_block(
     counts = jnp.sum(jnp.stack([accepted, present & ~accepted, foreign, wild]), 1, dtype=jnp.int32)
     numbers = state.round + state.skipped + jnp.cumsum(present, dtype=jnp.int32)
     last_wild = jnp.max(jnp.where(wild, numbers, memory.wild[1]))
-    added = add(sums[1:4], (jnp.sum(terms, axis=0), neighbours, contexts))
-    return Sums(sums.estimator, *added, watched), memory._replace(
+    added = add((sums.value, sums.neighbours), (jnp.sum(terms, axis=0), neighbours))
+    return Sums(sums.estimator, *added, sums.contexts, watched), memory._replace(
         counts=memory.counts + counts[:3],
         wild=jnp.stack([memory.wild[0] + counts[3], last_wild]),
-        previous=previous.reshape(state.shape),
         origin=origin,
         fading=fading,
         latest=latest,
-        offers=offers,
     )
+
+
+def _observe_contexts(
+    state: State, inputs: Array, norms: Any, available: Array | None, accepted: Array, t: Array
+) -> tuple[Sums, History]:
+    """The checks that the contexts are isotropic: in all rounds, and in those of each offer."""
+    sums, memory = state.sums, state.memory
+    flat = jax.lax.stop_gradient(inputs[:, : state.shape[0]]).reshape(len(inputs), -1)
+    before, previous = predecessors(memory.previous.ravel(), flat, accepted)
+    terms = context_terms(norms, long_sum(flat * before), accepted & (t > 1), previous.size)
+    if memory.offers is not None and available is not None:
+        memory = memory._replace(offers=with_block(memory.offers, inputs, available, accepted))
+    memory = memory._replace(previous=previous.reshape(state.shape))
+    return sums._replace(contexts=add(sums.contexts, terms)), memory

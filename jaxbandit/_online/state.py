@@ -44,7 +44,7 @@ class History(NamedTuple):
     wild: Int32[Array, "2"]
     """How many were skipped for a wild value, and the last of them, counting all rounds from 1."""
     previous: Float[Array, "rows columns"]
-    """The last accepted context."""
+    """The last accepted context, for a method that needs isotropic ones."""
     origin: Float[Array, ""]
     """The first accepted reward."""
     fading: Float[Array, "2"]

@@ -52,7 +52,7 @@ def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
 
 
 def test_another_policys_log_is_a_fault_where_the_fit_relies_on_its_own(method):
-    if method == "newton":
+    if method not in DEBIASED:
         assert jb.diagnose(logged_by_another(method)).ok
     else:
         assert_found(Status.FOREIGN_PROPENSITIES, logged_by_another(method))

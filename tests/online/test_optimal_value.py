@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import jaxbandit as jb
 from experiments.gauntlet.worlds import World, lasting, values
+from jaxbandit._inference.information import clock
 from jaxbandit.estimators import Reliability, pytree
 
 from ..own_estimator import WeightedMean
@@ -63,3 +64,20 @@ def test_the_value_of_a_rate_and_its_interval_stay_within_zero_and_one():
     state, (Xs, ys) = jb.init(SHAPE, RANK, method=Clicks(None)), rounds(count=200)
     found = jb.optimal_value(jb.rollout(state, Xs, np.ones_like(ys), KEY)[0])
     assert (found.value, found.conf_int()[1]) == (1, 1) and np.isfinite(found.stderr)
+
+
+@pytree
+class Warming(Unmoved):
+    """Its rounds weigh as much as its first entry, which grows by 1 a round."""
+
+    def learn(self, learner, observed):
+        return learner.at[0, 0, 0].add(1), super().learn(learner, observed)[1]
+
+    def reliability(self, learner, scores):
+        return Reliability(learner[0, 0, 0], jnp.zeros(2))
+
+
+def test_a_sequence_counts_rounds_of_little_weight_for_little():
+    state = jb.rollout(jb.init(SHAPE, RANK, method=Warming(None)), *rounds(count=300), KEY)[0]
+    # Round t weighs t - 1, and the next weighs 300. The effective rounds would be 225.
+    np.testing.assert_allclose(clock(state, None, None), np.sum(np.arange(300) ** 2) / 300**2, 1e-5)
