@@ -43,6 +43,14 @@ def winnings(ratios: Float[np.ndarray, " n"]) -> Float[np.ndarray, " 2"]:
     return np.array([gains.sum(), gains @ gains])
 
 
+def fixed_split(log: Log) -> Float[np.ndarray, " arms"] | None:
+    """Each arm's propensity, if that is the same in all its rounds."""
+    actions, propensities = log._store.whole("actions"), log._store.whole("propensities")
+    split = np.zeros(len(log.arms))
+    split[actions] = propensities
+    return split if np.all(split[actions] == propensities) else None
+
+
 def assigned_by_unit(log: Log) -> bool:
     """Whether most of the units that have several rounds keep one arm throughout."""
     if not log.unit_count:

@@ -5,7 +5,15 @@ import copy
 import numpy as np
 from jaxtyping import Float
 
-from .evidence import MAX_RATIO, MIN_EVIDENCE, assigned_by_unit, beyond_chance, draws, evidence
+from .evidence import (
+    MAX_RATIO,
+    MIN_EVIDENCE,
+    assigned_by_unit,
+    beyond_chance,
+    draws,
+    evidence,
+    fixed_split,
+)
 from .foresight import about_foresight, without_late_covariates
 from .labels import doubtful, listed, twins
 from .log import Log
@@ -38,7 +46,9 @@ def screened(read: Log, shared: bool = False) -> Log:
         return log
     by_unit = not log._from_folder and assigned_by_unit(log)
     moments, readings = _moments(log, by_unit)
-    scale, misfit = _rounding(log), []
+    split, misfit = fixed_split(log), []
+    # The sum of a fixed split shows how it was rounded.
+    scale = ROUNDING if split is None else float(np.clip(1 / split.sum(), 1, ROUNDING))
     if np.all(log._store.whole("propensities") == 1):
         misfit = [
             "Every propensity is 1: the log says that no arm was chosen at random, so nothing in "
@@ -71,15 +81,6 @@ def _moments(log: Log, by_unit: bool) -> tuple[np.ndarray, np.ndarray]:
             flipped = np.where(actions == 0, propensities, 1 - propensities)
             readings += [_misfit(reading) for reading in (flipped, 1 - flipped, propensities)]
     return moments, readings
-
-
-def _rounding(log: Log) -> float:
-    """How much too small the propensities may be. For a fixed split, their sum shows it."""
-    actions, propensities = log._store.whole("actions"), log._store.whole("propensities")
-    split = np.zeros(len(log.arms))
-    split[actions] = propensities
-    fixed = np.all(split[actions] == propensities)
-    return float(np.clip(1 / split.sum(), 1, ROUNDING)) if fixed else ROUNDING
 
 
 def _about_rarest(log: Log) -> list[str]:

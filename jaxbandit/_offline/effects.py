@@ -66,8 +66,8 @@ def effect(trial: Trial, arm: str, baseline: str) -> Effect:
     log, whole = trial.log, trial.compare(arm, baseline)
     count = min(PERIODS, log.rounds // (PULLS_IN_A_PERIOD * len(log.arms)))
     edges = np.arange(count + 1) * log.rounds // max(count, 1)
-    periods = [slice(*ends) for ends in pairwise(edges)] * (count > 1 and not log.shuffled)
-    course = [trial.compare(arm, baseline, period=x).doubly_robust() for x in periods]
+    periods = pairwise(edges) if count > 1 and not log.shuffled else ()
+    course = [whole.during(*ends).doubly_robust() for ends in periods]
     return Effect(
         whole.doubly_robust(),
         whole.on_link_scale(),

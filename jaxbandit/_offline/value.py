@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from .._core.checks import check_choice
 from .._core.progress import progress_bar
+from .._core.pytree import take
 from .._core.status import Status
 from .._core.threads import one_blas_thread
 from .._inference.estimate import Estimate, bounded
 from .._links import IDENTITY, LINKS, Link
+from .._logs.evidence import fixed_split
 from .._logs.labels import listed
 from .._logs.log import Batch, Log, batches, pooled
 from .._logs.offers import Offer
@@ -199,9 +201,7 @@ class Trial:
         self.residuals = self._terms.whole("residuals")
         self.in_time = depend_in_time(self.residuals, self.units)
         # Neither a fixed split nor fitted propensities can have followed earlier rewards.
-        self.adaptive = not log.propensities_estimated and any(
-            np.ptp(arm.propensities) for arm in rounds
-        )
+        self.adaptive = not log.propensities_estimated and fixed_split(log) is None
 
     @property
     def reasons(self) -> list[str]:
@@ -210,19 +210,17 @@ class Trial:
             f"dependence within each of {STRETCHES} stretches of the log."
         ]
 
-    def compare(self, *keys: Hashable, period: slice = slice(None)) -> "Comparison":
+    def compare(self, *keys: Hashable) -> "Comparison":
         """A policy, or a policy and its baseline, in the rounds in which both could be played."""
         places = [list(self.policies).index(key) for key in keys]
         policies = [self.policies[key] for key in keys]
         sides = [Side(*(self._terms.whole(f"{x} {i}") for x in Side._fields)) for i in places]
-        offered = np.zeros(self.log.rounds, bool)
-        offered[period] = True
+        offered = np.all([~np.isnan(side.expected) for side in sides], axis=0)
         offered[: self.log.rounds // 2] &= not any(policy.learnt for policy in policies)
-        offered &= np.all([~np.isnan(side.expected) for side in sides], axis=0)
         # A propensity of 1 shows that no other arm had a chance.
         forced = (self.propensities == 1) & np.any([x.weights < 1 - 1e-4 for x in sides], axis=0)
-        kept = offered & ~forced
-        sides = [Side(*(part[kept] for part in side)) for side in sides]
+        kept = np.flatnonzero(offered & ~forced)
+        sides = [take(side, kept) for side in sides]
         return Comparison(self, policies, sides, kept, self.rows[offered & forced])
 
     def _add(self, batch: Batch, offer: Offer, means: np.ndarray, merits: np.ndarray) -> None:
@@ -260,8 +258,8 @@ class Comparison:
         trial: Trial,
         policies: list[Chooser],
         sides: list[Side],
-        kept: Bool[np.ndarray, " rounds"],
-        forced_rows: np.ndarray,
+        kept: Int[np.ndarray, " n"],
+        forced_rows: Any = (),
     ) -> None:
         self._trial, self._policies, self._sides, self._kept = trial, policies, sides, kept
         self._forced_rows, self._signs = forced_rows, (1.0, -1.0)[: len(sides)]
@@ -279,6 +277,12 @@ class Comparison:
         borne = [self._rewards[side.weights > 0] for side in sides]
         if not all(len(x) and np.ptp(x) for x in borne) or (self._units or 2) <= 1:
             self._status |= Status.NO_INFORMATION
+
+    def during(self, start: int, stop: int) -> "Comparison":
+        """The same in a period of the log."""
+        inside = slice(*np.searchsorted(self._kept, [start, stop]))
+        sides = [take(side, inside) for side in self._sides]
+        return Comparison(self._trial, self._policies, sides, self._kept[inside])
 
     def doubly_robust(self) -> Estimate:
         return self._estimate([self._robust(side) for side in self._sides])
