@@ -11,7 +11,7 @@ from .._inference.estimate import Estimate, from_variance
 from .._numerics.linalg import divide
 from .covariances import degrees_of_freedom
 
-STRETCHES = 32
+STRETCHES = 25
 """Where neighbours depend on each other, the log is cut into so many stretches. Fewer would hold
 more of the dependence, but make the standard error itself uncertain."""
 

@@ -24,7 +24,7 @@ from .._logs.offers import Offer
 from .._logs.read import as_log
 from .._logs.source import batch_length
 from .._logs.store import Store
-from ..estimators._base import MIN_PULLS
+from ..estimators._base import MIN_EFFECTIVE
 from .choices import Chooser, Target, chooser
 from .covariances import MIN_UNITS, effective_count
 from .means import STRETCHES, Groups, Mean, depend_in_time, total
@@ -353,10 +353,9 @@ class Comparison:
                 found.append((Status.NO_SUPPORT, BIASED.format(name, sign)))
             found += about_weights(name, side.weights, rows, self._groups.units, least)
         yield from found
-        contrast = np.dot(self._signs, [side.weights for side in self._sides])
-        squares = self._residuals[contrast != 0] ** 2
-        # For clicks, sum(squares)^2 / sum(squares^2) is about the number of clicks.
-        if not found and 0 < effective_count(squares) < MIN_PULLS:
+        # For rare clicks this count is about four times theirs. A heavy tail lowers it little.
+        counts = [effective_count(np.abs(self._residuals[x.weights > 0])) for x in self._sides]
+        if not found and 0 < min(counts) < MIN_EFFECTIVE:
             yield Status.FEW_OBSERVATIONS, _RARE_REWARDS
         if self._units is not None and self._units < MIN_UNITS:
             message = f"The value rests on {self._units:.1f} effective units, so it is rough."
