@@ -45,7 +45,7 @@ def winnings(ratios: Float[np.ndarray, " n"]) -> Float[np.ndarray, " 2"]:
 
 def fixed_split(log: Log) -> Float[np.ndarray, " arms"] | None:
     """Each arm's propensity, if that is the same in all its rounds."""
-    actions, propensities = log._store.whole("actions"), log._store.whole("propensities")
+    actions, propensities = log.actions, log.propensities
     split = np.zeros(len(log.arms))
     split[actions] = propensities
     return split if np.all(split[actions] == propensities) else None

@@ -39,7 +39,7 @@ def assert_near(value, truths):
 
 
 def test_a_shared_experiments_items_are_valued_on_their_own_contexts(shop):
-    means, offered = MEANS[shop.ids], OFFERED[shop.ids]
+    means, offered = MEANS[: shop.rounds], OFFERED[: shop.rounds]
     assert_near(jb.policy_value(shop, {0: 1}), means[:, 0])
     assert_near(jb.policy_value(shop, {3: 1}), means[offered[:, 3], 3])
     assert_near(jb.policy_value(shop, "uniform"), np.average(means, 1, offered))
