@@ -80,7 +80,10 @@ def survive(folder: Path, kills: int) -> Outcome:
             "decisions": set(database.execute("SELECT id, action, propensity FROM decisions")),
             "rewards": set(database.execute("SELECT id, reward FROM rewards")),
         }
-    columns = log.contexts, log.actions, log.rewards, log.propensities
+        arrivals = np.ravel(database.execute("SELECT id FROM rewards ORDER BY turn").fetchall())
+    # A log is in the order of the decisions, and the service learnt in that of the rewards.
+    order = np.searchsorted(np.sort(arrivals), arrivals)
+    columns = [x[order] for x in (log.contexts, log.actions, log.rewards, log.propensities)]
     with jb.Experiment(folder) as live:
         states = live.state, jb.replay(jb.init(SHAPE, 2), *columns)[0]
     resumed, replayed = (jax.device_get(jb.entries(x, arm=1, baseline=0)) for x in states)
