@@ -74,18 +74,18 @@ def survive(folder: Path, kills: int) -> Outcome:
             for table, rows in map(json.loads, killed(folder, seed)):
                 told[table].update(map(tuple, rows))
             advance(1)
-    log = jb.read_log(folder)
     with closing(sqlite3.connect(folder / "experiment.sqlite")) as database:
         kept = {
             "decisions": set(database.execute("SELECT id, action, propensity FROM decisions")),
             "rewards": set(database.execute("SELECT id, reward FROM rewards")),
         }
-        arrivals = np.ravel(database.execute("SELECT id FROM rewards ORDER BY turn").fetchall())
-    # A log is in the order of the decisions, and the service learnt in that of the rewards.
-    order = np.searchsorted(np.sort(arrivals), arrivals)
-    columns = [x[order] for x in (log.contexts, log.actions, log.rewards, log.propensities)]
+        arrived = np.ravel(database.execute("SELECT id FROM rewards ORDER BY turn").fetchall())
     with jb.Experiment(folder) as live:
-        states = live.state, jb.replay(jb.init(SHAPE, 2), *columns)[0]
+        state = live.state
+        live.observe(live.pending, 0.0)  # Then the log has every decision, in the place of its id.
+    log = jb.read_log(folder)
+    columns = [x[arrived] for x in (log.contexts, log.actions, log.rewards, log.propensities)]
+    states = state, jb.replay(jb.init(SHAPE, 2), *columns)[0]
     resumed, replayed = (jax.device_get(jb.entries(x, arm=1, baseline=0)) for x in states)
     return Outcome(
         *map(len, told.values()),
