@@ -66,7 +66,7 @@ def effect(trial: Trial, arm: str, baseline: str) -> Effect:
     log, whole = trial.log, trial.compare(arm, baseline)
     count = min(PERIODS, log.rounds // (PULLS_IN_A_PERIOD * len(log.arms)))
     edges = np.arange(count + 1) * log.rounds // max(count, 1)
-    periods = pairwise(edges) if count > 1 and not log.shuffled else ()
+    periods = pairwise(edges.tolist()) if count > 1 and not log.shuffled else ()
     course = [whole.during(*ends).doubly_robust() for ends in periods]
     return Effect(
         whole.doubly_robust(),

@@ -68,8 +68,8 @@ def total(
         # Pairs of rounds in one unit and one stretch are counted already (Cameron et al., 2011).
         variance += max(jackknife(stretches) - jackknife(both), 0)
         units = min(units or STRETCHES, STRETCHES)
-    parts: Any = combined(lambda mean: mean.value), variance, np.int32(status)
-    return from_variance(*parts, degrees_of_freedom(units))
+    found: Any = combined(lambda mean: mean.value), variance, np.int32(status)
+    return from_variance(found[0], found[1], found[2], degrees_of_freedom(units))
 
 
 def depend_in_time(residuals: Float[np.ndarray, " n"], units: Int[np.ndarray, " n"] | None) -> bool:

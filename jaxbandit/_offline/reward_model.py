@@ -40,9 +40,10 @@ class RewardModel(NamedTuple):
         """The expected rewards in some rounds. It is arbitrary for an arm that is not on offer."""
         folds, covariates = self.folds[turns], with_constant(batch.covariates)
         scores = 0
-        for fold, (matrices, coefficients) in enumerate(zip(*self[2:4], strict=True)):
+        for fold, matrices in enumerate(self.matrices):
+            coefficients = self.coefficients[fold]
             own = covariates @ coefficients.T
-            if offer.user is None:
+            if offer.user is None or offer.items is None or offer.shifts is None:
                 own = own + np.tensordot(batch.contexts, matrices, ((1, 2), (1, 2)))
             else:
                 tastes = offer.user @ matrices.reshape(len(matrices), offer.user.shape[1], -1)

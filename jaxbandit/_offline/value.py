@@ -132,7 +132,7 @@ def policy_value(
     """
     check_choice("link", link or "identity", tuple(LINKS))
     log = as_log(log, progress=progress, **reading)
-    link = link or log.model.link
+    link = str(link or log.model.link)
     check_rewards(log, LINKS[link])
     rounds = by_arm(pooled(log) if log.model.shared else log)
     policies = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
@@ -292,7 +292,7 @@ class Comparison:
         link, sides = self._trial.link, [self._robust(side) for side in self._sides]
         with np.errstate(all="ignore"):  # A rate of 0 has no finite score.
             scores = link.score(np.array([sum(mean.value for mean in x) for x in sides]))
-            factors = self._signs / link.slope(scores)
+            factors = np.divide(self._signs, link.slope(scores)).tolist()
             found = total(sides, factors, self._groups, self._status, self._units)
             return replace(found, value=scores @ self._signs)
 

@@ -73,7 +73,7 @@ def test_covariates_shorten_a_small_experiment_as_much_as_least_squares_would():
     assert np.median([x.stderr for x in found]) < 1.1 * 2 / 150**0.5
 
 
-def test_many_useless_covariates_do_not_shorten_an_interval():
+def test_many_useless_covariates_leave_an_interval_as_it_was():
     ratios, names = [], [f"z{place}" for place in range(25)]
     for generator in map(np.random.default_rng, range(10)):
         log = drawn(generator, np.full(150, 0.5)) | {"reward": generator.normal(size=150)}

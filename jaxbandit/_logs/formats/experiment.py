@@ -94,7 +94,7 @@ class Recorded(Arrays):
             return
         if self._model.shared:  # An item that was never played has a value all the same.
             log._store.put("actions", np.array(log.arms, np.int32)[log._store.whole("actions")])
-            log.arms = list(range(arms))
+            log.arms = [*range(arms)]
         log._offers = Offers()
         for ids, (offered, actions, *_) in _lots(self._journal, self._ids, arms):
             available = np.ones((len(ids), arms), bool)
