@@ -42,11 +42,11 @@ class Findings(NamedTuple):
 def findings(state: State) -> Findings:
     """Every check on the rewards."""
     estimator = state.estimator
-    given = state.sums.watched, getattr(estimator, "weight_power", 1.0)
+    pairs, power = state.sums.watched, getattr(estimator, "weight_power", 1.0)
     if not eager_on_cpu():
-        return precisely(_findings)(*jax.lax.stop_gradient(given), estimator.intercept)
+        return precisely(_findings)(jax.lax.stop_gradient(pairs), power, estimator.intercept)
     with np.errstate(all="ignore"):  # The sums are few, and NumPy has nothing to compile.
-        return _findings(*jax.device_get(given), estimator.intercept)
+        return _findings(jax.device_get(pairs), np.asarray(power), estimator.intercept)
 
 
 def _findings(pairs: Watch, weight_power: Any, intercept: bool) -> Findings:

@@ -31,8 +31,8 @@ ROWS_AT_ONCE, ROWS_AHEAD = 128, 1000
 class Sizes(NamedTuple):
     """What each column's values have been like. Zeros stand for no values yet."""
 
-    largest: Float[Array, " columns"]
-    trust: Float[Array, " columns"]
+    largest: Float[Any, " columns"]
+    trust: Float[Any, " columns"]
     """How many were not 0, less `DOUBT` for each wild one, and at most `FULL_TRUST`."""
 
 
@@ -64,7 +64,7 @@ def screen_block(
     sizes: Sizes, rows: Float[Array, "n columns"], usable: Bool[Array, " n"]
 ) -> tuple[Sizes, Bool[Array, " n"]]:
     """`screen_row` for each usable row in turn, with a loop only where one is needed."""
-    rows = jax.lax.stop_gradient(rows)
+    sizes, rows = jax.lax.stop_gradient((sizes, rows))
 
     def screen(place: Array | int, carry: tuple[Sizes, Array]) -> tuple[Sizes, Array]:
         sizes, wild = screen_row(carry[0], jnp.where(usable[place], rows[place], 0))

@@ -155,6 +155,9 @@ def clean(
     return prepared, usable, norms, (sizes, wild)
 
 
+_HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
+
+
 def _vetted(state: State, sizes: Any, context: Any, outcome: Logged, usable: Array) -> Any:
     """The sizes after a round; whether it is wild, and accepted; and its context and outcome.
 
@@ -168,7 +171,7 @@ def _vetted(state: State, sizes: Any, context: Any, outcome: Logged, usable: Arr
     if sizes is not None:
         sizes, (wild,) = screen_block(sizes, values[None], valid[None])
     accepted = valid & ~wild
-    action, reward, propensity = select(accepted, outcome[:3], (0, 0.0, 1.0))
+    action, reward, propensity = select(accepted, outcome[:3], _HARMLESS)
     context = jnp.where(accepted, context, 0) if state.shared else context
     return sizes, wild, accepted, context, (action.astype(jnp.int32), reward, propensity)
 

@@ -30,28 +30,28 @@ would drown the rest. A tight bound on u would bias the residuals of rare clicks
 class Seen(NamedTuple):
     """Rounds as the checks see them. One that does not count is all zeros."""
 
-    weight: Float[Array, " n"]
-    residual: Float[Array, " n"]
+    weight: Float[Any, " n"]
+    residual: Float[Any, " n"]
     """u: in its arm's standard deviations."""
-    score: Float[Array, " n"]
+    score: Float[Any, " n"]
     """z: the prediction less its arm's mean, in standard deviations."""
-    error: Float[Array, " n"]
+    error: Float[Any, " n"]
     """The share of u^2 that is the learner's own error."""
-    pull: Float[Array, " n"]
+    pull: Float[Any, " n"]
     """How far that error can move the mean of u, or of u z, from 0."""
 
-    def probes(self) -> Float[Array, "n 4"]:
+    def probes(self) -> Float[Any, "n 4"]:
         """f = (1, z, z^2, z^3). If the model holds, u is unrelated to each."""
         xp = namespace(self)
         tame = xp.clip(self.score, -MAX_PROBE, MAX_PROBE)
         return xp.stack([xp.ones_like(tame), self.score, tame**2, tame**3], axis=1)
 
-    def factors(self) -> Float[Array, "n 6"]:
+    def factors(self) -> Float[Any, "n 6"]:
         """What multiplies f f' in each of the `Moments`."""
         w, term = self.weight, self.weight * self.residual
         return namespace(self).stack([w, term, w**2, term**2, self.error, self.pull], axis=1)
 
-    def runs(self, before: Float[Array, "n 2"]) -> Float[Array, "n 2 6"]:
+    def runs(self, before: Float[Any, "n 2"]) -> Float[Any, "n 2 6"]:
         """For v = u and v = z, and v' in the round before: 1, v, v^2, v v', its square, error."""
         xp = namespace(self)
         values = xp.stack([self.residual, self.score], axis=1)
