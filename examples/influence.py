@@ -22,7 +22,7 @@ def main(rounds: int = 2000, checks: int = 40, out: Path = Path("influence.png")
     actions = generator.binomial(1, chance)
     propensities = np.where(actions == 1, chance, 1 - chance)
     rewards = np.asarray(ys)[np.arange(rounds), actions]
-    new = jb.init(SHAPE, RANK, logged_by="other")
+    new = jb.init(SHAPE, RANK, method="streaming", logged_by="other")
 
     def finding(rewards: jax.Array) -> jax.Array:
         """Entry (0, 0) of arm 1 minus that of arm 0."""

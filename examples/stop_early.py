@@ -16,7 +16,7 @@ ROUNDS_A_DAY = 50
 
 # The question: does feature (0, 0) count for more under arm 1 than under arm 0?
 T = jnp.zeros(SHAPE).at[0, 0].set(1)
-state = jb.init(SHAPE, RANK)
+state = jb.init(SHAPE, RANK, method="streaming")
 
 # Plan. Only sizes are assumed, so ask about every entry and budget for the hardest.
 assumed = jb.environments.low_rank(SHAPE, [1.0] * RANK, sigma=SIGMA)

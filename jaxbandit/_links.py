@@ -10,6 +10,9 @@ from typing import Any, ClassVar
 
 from ._core.arrays import AnyArray, namespace, special
 
+INFORMED_STEPS = 5
+"""Of Newton's method. Each is kept short, since an exponential would overshoot."""
+
 
 class Link(abc.ABC):
     """An exponential family with its canonical link (McCullagh and Nelder, 1989)."""
@@ -26,6 +29,18 @@ class Link(abc.ABC):
         (low, high), mean = self.reward_range, total / count
         inside = (low < mean) & (mean < high)
         return self.score(namespace(total).where(inside, mean, (total + 0.5) / (count + 1)))
+
+    def tamed(self, scores: Any, ceiling: Any) -> Any:
+        """Scores at which it is safe to expand the loss."""
+        return scores
+
+    def informed(self, scores: Any, variances: Any, rewards: Any) -> Any:
+        """About the likeliest scores once their rewards are seen, for normal priors on them."""
+        xp, nearer = namespace(scores), scores
+        for _ in range(INFORMED_STEPS):
+            slope = variances * (rewards - self.mean(nearer)) - (nearer - scores)
+            nearer = nearer + xp.clip(slope / (1 + variances * self.slope(nearer)), -1.5, 1.5)
+        return nearer
 
     @abc.abstractmethod
     def mean(self, scores: AnyArray) -> AnyArray:
@@ -55,6 +70,9 @@ class Identity(Link):
 
     def score(self, mean: Any) -> Any:
         return mean
+
+    def informed(self, scores: Any, variances: Any, rewards: Any) -> Any:
+        return scores  # A square's expansion is exact wherever it is taken.
 
     def mean(self, scores: AnyArray) -> AnyArray:
         return scores
@@ -97,6 +115,9 @@ class Logarithm(Link):
 
     def score(self, mean: Any) -> Any:
         return namespace(mean).log(mean)
+
+    def tamed(self, scores: Any, ceiling: Any) -> Any:
+        return namespace(scores).minimum(scores, ceiling)  # One wild slope would drown all others.
 
     def mean(self, scores: AnyArray) -> AnyArray:
         # No reward is near e^80, and the cap keeps a wild trial step from overflowing.

@@ -11,7 +11,6 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from ._core.arrays import float64_on_cpu
 from ._core.checks import (
     check_choice,
     check_count,
@@ -25,7 +24,9 @@ from ._core.pytree import STATIC, as_array, as_pytree, pytree
 from ._links import LINKS
 from ._numerics.linalg import rows_times
 from ._numerics.normal import expected_positive_part, normal
-from .estimators._least_squares.gram import best_fits, check_memory
+from .estimators._base import Setup
+from .estimators._newton.fit import best_fits
+from .estimators._newton.newton import Gram
 from .estimators._newton.shared import Outer
 
 __all__ = [
@@ -376,10 +377,9 @@ def from_labels(
     arms = check_count("the number of classes", len(names), least=2)
     _, rows, columns = samples.shape
     check_rank(rank, (rows, columns))
-    check_memory((rows, columns), arms, samples.dtype)
-    with float64_on_cpu():
-        fits = best_fits(samples.astype(float), np.eye(arms)[:, classes], rank)
-    matrices, intercepts = (jnp.asarray(np.asarray(part), samples.dtype) for part in fits)
+    Gram().configured(Setup((rows, columns), rank, 1, np.dtype(float), "self", False))
+    fits = best_fits(np.asarray(samples, float), np.eye(arms)[:, classes], rank)
+    matrices, intercepts = (jnp.asarray(part, samples.dtype) for part in fits)
     return _Labelled(matrices, 0.0, intercepts, samples=samples, classes=jnp.int32(classes))
 
 

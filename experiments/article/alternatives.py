@@ -32,8 +32,8 @@ def states(settings: Settings) -> dict[str, jb.State]:
     size = (start.shape[1:], settings.rank)
     return {
         "paper, nuclear start": jb.init(*size, method="paper", start=start),
-        "streaming, nuclear start": jb.init(*size, start=start),
-        "streaming, cold": jb.init(*size),
+        "streaming, nuclear start": jb.init(*size, method="streaming", start=start),
+        "streaming, cold": jb.init(*size, method="streaming"),
         "least squares, cold": jb.init(*size, method=LeastSquares()),
     }
 

@@ -50,7 +50,7 @@ def later_calls() -> dict[str, tuple[float, int]]:
     jax.monitoring.register_event_duration_secs_listener(lambda x, *_, **__: events.append(x))
     world, key = jb.environments.low_rank((8, 6), (1.0, 1.0)), jax.random.key(0)
     Xs, _, ys = map(np.asarray, world.sample(key, 1000))
-    fresh = jax.block_until_ready(jb.init((8, 6), 2))
+    fresh = jax.block_until_ready(jb.init((8, 6), 2, method="streaming"))
     costs = {}
 
     def timed(name: str, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

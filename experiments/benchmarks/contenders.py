@@ -114,7 +114,7 @@ def rollout() -> Work:
     """A user's own `rollout` on stored contexts, one to a core."""
     environment, start = setting()
     state, (Xs, _, ys) = (
-        jb.init((50, 50), 3, start=start),
+        jb.init((50, 50), 3, method="streaming", start=start),
         environment.sample(jax.random.key(0), STEPS),
     )
     return _on_every_core(lambda key: jb.rollout(state, Xs, ys, key)), CORES * STEPS
@@ -127,7 +127,11 @@ def _live_rounds() -> tuple[np.ndarray, np.ndarray]:
 
 def live() -> Work:
     """`act`, then `observe`, from Python."""
-    (Xs, ys), first, key = _live_rounds(), jb.init((50, 50), 3), jax.random.key(0)
+    (Xs, ys), first, key = (
+        _live_rounds(),
+        jb.init((50, 50), 3, method="streaming"),
+        jax.random.key(0),
+    )
 
     def work() -> jb.State:
         state = first
@@ -142,7 +146,7 @@ def live() -> Work:
 def batch_of_decisions() -> Work:
     """`act` on a stack of contexts that NumPy holds, with the arms brought back to NumPy."""
     (Xs, ys), key = _live_rounds(), jax.random.key(0)
-    state, Xs = jb.rollout(jb.init((50, 50), 3), Xs, ys, key)[0], Xs.copy()
+    state, Xs = jb.rollout(jb.init((50, 50), 3, method="streaming"), Xs, ys, key)[0], Xs.copy()
     return lambda: [np.asarray(jb.act(state, Xs, key).action) for _ in range(20)], 20 * len(Xs)
 
 

@@ -20,7 +20,7 @@ SETTINGS = (
 def states(world: jb.Environment) -> dict[str, jb.State]:
     """Each method's new state."""
     return {
-        "streaming": jb.init(SHAPE, RANK),
+        "streaming": jb.init(SHAPE, RANK, method="streaming"),
         "paper": jb.init(SHAPE, RANK, method="paper", start=jb.explored_start(world)),
     }
 

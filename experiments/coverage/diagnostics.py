@@ -32,7 +32,7 @@ def faults() -> list[list[object]]:
 
     def states(rank: int) -> list[jb.State]:
         return [
-            jb.init((SIDE, SIDE), rank),
+            jb.init((SIDE, SIDE), rank, method="streaming"),
             jb.init((SIDE, SIDE), rank, method="paper", start=start),
         ]
 
@@ -68,7 +68,9 @@ def drift(pieces: int = 100, piece: int = 10_000) -> float:
     """The largest gap between float32's and float64's entries on one log, in standard errors."""
     environment, key = jb.environments.low_rank((5, 5), (1.0, 1.0)), jax.random.key(SEED)
     with jax.enable_x64(True):
-        double, single = (jb.init((5, 5), 2, dtype=dtype) for dtype in ("float64", "float32"))
+        double, single = (
+            jb.init((5, 5), 2, method="streaming", dtype=dtype) for dtype in ("float64", "float32")
+        )
         for piece_key in jax.random.split(key, pieces):
             Xs, _, ys = environment.sample(piece_key, piece)
             double, log = jb.rollout(double, Xs, ys, key)

@@ -62,7 +62,7 @@ def awkward_rows(reps: int) -> list[list[Any]]:
         "true rank 1": (first, [0.1, 0.1], [0.0, 0.0]),
         "zero matrices": (0 * matrices, [0.1, 0.1], [0.0, 0.0]),
     }
-    state, rows = jb.init(SMALL, 2, intercept=True), []
+    state, rows = jb.init(SMALL, 2, method="streaming", intercept=True), []
     for name, settings in cases.items():
         world = jb.Environment(*settings)
         outcome = jb.simulate(world, state, jb.equal_arms, steps=SMALL_ROUNDS, reps=reps)

@@ -97,7 +97,7 @@ def lengths(case: Case) -> list[object]:
             log["propensity"] = info.propensity
             others = [jb.analyze(log, link=case.link, rank=2, progress=False).entries.stderr]
             if (case.kind, case.link) == ("normal", "identity"):
-                state, _ = jb.rollout(jb.init(shape, 2), Xs, ys, key)
+                state, _ = jb.rollout(jb.init(shape, 2, method="streaming"), Xs, ys, key)
                 others.append([jb.entries(state, arm=arm).stderr for arm in (0, 1)])
             ratios.append([own / np.mean(stderr) for stderr in others])
         cells.append([*(f"{x:.2f}" for x in np.median(ratios, axis=0)), ""][:2])
@@ -131,7 +131,7 @@ def regrets() -> list[list[object]]:
     states = {
         "`newton`, `PosteriorSampling`": Case("normal", shape=LARGE, posterior=True).state(),
         "`newton`, epsilon-greedy": Case("normal", shape=LARGE).state(),
-        "`streaming`, epsilon-greedy": jb.init(LARGE, 2),
+        "`streaming`, epsilon-greedy": jb.init(LARGE, 2, method="streaming"),
     }
     outcomes = jb.simulate(world, [*states.values()], lambda _: 0, steps=HORIZONS, reps=REGRET_REPS)
     found = {name: outcome.regret for name, outcome in zip(states, outcomes, strict=True)}

@@ -32,7 +32,7 @@ def under_a_bound(
         def measure(state: jb.State) -> list[Array]:
             return [*_answers(environment, "auto", state), jb.select_rank(state)]
 
-        state = jb.init(environment.matrices.shape[1:], 6)
+        state = jb.init(environment.matrices.shape[1:], 6, method="streaming")
         outcome = jb.simulate(environment, state, measure, steps=steps, reps=reps, seed=SEED)
         return [part[:, 0] for part in outcome.measurements]
 
@@ -44,7 +44,7 @@ def from_a_log(
     environment: jb.Environment, folder: Path, steps: int = 4000, reps: int = 2000
 ) -> jb.Study:
     """Inference from the logs of a policy that looks at one entry of the context."""
-    state = jb.init(environment.matrices.shape[1:], 3, logged_by="other")
+    state = jb.init(environment.matrices.shape[1:], 3, method="streaming", logged_by="other")
     measure = partial(_answers, environment, None)
     answers = _kept(
         folder / f"log-{steps}-{reps}.npz",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.checks import check_choice, check_count
-from .._study.methods import DEFAULT_METHOD
+from .._online.init import DEFAULT_METHOD
 
 DEFAULTS: dict[str, Any] = {
     "method": DEFAULT_METHOD,
@@ -22,8 +22,8 @@ DEFAULTS: dict[str, Any] = {
     "seed": "0",
     "link": None,
 }
-LINKED = {"method": "newton", "start": "cold"}
-"""The defaults that change under a link: the other methods and the nuclear start are linear."""
+LINKED = {"start": "cold"}
+"""The default that changes under a link, since the nuclear start is linear."""
 FILE_ONLY = ("weight_power", "step_size")
 MAX_ENTRIES = 10**6
 

@@ -17,6 +17,8 @@ AnyArray = jax.Array | np.ndarray
 
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any leaf is JAX's, and `numpy` if not."""
+    if all(type(value) is np.ndarray for value in values):  # The usual case, found quickly.
+        return np
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
 
 

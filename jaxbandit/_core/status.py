@@ -70,16 +70,17 @@ MESSAGES = {
     ),
     Status.WEAK_SIGNAL: (
         "The signal is too weak for the rank: the smallest singular value kept is close to the "
-        'noise, which biases the estimate. Collect more rounds, or pass rank="auto".'
+        'noise, which biases this answer. Collect more rounds. For entries, method="gram" allows '
+        "for that with any contexts."
     ),
     Status.RANK_TOO_LOW: (
-        "The rank is too low: the data show structure that the fit leaves out. Use a higher rank, "
-        'or if the matrix is only nearly of low rank, ask with rank="soft". '
-        'To estimate the best fit of this rank instead, use method="gram" with weight_power=1.'
+        "The rank is too low: the data show structure beyond it. So the policy may lose reward, "
+        "and the intervals assume no rank, unless they are the published method's. Begin with a "
+        'higher rank, or if the matrix is only nearly of low rank, ask with rank="soft".'
     ),
     Status.NOT_ISOTROPIC: (
         "The contexts are not isotropic (centred, uncorrelated, of unit variance) in the rounds "
-        'in which the arm is on offer, so the intervals are wrong. Use method="newton" or "gram", '
+        'in which the arm is on offer, so the intervals are wrong. Use method="newton", '
         'or give "streaming" their known context_mean, row_covariance and column_covariance.'
     ),
     Status.FOREIGN_PROPENSITIES: (
@@ -96,8 +97,8 @@ MESSAGES = {
         "Value a policy that stays within what the log explored."
     ),
     Status.UNEQUAL_NOISE: (
-        "The noise is larger at some contexts than at others, so some intervals are too short. "
-        'Use method="newton", or give the log to analyze: both allow for it.'
+        "The noise is larger at some contexts than at others, and this estimator's intervals do "
+        "not allow for that. The built-in default does."
     ),
     Status.DRIFT: (
         "The rewards drift: the latest rounds do not follow the earlier ones, so the answers that "

@@ -47,7 +47,7 @@ class Diagnosis:
     noise_to_signal: Float[Array, " arms"]
     """The noise's largest singular value, roughly, over the smallest one that was kept."""
     fit_p_value: Float[Array, " arms"] | None = None
-    """For `"gram"` and `"newton"`: the p-value of a test of each arm's rank against any higher."""
+    """The p-value of a test of each arm's rank against any higher."""
     drift: Float[Array, " arms"] | None = None
     """The standard errors by which the latest rewards depart from the earlier ones."""
     autocorrelation: Float[Array, ""] | None = None
@@ -58,6 +58,8 @@ class Diagnosis:
     """How many of the skipped rounds held a wild value."""
     last_wild: Int32[Array, ""] | None = None
     """The last of those, counting every round given from 1; or 0."""
+    share: Float[Array, " arms"] | None = None
+    """Of what lies beyond the rank, how much each estimate keeps: at 1 it assumes no rank."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -79,6 +81,8 @@ class Diagnosis:
             + ("" if host.fit_p_value is None else f", fit test p = {host.fit_p_value[arm]:.2g}")
             for arm, rank in enumerate(host.rank)
         ]
+        for arm in np.flatnonzero(0 if host.share is None else host.share):
+            lines[1 + arm] += f", keeps {host.share[arm]:.0%} of what lies beyond the rank"  # pyright: ignore[reportOptionalSubscript]
         warnings = [f"Warning: {finding}" for finding in self.findings]
         return "\n".join(lines + (warnings or ["No check found a reason to doubt the intervals."]))
 
@@ -117,6 +121,7 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         effective_observations=evidence.effective_observations,
         noise_to_signal=evidence.noise_to_signal,
         fit_p_value=evidence.fit_p_value,
+        share=evidence.share,
         drift=drift,
         autocorrelation=correlations[0],
         curvature=curvature,

@@ -1,18 +1,17 @@
 """One test that two arms have the same matrix."""
 
-import jax
-import jax.numpy as jnp
-from jax.scipy.special import betainc
-from jax.typing import ArrayLike
+from typing import Any
+
 from jaxtyping import Array, Float, Int32
 
+from .._core.arrays import namespace, special
 from .._core.checks import is_traced
-from .._core.compilation import compiled
-from .._core.pytree import pytree, take
+from .._core.loops import fixed
+from .._core.pytree import pytree
 from .._core.status import NO_INTERVAL, Status, flag, has
-from .._online.state import State
-from .fits import Rank, checked_arms, checked_ranks, combined, fit_arms
-from .joint import IndependentArms
+from .fits import Rank, combined
+from .joint import Arms, JointFit
+from .sources import source_of
 
 
 @pytree
@@ -40,13 +39,11 @@ class Comparison:
         return self.summary()
 
 
-def equal_arms(
-    state: State, *, arm: ArrayLike = 1, baseline: ArrayLike = 0, rank: Rank = None
-) -> Comparison:
+def equal_arms(source: Any, *, arm: Any = 1, baseline: Any = 0, rank: Rank = None) -> Comparison:
     """Test that M_arm = M_baseline. Their intercepts and noise levels may differ.
 
     The test has r (d1 + d2 - r) degrees of freedom, not d1 d2, which is where its power comes
-    from. It is for one look at the data. `rank` is as in `infer`.
+    from. It is for one look at the data. The arguments are as in `infer`.
 
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
@@ -54,29 +51,36 @@ def equal_arms(
         >>> print(jb.equal_arms(state).p_value < 0.001)
         True
     """
-    fitted = fit_arms(state, checked_ranks(rank, state), checked_arms(arm, baseline, state))
-    return _equal_arms(fitted)
+    asked = source_of(source)
+    return asked.answer(_equal_arms, asked.fitted(arm, baseline, rank, low=True))
 
 
-@compiled
-def _equal_arms(fitted: IndependentArms) -> Comparison:
-    fitted = jax.lax.stop_gradient(take(fitted, slice(2)))
-    fits = fitted.fits
-    statistic, degrees = take(fits, 0).discrepancy(take(fits, 1))
-    status = combined(fitted.status)
-    unusable = ~(jnp.isfinite(statistic) & (degrees > 0))
+def _equal_arms(fit: JointFit, arms: Arms) -> Comparison:
+    xp, (statistic, degrees), status = (
+        namespace(fit.status),
+        fit.discrepancy(arms),
+        combined(fit.status[arms]),
+    )
+    sample = xp.min(fixed(fit.sample_sizes)[arms])
+    if (
+        fit.degrees_of_freedom is not None
+    ):  # The covariance came from so few units: Hotelling's law.
+        statistic, sample = statistic * (sample - degrees + 1) / sample, sample - degrees + 1
+    unusable = ~(xp.isfinite(statistic) & (degrees > 0) & (sample > 0))
     status |= flag(Status.NOT_IDENTIFIED, unusable & ~has(status, NO_INTERVAL))
     unknown = has(status, NO_INTERVAL)
-    statistic = jnp.where(unknown, 0, jnp.maximum(statistic, 0))
+    statistic = xp.where(unknown, 0, xp.maximum(statistic, 0))
     # An error in the estimated variance scales every term at once, so it matters more here than
     # in one interval. Snedecor's F allows for it, with the poorer arm's effective sample size.
-    sample = jnp.min(fits.evidence.effective_observations)
-    p_value = jnp.where(unknown, 1, _f_tail(statistic, degrees, sample))
+    p_value = xp.where(unknown, 1, _f_tail(statistic, degrees, sample))
     return Comparison(statistic, degrees, p_value, status)
 
 
 def _f_tail(statistic: Array, degrees: Array, sample: Array) -> Array:
     """P(F > statistic / degrees), for F on (degrees, sample) degrees of freedom."""
     # Beyond this F is all but chi-squared, and float32 loses the tail's digits.
-    sample = jnp.minimum(sample, 100 * degrees + 1000)
-    return jnp.minimum(betainc(sample / 2, degrees / 2, sample / (sample + statistic)), 1)
+    xp = namespace(statistic)
+    sample = xp.minimum(sample, 100 * degrees + 1000)
+    return xp.minimum(
+        special(statistic).betainc(sample / 2, degrees / 2, sample / (sample + statistic)), 1
+    )

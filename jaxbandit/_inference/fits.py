@@ -1,37 +1,30 @@
 """Fit a state's arms, with the findings about the whole experiment attached."""
 
-import math
-from functools import reduce
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int32
+from jaxtyping import Array, Int32
 
 from .._core.arrays import namespace
 from .._core.checks import check_choice, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
-from .._core.pytree import as_array, take
-from .._core.status import NO_INTERVAL, Status, flag, has
-from .._numerics.leftover import LEVEL, p_value
+from .._core.loops import in_turn
+from .._core.pytree import as_array
+from .._core.status import Status, flag, has
 from .._numerics.summation import totals
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
-from ..estimators._base import Fit
-from ..estimators._newton.frame import MAX_WHOLE
+from ..estimators._base import Estimator, Fit
 from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
 """The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`."""
-
-MAX_POOLED = 4
-"""Arms. With more, it would cost too much to fit them all for a question about one."""
-
-LIKE_A_HIGHER_RANK = Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL
-"""These make the noise larger than the test of the rank expects, so they are the cause to name."""
 
 
 class Soft(NamedTuple):
@@ -87,66 +80,74 @@ def checked_ranks(rank: Rank | Soft, state: State) -> Any:
 def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
     """The fit of these arms, in this order, or by default of all.
 
-    Eager calls on a CPU all go through one program, which has a place for every arm, and may
-    leave zeros in those that were not asked for.
+    Outside a trace, an estimator that can is fitted by NumPy, in double precision. Any other goes
+    through one program, which has a place for every arm, and may leave zeros in those that were
+    not asked for.
     """
     asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
-    if eager_on_cpu():
-        places = np.resize(asked, matrix_count(state)), np.int32(len(asked))
-        return _fit_arms(state, findings(state), ranks, *places)
-    return _fit_arms(state, findings(state), ranks, asked, None)
+    found, count, parts = (
+        findings(state),
+        None,
+        (state.estimator, state.learner, state.sums.estimator),
+    )
+    if eager_on_cpu() and state.estimator.fits_on_host:
+        (estimator, *parts), ranks, asked = jax.device_get((parts, ranks, asked))
+        learner, sums = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, parts)
+        with np.errstate(all="ignore"):
+            fits = in_turn(partial(_fit_arm, estimator, learner, sums, ranks), asked)
+    else:
+        if eager_on_cpu():
+            asked, count = np.resize(asked, matrix_count(state)), np.int32(len(asked))
+        fits = _fit_arms(*parts, ranks, asked, count)
+    status = _status(state, found, ranks, asked, count, fits.evidence.status)
+    status, found = (
+        (status, found) if namespace(fits) is not np else jax.device_get((status, found))
+    )
+    return IndependentArms(fits, status, found.level[asked], found.measures[asked])
+
+
+def _fit_arm(estimator: Estimator, learner: Any, sums: Any, ranks: Ranks, arm: Any) -> Fit:
+    if isinstance(ranks, Soft):
+        return estimator.soft_fit(learner, totals(sums), arm, ranks.ranks[arm])
+    return estimator.fit(learner, totals(sums), arm, None if ranks is None else ranks[arm])
 
 
 @compiled
-def _fit_arms(state: State, found: Findings, ranks: Ranks, arms: Any, count: Any) -> Any:
-    soft, matrices = isinstance(ranks, Soft), matrix_count(state)
-    fit_at = state.estimator.soft_fit if soft else state.estimator.fit
-    ranks = ranks.ranks if isinstance(ranks, Soft) else ranks
-
-    @jax.jit  # So that the fit is traced once, for its shapes and its values.
-    def fit_arm(arm: Array) -> Fit:
-        rank = None if ranks is None else ranks[arm]
-        return fit_at(state.learner, totals(state.sums.estimator), arm, rank)
+def _fit_arms(
+    estimator: Estimator, learner: Any, sums: Any, ranks: Ranks, arms: Any, count: Any
+) -> Any:
+    # With `jit`, the fit is traced once for its shapes and its values.
+    fit_arm = jax.jit(partial(_fit_arm, estimator, learner, sums, ranks))
+    if count is None:
+        return jax.lax.map(fit_arm, arms)
 
     def fill(place: Array, fits: Fit) -> Fit:
         return jax.tree.map(lambda old, new: old.at[place].set(new), fits, fit_arm(arms[place]))
 
-    # A little is left out of every arm's matrix, if of any, and together they show it sooner.
-    quick = state.estimator.assumes_isotropy or math.prod(state.shape) <= MAX_WHOLE
     shapes = jax.eval_shape(fit_arm, arms[0])
-    pools = hasattr(shapes, "leftover") and quick and matrices <= MAX_POOLED and not soft
-    leftover = False
-    if pools:
-        every = jax.lax.map(fit_arm, jnp.arange(matrices, dtype=jnp.int32))
-        fits, leftover = take(every, arms), _leftover(every)
-    elif count is None:
-        fits = jax.lax.map(fit_arm, arms)
-    else:
-        blank = jax.tree.map(lambda x: jnp.zeros((len(arms), *x.shape), x.dtype), shapes)
-        fits = jax.lax.fori_loop(0, count, fill, blank)
+    blank = jax.tree.map(lambda x: jnp.zeros((len(arms), *x.shape), x.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, blank)
 
+
+@compiled
+def _status(
+    state: State, found: Findings, ranks: Ranks, arms: Any, count: Any, own: Array
+) -> Array:
+    """The arms' own findings, with those about the whole experiment."""
+    soft, ranks = isinstance(ranks, Soft), ranks.ranks if isinstance(ranks, Soft) else ranks
     invalid = (arms < 0) | (arms >= state.arms)
     invalid |= (count is None) & (len(arms) == 2) & (arms[0] == arms[-1])
     if ranks is not None:
         invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
-    status = fits.evidence.status | flag(Status.INVALID_SETTING, invalid)
+    status = own | flag(Status.INVALID_SETTING, invalid)
     status |= experiment_status(state) | found.matrix[arms]
     if offers := state.memory.offers:
         status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arms])
-    status |= flag(Status.RANK_TOO_LOW, leftover & ~has(status, NO_INTERVAL))
-    excused, p_values = has(status, LIKE_A_HIGHER_RANK), fits.evidence.fit_p_value
-    if p_values is not None:  # Unequal noise misleads the test too, but only so far.
-        excused |= has(status, Status.UNEQUAL_NOISE) & (p_values > 1e-10)
-    status &= ~flag(Status.RANK_TOO_LOW, soft | excused)
-    return IndependentArms(fits, status, found.level[arms], found.measures[arms])
-
-
-def _leftover(fits: Any) -> Bool[Array, ""]:
-    """Whether what the arms' fits leave out is more than noise."""
-    sound = ~has(fits.evidence.status, NO_INTERVAL | Status.FEW_OBSERVATIONS)
-    return p_value(jnp.sum(jax.lax.stop_gradient(fits.leftover), 0, where=sound[:, None])) < LEVEL
+    # These make the noise larger than the test of the rank expects, so they are the cause to name.
+    excused = has(status, Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL)
+    return status & ~flag(Status.RANK_TOO_LOW, soft | excused)
 
 
 def combined(statuses: Int32[Array, " arms"]) -> Int32[Array, ""]:
     """Every finding about any arm."""
-    return reduce(jnp.bitwise_or, statuses)
+    return reduce(or_, statuses)

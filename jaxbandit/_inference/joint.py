@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Int32
 
 from .._core.arrays import namespace
+from .._core.loops import fixed, for_each
 from .._core.pytree import pytree, take
 from .._core.status import Status, flag
 from .._links import Link
@@ -60,6 +61,19 @@ class JointFit(abc.ABC):
     def entry_variances(self, arms: Arms) -> Float[Array, "rows columns"]:
         """`variance` for each entry of a matrix, or of a difference, without building targets."""
 
+    @abc.abstractmethod
+    def discrepancy(self, arms: Arms) -> tuple[Any, Any]:
+        """A statistic that is chi-squared if two arms have one matrix, and its degrees."""
+
+    @property
+    @abc.abstractmethod
+    def ranks(self) -> Int32[Array, " arms"]: ...
+
+    @property
+    @abc.abstractmethod
+    def sample_sizes(self) -> Float[Array, " arms"]:
+        """How many independent rounds or units each arm's variances rest on, in effect."""
+
     def estimate(self, arms: Arms, value: Array, variance: Array, level: Any = False) -> Estimate:
         """A value about some arms, with the findings about each, and about its `level` if asked."""
         status = reduce(or_, self.status[arms])
@@ -78,12 +92,11 @@ class JointFit(abc.ABC):
         """Every entry of M."""
         return self.estimate(arms, contrasted(self.matrices[arms]), self.entry_variances(arms))
 
-    def coefficient(self, arms: Arms, term: int | slice = 0) -> Estimate:
-        """The intercept, which is term 0, or covariates' coefficients."""
-        values = contrasted(self.coefficients[arms])
-        unit = namespace(values).eye(len(values), dtype=values.dtype)[term]
-        variance = self.variance(Functional(arms, covariates=signed(arms, unit)))
-        return self.estimate(arms, values[term], variance, unit[..., 0] != 0)
+    def combination(self, arms: Arms, weights: Float[Array, "*stack terms"]) -> Estimate:
+        """Weighted sums of the intercept, which is term 0, and the covariates' coefficients."""
+        variance = self.variance(Functional(arms, covariates=signed(arms, weights)))
+        value = weights @ contrasted(self.coefficients[arms])
+        return self.estimate(arms, value, variance, weights[..., 0] != 0)
 
     def scores(self, arms: Arms, contexts: Any, covariates: Any) -> Float[Array, "asked n"]:
         """Each arm's score for a stack of rounds."""
@@ -122,13 +135,25 @@ class IndependentArms(JointFit):
 
     @property
     def matrices(self) -> Float[Array, "arms rows columns"]:
-        return jax.vmap(lambda fit: fit.matrix)(self.fits)
+        return for_each(lambda fit: fit.matrix, self.fits)
 
     @property
     def coefficients(self) -> Float[Array, "arms terms"]:
         if isinstance(self.fits, NewtonFit):
-            return jax.vmap(lambda fit: fit.coefficients)(self.fits)
+            return for_each(lambda fit: fit.estimated.coefficients, self.fits)
         return jax.vmap(lambda fit: fit.intercept()[0])(self.fits)[:, None]
+
+    @property
+    def ranks(self) -> Int32[Array, " arms"]:
+        return self.fits.evidence.rank
+
+    @property
+    def sample_sizes(self) -> Float[Array, " arms"]:
+        return self.fits.evidence.effective_observations
+
+    def discrepancy(self, arms: Arms) -> tuple[Any, Any]:
+        own, other = (take(fixed(self.fits), arm) for arm in arms)
+        return own.discrepancy(other)
 
     def target(self, arms: Arms, targets: Array, form: str = "tangent") -> Estimate:
         return self._with_doubts(super().target(arms, targets, form), arms, targets)
@@ -144,11 +169,14 @@ class IndependentArms(JointFit):
         def of_one(fit: Any, target: Array | None, weights: Array | None) -> Array:
             if weights is None:
                 return fit.variance(target, form)
-            if isinstance(fit, NewtonFit):
-                return fit.joint_variance(0 * fit.matrix if target is None else target, weights)
             if target is None:
                 return weights[0] ** 2 * fit.intercept()[1]
             return weights[0] ** 2 * fit.score_variance(target / weights[0])
+
+        def of_arm(fit: Any, targets: Array | None, weights: Array | None) -> Array:
+            if isinstance(fit, NewtonFit):
+                return fit.variances(targets, weights, form)
+            return jax.vmap(of_one, (None, 0, 0))(fit, targets, weights)
 
         arms, targets, covariates = functional
         stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
@@ -156,16 +184,16 @@ class IndependentArms(JointFit):
             lambda x: x.reshape(len(arms), math.prod(stack), *x.shape[1 + len(stack) :]),
             (targets, covariates),
         )
-        variances = jax.vmap(jax.vmap(of_one, (None, 0, 0)))(take(self.fits, arms), *flat)
+        variances = for_each(of_arm, take(self.fits, arms), *flat)
         return _total(variances).reshape(stack)
 
     def entry_variances(self, arms: Arms) -> Float[Array, "rows columns"]:
-        return _total(jax.vmap(lambda fit: fit.entry_variances())(take(self.fits, arms)))
+        return _total(for_each(lambda fit: fit.entry_variances(), take(self.fits, arms)))
 
     def declared(self, arms: Arms, targets: Array, index: Int32[Array, "*stack"], form: str) -> Any:
         """<M, T> for targets that were declared to `init`, with their online variance."""
-        variances = jax.vmap(lambda fit: fit.declared_variances(form))(take(self.fits, arms))
-        value = jnp.tensordot(targets[index], contrasted(self.matrices[arms]))
+        variances = for_each(lambda fit: fit.declared_variances(form), take(self.fits, arms))
+        value = namespace(variances).tensordot(targets[index], contrasted(self.matrices[arms]))
         absent = flag(Status.INVALID_SETTING, (index < 0) | (index >= len(targets)))
         status = reduce(or_, self.status[arms]) | absent
         found = from_variance(value, _total(variances)[index], status)
@@ -174,4 +202,4 @@ class IndependentArms(JointFit):
 
 def _total(variances: Float[Array, "asked ..."]) -> Array:
     """The sum, or 0, which means no information, if any arm has none."""
-    return jnp.where(jnp.all(variances > 0, axis=0), jnp.sum(variances, axis=0), 0)
+    return namespace(variances).where((variances > 0).all(axis=0), variances.sum(axis=0), 0)

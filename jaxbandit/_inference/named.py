@@ -9,7 +9,7 @@ from .._core.status import Status
 from .._online.state import State
 from .estimate import Estimate
 from .fits import Rank
-from .questions import contrast, entries, infer, intercept, optimal_value
+from .questions import entries, infer, intercept, optimal_value
 
 
 def answer(
@@ -27,9 +27,7 @@ def answer(
     if isinstance(T, str):
         ask = entries if T == "entries" else intercept
         return ask(state, arm=arm, baseline=baseline, rank=rank)
-    if baseline is None:
-        return infer(state, T, arm=arm, rank=rank)
-    return contrast(state, T, arm=arm, baseline=baseline, rank=rank)
+    return infer(state, T, arm=arm, baseline=baseline, rank=rank)
 
 
 def subject(state: State, T: ArrayLike | str, arm: ArrayLike | None) -> ArrayLike | None:

@@ -21,6 +21,8 @@ from jaxtyping import Float, Int
 
 from .._core.checks import check_count, is_traced
 from .._core.compilation import always, compiled
+from .._inference.sources import Source
+from .._offline.analyze import analyze
 from .._online.arms import Room, add_arm, room_for
 from .._online.driver import Available, Context, Covariates, act, replay
 from .._online.state import State
@@ -93,7 +95,8 @@ class Experiment:
 
     A decision is on disk before `act` returns it, and a reward before `observe` returns, so a crash
     loses neither. A call that raises has changed nothing. Threads may share one `Experiment`, but a
-    folder is open in only one at a time.
+    folder is open in only one at a time. Questions such as `entries` take it as they take a state,
+    and answer from its log.
 
     Args:
         folder: Made if it does not exist, and otherwise resumed. It must be on a local disk.
@@ -115,6 +118,7 @@ class Experiment:
         from filelock import FileLock, Timeout  # It takes a while to import.
 
         self.folder, self._turns = Path(folder).expanduser(), threading.RLock()
+        self._analysed: tuple[int, Source] | None = None
         if state is not None:
             _check_storable(state)
         elif not holds_experiment(self.folder):
@@ -146,6 +150,14 @@ class Experiment:
         """The state after every reward so far, of which any question can be asked."""
         with self._turns:
             return self._learnt.state
+
+    @property
+    def _source(self) -> Source:
+        """Questions are answered from the log, which is analysed again after new rewards."""
+        call, analysed = self._learnt.call, self._analysed
+        if analysed is None or analysed[0] != call:
+            self._analysed = analysed = call, analyze(self.folder)._source
+        return analysed[1]
 
     @property
     @_all_or_nothing
@@ -244,7 +256,8 @@ class Experiment:
         if state is not None and not _begins(journal, state):
             raise ValueError(
                 f"{self.folder} holds an experiment that began from another state. To resume "
-                "it, give that state or none. To begin a new one, use another folder."
+                "it, give that state, with its method named, or none. To begin a new one, use "
+                "another folder."
             )
         call, stored = journal.checkpoint("latest")
         state = read_state(io.BytesIO(stored), journal.path, state, any_arms=True)
@@ -340,5 +353,5 @@ def _check_storable(state: State) -> None:
     if (size := sum(leaf.nbytes for leaf in jax.tree.leaves(state))) > MAX_STATE_BYTES:
         raise ValueError(
             f"The state takes {size / 2**20:,.0f} MiB, and an Experiment holds up to "
-            f'{MAX_STATE_BYTES // 2**20}. Use method="newton", or shared=True for many arms.'
+            f"{MAX_STATE_BYTES // 2**20}. Use smaller contexts, or shared=True for many arms."
         )

@@ -4,8 +4,11 @@ Nothing here calls LAPACK: its batched calls can deadlock on a CPU, and cost mor
 are worth on a GPU.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -29,6 +32,17 @@ def root(square: ArrayLike) -> Array:
     xp = namespace(square)
     empty = xp.asarray(square) <= 0
     return xp.where(empty, 0, xp.sqrt(xp.where(empty, 1, square)))
+
+
+def padded(matrix: Float[Any, "i j"], shape: tuple[int, ...]) -> Float[Any, "rows columns"]:
+    """In the top left corner of zeros. NumPy's `pad` takes longer than a small product."""
+    if not isinstance(matrix, np.ndarray):
+        return jnp.pad(
+            matrix, [(0, new - old) for new, old in zip(shape, matrix.shape, strict=True)]
+        )
+    larger = np.zeros(shape, matrix.dtype)
+    larger[: matrix.shape[0], : matrix.shape[1]] = matrix
+    return larger
 
 
 @jax.custom_jvp
@@ -94,7 +108,7 @@ def trace(matrix: Float[Array, "... r r"]) -> Float[Array, "... 1 1"]:
 
 def identity_like(matrix: Float[Array, "... r r"]) -> Float[Array, "r r"]:
     """The identity of a square matrix's size and type."""
-    return jnp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    return namespace(matrix).eye(matrix.shape[-1], dtype=matrix.dtype)
 
 
 def regularise(gram: Float[Array, "... r r"], damping: ArrayLike = 0.0) -> Float[Array, "... r r"]:

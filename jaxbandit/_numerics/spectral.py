@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .._core.arrays import namespace
 from .._core.compilation import precisely
 from .lapack import unbatched
 from .linalg import divide, identity_like
@@ -40,13 +42,15 @@ class Subspaces(NamedTuple):
 
 
 def _svd(matrix: Array) -> Decomposition:
-    left, values, right = jnp.linalg.svd(matrix)
+    left, values, right = namespace(matrix).linalg.svd(matrix)
     return Decomposition(left, values, right.T)
 
 
 def decompose(matrix: Float[Array, "rows columns"]) -> Decomposition:
     """The SVD of a matrix, or of zero if it is not finite."""
-    return unbatched(_svd, jnp.where(jnp.all(jnp.isfinite(matrix)), matrix, 0))
+    xp = namespace(matrix)
+    finite = xp.where(xp.all(xp.isfinite(matrix)), matrix, 0)
+    return _svd(finite) if xp is np else unbatched(_svd, finite)
 
 
 def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
@@ -57,26 +61,6 @@ def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
         24
     """
     return rank * (shape[-2] + shape[-1] - rank)
-
-
-def singular_bases(
-    matrix: Float[Array, "rows columns"], count: int
-) -> tuple[Float[Array, "rows rows"], Float[Array, "columns columns"]]:
-    """All the left and the right singular vectors. The first `count` have their first derivatives.
-
-    The others have that of their span, and do not turn within it. That is right for whatever
-    depends only on the span, even where their singular values tie.
-    """
-    left, values, right = decompose(matrix)
-    unit, values = divide(matrix, values[0]), divide(values, values[0])
-
-    def basis(tall: Array, vectors: Array) -> Array:
-        squares = jnp.pad(values**2, (0, len(vectors) - len(values)))
-        levels = jnp.maximum(count - jnp.arange(len(vectors)), 0)
-        rotation = _rotation(tall @ tall.T, vectors, squares, levels)
-        return vectors + vectors @ (rotation - rotation.T)
-
-    return basis(unit, left), basis(unit.T, right)
 
 
 def leading_subspaces(

@@ -68,6 +68,6 @@ def _inverse_root(name: str, covariance: ArrayLike | None, size: int, dtype: DTy
         if not (np.isfinite(factor).all() and asymmetry < 1e-4):
             raise ValueError(
                 f"{name} must be symmetric and positive definite. "
-                'For contexts with constant or repeated entries, use method="gram".'
+                'For contexts with constant or repeated entries, use method="newton".'
             )
     return factor

@@ -16,7 +16,7 @@ from .._core.pytree import select
 
 MULTIPLE, FULL_TRUST = 100.0, 32.0
 """A value is wild beyond MULTIPLE (FULL_TRUST / trust)^3 times the largest before it. Then revenue
-whose logarithm has a standard deviation of 2 loses a round in under 1 run in 1,000."""
+whose logarithm has a standard deviation of 2 loses a round in about 1 run in 1,000."""
 
 DOUBT = 4.0
 """The trust that a wild value costs. So a new scale is accepted within nine rounds, while a

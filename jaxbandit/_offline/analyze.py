@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._core.checks import (
 )
 from .._core.pytree import take
 from .._core.status import Status, flag
+from .._inference.diagnosis import Diagnosis
 from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
@@ -22,16 +24,18 @@ from .._logs.labels import Label, arm_position, listed
 from .._logs.log import Log, only, pooled, with_units
 from .._logs.read import as_log
 from .._logs.screening import screened
+from .._model import Model
 from .._numerics.spectral import tangent_dimension
-from .analysis import Analysis, ArmDiagnostics, Questions
+from .analysis import Analysis, ArmDiagnostics, Details
+from .asked import OfLog
 from .effects import allocation, effect
 from .fitted import ArmChecks, Fitted, Request
 from .glm.fit import fit_glm
-from .glm.rank import MAX_PARAMETERS
-from .gram import fit_gram
+from .glm.pilot import MAX_PARAMETERS
 from .judge import (
     about_covariates,
     about_effects,
+    about_ranks,
     better_link,
     judge,
     thin_covariates,
@@ -43,7 +47,12 @@ from .rounds import by_arm
 from .timeline import Timeline, timeline
 from .value import ESTIMATORS, PolicyValue, Trial, check_rewards
 
-METHODS = {"glm": fit_glm, "gram": fit_gram, "streaming": fit_streaming, "paper": fit_paper}
+METHODS = {
+    "glm": fit_glm,
+    "gram": partial(fit_glm, whole=True),
+    "streaming": fit_streaming,
+    "paper": fit_paper,
+}
 
 MAX_ARMS = 100
 """Each has two maps in the report."""
@@ -68,7 +77,7 @@ def analyze(
     """Estimate every arm's matrix, their differences and some policies' values, and check them.
 
     Arm a's expected reward is g(<M_a, X> + b_a' z), for a matrix M_a of low rank, a 1 and the
-    covariates in z, and the inverse g of the link. docs/glm.md has the method and its sources.
+    covariates in z, and the inverse g of the link. docs/likelihood.md has the method.
 
     Args:
         log: A `Log`, or anything that `read_log` takes.
@@ -76,8 +85,9 @@ def analyze(
             `"soft"` also keeps a share of what lies beyond that. Its intervals cover on average
             over the entries, and not each alone. The default is an `Experiment`'s own rank, and
             otherwise none.
-        method: `"glm"`, which `"auto"` picks; or `"gram"`, `"streaming"` or `"paper"`, which take
-            no link, covariates or units.
+        method: `"glm"`, which `"auto"` picks; `"gram"`, which is the same with second moments for
+            all the entries however many they are; or `"streaming"` or `"paper"`, which take no
+            link, covariates or units.
         weight_power: gamma, in the weight 1 / propensity^gamma. For `"glm"` and `"gram"` the
             default is 1/2, and 1 if the fit test rejects the model or empty cells were filled.
         baseline: The label of the arm that the others are compared with. The default is the first.
@@ -112,23 +122,24 @@ def analyze(
     check_probability("rate", rate)
     log = as_log(log, progress=progress, **reading)
     word, link = rank or log.model.rank, str(link or log.model.link)
-    fixed, soft = None if isinstance(word, str) else word, word == "soft"
+    fixed = None if isinstance(word, str) else word
     shared = bool(log.model.shared if shared is None else shared)
     log = screened(log._as_read, shared) if shared else log
     played = log if period is None else _in_period(log, period, shared)
     log = _as_shared(played, baseline) if shared else played
     _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
-    method, reason = _choose_method(method, log, fixed, LINKS[link], shared, soft)
+    method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
 
-    request = Request(
-        log, by_arm(log), fixed, weight_power, LINKS[link], progress, shared, soft, word
-    )
+    request = Request(log, by_arm(log), word, weight_power, LINKS[link], progress, shared)
     fitted, course = _fit(request, method)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
-    covariates = _coefficients(fit, slice(1, None))
+    terms = np.eye(1 + len(log.covariate_labels))
+    # The fit measures the covariates from their means, and the intercept is where they are 0.
+    terms[0, 1:] = -log.covariate_encoding.centre
+    intercept, covariates = (_combinations(fit, x) for x in (terms[0], terms[1:]))
     thin = flag(Status.FEW_OBSERVATIONS, thin_covariates(log, fitted))
     covariates = replace(covariates, status=covariates.status | thin)
     # A table for a shared matrix does not hold the contexts of the arms that were not played.
@@ -144,8 +155,19 @@ def analyze(
     gains = stacked(x.reward for x in effects.values()) if pairs else take(entries, np.s_[:0, 0, 0])
     gains = replace(gains, status=gains.status | np.delete(drift, reference) | drift[reference])
 
-    source = "as asked" if rank else "as in the experiment"
-    reasons = [reason, *([f"Rank {fixed}, {source}."] if fixed else []), *fitted.reasons]
+    asked = OfLog(
+        Model(log.shape, fixed, link, len(log.covariate_labels), shared),
+        fit,
+        word,
+        log.arms,
+        (log.row_labels, log.column_labels),
+        log.covariate_encoding,
+        method != "paper",
+        trial.reward_range,
+        _diagnosis(log, fitted, course),
+    )
+    ranks = about_ranks(asked, fitted, method, "as asked" if rank else "as in the experiment")
+    reasons = [reason, *ranks, *fitted.reasons]
     return Analysis(
         name=log.name,
         rounds=log.rounds,
@@ -160,7 +182,7 @@ def analyze(
         level=float(level),
         rate=float(rate),
         entries=entries,
-        intercept=None if method == "paper" else _coefficients(fit, 0),
+        intercept=None if method == "paper" else intercept,
         differences=take(entries, slice(0)) if shared else stacked(map(fit.entries, pairs)),
         policy_values=values,
         policy_leads=leads,
@@ -182,12 +204,10 @@ def analyze(
         covariates=covariates,
         effects=gains,
         shared=shared,
-        _questions=Questions(
-            fit,
-            log.covariate_encoding,
+        _source=asked,
+        _details=Details(
             list(effects.values()),
-            trial.reward_range,
-            allocation(log, fit, -1 if minimise else 1, level),
+            allocation(log, asked.low, -1 if minimise else 1, level),
             log.overlap,
             course,
         ),
@@ -200,8 +220,8 @@ def _fit(request: Request, method: str) -> tuple[Fitted, Timeline]:
     course = fitted.timeline or timeline(
         log, request.rounds, fitted.joint, request.link, fitted.weight_power
     )
-    if not course.correlation or log.unit_count or method != "glm":
-        return with_findings(fitted, course), course
+    if not course.correlation or log.unit_count or method not in ("glm", "gram"):
+        return with_findings(fitted, course, method), course
     stretches = np.arange(log.rounds) * STRETCHES // log.rounds
     rounds = [arm._replace(units=stretches[arm.turns]) for arm in request.rounds]
     again = request._replace(log=with_units(log, stretches), rounds=rounds)
@@ -260,15 +280,9 @@ def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
 
 
 def _choose_method(
-    method: str, log: Log, rank: int | None, link: Link, shared: bool, soft: bool
+    method: str, log: Log, rank: int | None, link: Link, shared: bool
 ) -> tuple[str, str]:
-    if soft and math.prod(log.shape) > MAX_PARAMETERS:
-        raise ValueError(
-            f'rank="soft" takes contexts of up to {MAX_PARAMETERS:,} entries. Pool some of their '
-            "rows or columns, or give a higher rank."
-        )
     needs = {
-        "a soft rank": soft,
         "a shared matrix": shared,
         f"the {link.name} link": link is not IDENTITY,
         "covariates": bool(log.covariate_labels),
@@ -276,6 +290,12 @@ def _choose_method(
         "a log that has no contexts": not min(log.shape),
     }
     needed = " or ".join(name for name, asked in needs.items() if asked)
+    if method == "gram" and math.prod(log.shape) >= MAX_PARAMETERS:
+        raise ValueError(
+            f'method="gram" takes contexts of under {MAX_PARAMETERS:,} entries. Leave it out.'
+        )
+    if method == "gram":
+        return method, "Method gram, as asked: glm with every entry kept, however many there are."
     if method not in ("auto", "glm"):
         if needed:
             raise ValueError(f'method="{method}" cannot take {needed}. Leave the method out.')
@@ -302,9 +322,21 @@ def _choose_method(
     )
 
 
-def _coefficients(fit: JointFit, terms: int | slice) -> Estimate:
-    """Each arm's intercept, or its covariates' coefficients."""
-    return stacked(fit.coefficient(arm, terms) for arm in np.arange(len(fit.status))[:, None])
+def _combinations(fit: JointFit, weights: Any) -> Estimate:
+    """Of each arm's intercept and coefficients."""
+    return stacked(fit.combination(arm, weights) for arm in np.arange(len(fit.status))[:, None])
+
+
+def _diagnosis(log: Log, fitted: Fitted, course: Timeline) -> Diagnosis:
+    """The checks, as `diagnose` gives them for a state."""
+    joint, found = fitted.joint, course.found
+    status, evidence = joint.status | joint.level_status, [arm.evidence for arm in fitted.checks]
+    _, rank, effective, noise, p_value, share = np.array(evidence, float).T
+    measured: Any = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
+    steps: Any = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
+    return Diagnosis(
+        *measured, rank.astype(np.int32), effective, noise, p_value, *steps, share=share
+    )
 
 
 def _diagnostics(pulls: int, checks: ArmChecks) -> ArmDiagnostics:

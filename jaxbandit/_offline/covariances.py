@@ -43,22 +43,16 @@ class Covariance(abc.ABC):
         """The sum over the groups of the outer product of each one's total."""
 
     @abc.abstractmethod
-    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
-        """A matrix R with R'R = meat."""
-
-    @abc.abstractmethod
-    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
-        """The variance of a sum over arms, from each arm's `root` times its coefficients."""
-
-    @abc.abstractmethod
-    def left_out(
-        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
-    ) -> np.ndarray:
+    def left_out(self, design: Design, units: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """Each weighted residual as it would be if its group had been left out of the fit.
 
-        A fit follows its own rounds, so their residuals are too small. `power=1` gives the
-        one-step jackknife, and `power=1/2` residuals of the noise's own size.
+        A fit follows its own rounds, so their residuals are too small. This is a jackknife.
         """
+
+    def among(self, units: np.ndarray) -> tuple[np.ndarray | None, np.ndarray, "Covariance"]:
+        """For one arm's rounds: which units they hold, if other arms may share those; the rounds'
+        places in that list; and a covariance whose sums have room for no others."""
+        return None, units, self
 
     def effective_units(self, units: np.ndarray, weights: np.ndarray) -> float | None:
         """How many equal units would be as informative as these; None if that sets no limit."""
@@ -80,18 +74,9 @@ class IndependentRounds(Covariance):
     def meat(self, sums: np.ndarray) -> Float[np.ndarray, "size size"]:
         return sums
 
-    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
-        values, vectors = np.linalg.eigh(sums)
-        return (vectors * np.sqrt(np.maximum(values, 0))).T
-
-    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
-        return np.sum([np.sum(influence**2, axis=0) for influence in influences], axis=0)
-
-    def left_out(
-        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
-    ) -> np.ndarray:
+    def left_out(self, design: Design, units: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         standard, roots = _standardised(design, residuals)
-        return roots * _inflated(standard, design.leverages, power, _usual(standard, design))
+        return roots * _inflated(standard, design.leverages, _usual(standard, design))
 
 
 @dataclass(frozen=True)
@@ -114,16 +99,12 @@ class Units(Covariance):
     def meat(self, sums: np.ndarray) -> Float[np.ndarray, "size size"]:
         return sums.T @ sums
 
-    def root(self, sums: np.ndarray) -> Float[np.ndarray, "m size"]:
-        return sums
+    def among(self, units: np.ndarray) -> tuple[np.ndarray | None, np.ndarray, Covariance]:
+        present, own = np.unique(units, return_inverse=True)
+        return present, own, Units(len(present))
 
-    def variance(self, influences: list[Float[np.ndarray, "m ..."]]) -> Float[np.ndarray, "..."]:
-        return np.sum(np.sum(influences, axis=0) ** 2, axis=0)
-
-    def left_out(
-        self, design: Design, units: np.ndarray, residuals: np.ndarray, power: float = 1
-    ) -> np.ndarray:
-        # A unit's residuals are multiplied by (I - G G')^-power, for its standardised rows G.
+    def left_out(self, design: Design, units: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        # A unit's residuals are multiplied by (I - G G')^-1, for its standardised rows G.
         (standard, roots), sizes = _standardised(design, residuals), np.bincount(units)
         usual = _usual(standard, design)
         lots = (np.cumsum(sizes) // ROUNDS_AT_ONCE)[units]
@@ -135,7 +116,7 @@ class Units(Covariance):
                 alike = order[sizes[owners[order]] == size].reshape(-1, size)
                 left, values, _ = np.linalg.svd(rows[alike], full_matrices=False)
                 along = np.einsum("gnk,gn->gk", left, standard[rounds[alike]])
-                along = _inflated(along, values**2, power, usual) - along
+                along = _inflated(along, values**2, usual) - along
                 standard[rounds[alike]] += np.einsum("gnk,gk->gn", left, along)
         return standard * roots
 
@@ -169,8 +150,6 @@ def _usual(standard: np.ndarray, design: Design) -> float:
     return float(np.average(standard**2, weights=design.weights) ** 0.5)
 
 
-def _inflated(
-    residuals: np.ndarray, leverages: np.ndarray, power: float, usual: float
-) -> np.ndarray:
-    inflated = residuals * (1 - np.minimum(leverages, MAX_LEVERAGE)) ** -power
+def _inflated(residuals: np.ndarray, leverages: np.ndarray, usual: float) -> np.ndarray:
+    inflated = residuals / (1 - np.minimum(leverages, MAX_LEVERAGE))
     return np.where(leverages > MAX_LEVERAGE, usual, inflated)

@@ -1,7 +1,6 @@
 """A fit's design matrix: the features f with which, near the fit, it is a linear regression."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,15 +9,6 @@ from .rounds import Blocks
 
 MIN_EIGENVALUE = 1e-11
 """Of the information, scaled to a unit diagonal. Less could come from rounding the contexts."""
-
-
-class Directions(NamedTuple):
-    """The space of coefficients, as columns, split by whether the features vary along them."""
-
-    identified: Float[np.ndarray, "k seen"]
-    """Orthonormal in the information H, so that H^-1 = identified identified'."""
-    unidentified: Float[np.ndarray, "k unseen"]
-    """Scaled as if the features varied along them by a little more than rounding could."""
 
 
 class Design:
@@ -31,24 +21,25 @@ class Design:
         self.features, self.weights, self._floors = features, weights, floors
 
     @cached_property
-    def directions(self) -> Directions:
-        """From the information H = sum of weight f f'."""
+    def information(self) -> Float[np.ndarray, "k k"]:
+        """H, the sum of weight f f'."""
         roots = np.sqrt(self.weights)[:, None]
         scaled = (block * roots[rows] for rows, block in self.features)
-        information: np.ndarray = sum(block.T @ block for block in scaled)  # pyright: ignore[reportAssignmentType]
-        diagonal = np.maximum(np.diag(information), self._floors * self.weights.sum())
+        return sum(block.T @ block for block in scaled)  # pyright: ignore[reportReturnType]
+
+    @cached_property
+    def basis(self) -> Float[np.ndarray, "k seen"]:
+        """The directions along which the features vary, such that H^-1 = basis basis'."""
+        diagonal = np.maximum(np.diag(self.information), self._floors * self.weights.sum())
         scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
-        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
-        seen, vectors = values > MIN_EIGENVALUE, vectors * scales[:, None]
-        return Directions(
-            vectors[:, seen] / np.sqrt(values[seen]),
-            vectors[:, ~seen] / (1000 * MIN_EIGENVALUE) ** 0.5,
-        )
+        values, vectors = np.linalg.eigh(self.information * np.outer(scales, scales))
+        seen = values > MIN_EIGENVALUE
+        return scales[:, None] * vectors[:, seen] / np.sqrt(values[seen])
 
     @cached_property
     def leverages(self) -> Float[np.ndarray, " n"]:
         """h = weight f' H^-1 f: the share of a round's own reward in its prediction."""
-        rotated = (block @ self.directions.identified for _, block in self.features)
+        rotated = (block @ self.basis for _, block in self.features)
         return self.weights * np.concatenate([np.einsum("nk,nk->n", x, x) for x in rotated])
 
     def correlate(self, columns: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "k ..."]:
@@ -57,12 +48,7 @@ class Design:
 
     def solve(self, sums: Float[np.ndarray, "k ..."]) -> Float[np.ndarray, "k ..."]:
         """H^-1 times the sums."""
-        return self.directions.identified @ (self.directions.identified.T @ sums)
-
-    def unexplained(self, columns: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n m"]:
-        """What is left of each column after its weighted regression on the features."""
-        slopes = self.solve(self.correlate(self.weights[:, None] * columns))
-        return columns - np.concatenate([block @ slopes for _, block in self.features])
+        return self.basis @ (self.basis.T @ sums)
 
     def standardised(self, rounds: Int[np.ndarray, " m"]) -> Float[np.ndarray, "m seen"]:
         """Rows g for some rounds, in increasing order, whose products g_i' g_j are leverages."""
@@ -71,4 +57,4 @@ class Design:
             for rows, block in self.features
         ]
         roots = np.sqrt(self.weights[rounds, None])
-        return roots * np.concatenate(picked) @ self.directions.identified
+        return roots * np.concatenate(picked) @ self.basis

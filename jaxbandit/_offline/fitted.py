@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.status import NO_INTERVAL, Status, flag, has
+from .._core.status import Status, flag
 from .._inference.joint import JointFit
 from .._links import Link
 from .._logs.log import Log
-from .._numerics.leftover import LEVEL, p_value
 from ..estimators._base import Evidence
-from ..estimators._least_squares.doubts import TEST_LEVEL
-from .glm.rank import MAX_CHOSEN_RANK
 from .rounds import ArmRounds
 from .timeline import Timeline, timeline
+
+Word = int | str | None
+"""What was stated about the rank: a number, `"auto"`, `"soft"` or nothing."""
 
 
 class Request(NamedTuple):
@@ -23,14 +23,11 @@ class Request(NamedTuple):
 
     log: Log
     rounds: list[ArmRounds]
-    rank: int | None
+    rank: Word
     weight_power: float | None
     link: Link
     progress: bool
     shared: bool = False
-    soft: bool = False
-    word: int | str | None = None
-    """What was stated about the rank: nothing, a number, `"auto"` or `"soft"`."""
 
 
 class ArmChecks(NamedTuple):
@@ -42,8 +39,6 @@ class ArmChecks(NamedTuple):
     effective_units: float | None = None
     thin_covariates: Any = False
     """For each covariate, whether its coefficient rests on too few rounds, units or events."""
-    leftover: Any = (0.0, 0.0)
-    """What lies beyond the rank, as a chi-squared and its degrees."""
 
 
 class Fitted(NamedTuple):
@@ -53,17 +48,10 @@ class Fitted(NamedTuple):
     checks: list[ArmChecks]
     weight_power: float
     reasons: list[str]
-    rejected: tuple[Any, Any] = ((), ())
-    """The arms that failed the test of linearity, and those that failed the test of the rank."""
+    curved: Any = ()
+    """The arms that failed the test of linearity."""
     timeline: Timeline | None = None
     """The checks on its residuals, if they were made in choosing the weights."""
-
-
-def _rank_rejected(checks: list[ArmChecks]) -> np.ndarray:
-    """The arms share the test's level, so that a right model is doubted no more with many."""
-    informed = [not int(arm.evidence.status) & NO_INTERVAL for arm in checks]
-    p_values = np.array([arm.evidence.fit_p_value for arm in checks], float)
-    return np.flatnonzero((TEST_LEVEL / len(checks) > p_values) & informed)
 
 
 def fit_with_weights(
@@ -95,8 +83,8 @@ def fit_with_weights(
         )
     joint, checks = fit(power)
     course = first = timeline(request.log, request.rounds, joint, request.link, power)
-    rejected = np.flatnonzero(course.found.curved), () if request.soft else _rank_rejected(checks)
-    if request.weight_power is None and power == 0.5 and any(map(len, rejected)):
+    curved = first.found.curved
+    if request.weight_power is None and power == 0.5 and curved.any():
         power = 1.0
         reason = "Weight power 1 in place of 1/2, because the fit test rejected the model."
         if any(np.ptp(arm.propensities) for arm in request.rounds):
@@ -105,29 +93,10 @@ def fit_with_weights(
     p_values = zip(checks, first.linearity_p_values, strict=True)
     checks = [arm._replace(linearity_p_value=p_value) for arm, p_value in p_values]
     found: Any = joint
-    sound = ~has(found.status, NO_INTERVAL | Status.FEW_OBSERVATIONS)
-    leftover = p_value(sound @ np.array([arm.leftover for arm in checks])) < LEVEL
-    status = found.status | flag(Status.RANK_TOO_LOW, leftover & sound)
-    # With weight power 1 the aim of a rejected model is the best fit of its rank.
-    best_fit = power == 1 and (any(map(len, rejected)) or request.weight_power == 1)
-    status &= ~flag(Status.RANK_TOO_LOW, best_fit or request.soft)
-    status |= flag(Status.NOT_LINEAR, np.isin(np.arange(len(checks)), rejected[0]))
-    joint = replace(found, status=status)
-
-    reasons = [reason]
-    if request.rank is None and min(request.log.shape):
-        reasons.append(
-            "Each arm's rank is the lowest that leaves nothing in the residuals for a higher one "
-            f"to explain, by a test at the {TEST_LEVEL:.0%} level, up to {MAX_CHOSEN_RANK}."
-        )
-    if request.soft:
-        reasons.append(
-            "Soft rank: what lies beyond it is shrunk, and not cut off. The entries' intervals "
-            "then cover on average, and not each alone."
-        )
-    reasons.append(
+    joint = replace(found, status=found.status | flag(Status.NOT_LINEAR, curved))
+    errors = (
         f"Standard errors allow for any dependence within each of {request.log.unit_count:,} units."
         if request.log.unit_count
         else "Standard errors come from each round's own residual, so the noise may vary."
     )
-    return Fitted(joint, checks, float(power), reasons, rejected, course)
+    return Fitted(joint, checks, float(power), [reason, errors], np.flatnonzero(curved), course)

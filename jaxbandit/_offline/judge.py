@@ -9,35 +9,84 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from .._core.status import MESSAGES, NO_INTERVAL, Status, has
+from .._core.status import MESSAGES, Status, flag, has
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import Label, listed
 from .._logs.log import Log
-from .._numerics.spectral import tangent_dimension
+from .._numerics.linalg import divide
+from .asked import OfLog
 from .covariances import MIN_UNITS
 from .effects import Effect
-from .fitted import ArmChecks, Fitted, Request
+from .fitted import Fitted, Request
 from .timeline import Timeline
 
-ROUNDS_PER_PARAMETER = 4
-"""With fewer, the test of the rank has little power."""
-
 MAX_CHANGES = 3
+
+MIN_GAIN = 0.05
+"""A rank that shortens the intervals by less is not worth suggesting."""
 
 TOLD_IN_FULL = Status.DRIFT | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
 """Findings that have a warning of their own, with what was seen."""
 
 
-def with_findings(fitted: Fitted, found: Timeline) -> Fitted:
+def with_findings(fitted: Fitted, found: Timeline, method: str) -> Fitted:
     """The fit, with what its timeline shows on the answers that it spoils."""
     joint: Any = fitted.joint
     matrix, level = found.statuses()
-    status, rejected = joint.status | matrix, fitted.rejected
-    if found.correlation and found.alike_contexts:  # The test of the rank expects less noise.
-        status, rejected = status & ~int(Status.RANK_TOO_LOW), (rejected[0], ())
+    # A rank that is refuted is then not assumed, so only the method that always cuts need warn.
+    cured = flag(Status.RANK_TOO_LOW, method != "paper")
     return fitted._replace(
-        joint=replace(joint, status=status, level_status=level), rejected=rejected
+        joint=replace(joint, status=(joint.status | matrix) & ~cured, level_status=level)
+    )
+
+
+def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[str]:
+    """What was assumed of the rank, and what stating one would gain."""
+    if not min(asked.model.shape):
+        return []
+    if asked.word == "soft":
+        return [
+            "Soft rank: what lies beyond it is shrunk, and not cut off. The entries' intervals "
+            "then cover on average, and not each alone."
+        ]
+    if asked.word is None and method != "paper":
+        return [_what_a_rank_would_gain(asked)]
+    reasons = [
+        f"Rank {asked.word}, {source}."
+        if isinstance(asked.word, int)
+        else "Each arm's rank is the lowest that leaves only noise, and is taken as if known."
+    ]
+    refuted = [has(arm.evidence.status, Status.RANK_TOO_LOW) for arm in fitted.checks]
+    kept = [method != "paper" and (arm.evidence.share or 0) > 0 for arm in fitted.checks]
+    causes = {
+        "The data refute that rank for arm {}, so its intervals assume none.": np.logical_and(
+            kept, refuted
+        ),
+        "The weakest direction of arm {} is near the noise, so its intervals lean less on the "
+        "rank, and are longer. If a lower rank is known, state that.": np.greater(kept, refuted),
+    }
+    return reasons + [
+        cause.format(listed(asked.arms[arm] for arm in np.flatnonzero(arms)))
+        for cause, arms in causes.items()
+        if arms.any()
+    ]
+
+
+def _what_a_rank_would_gain(asked: OfLog) -> str:
+    arms, rank = np.arange(len(asked.arms))[:, None], int(np.max(asked.low.ranks))
+    plain, low = (
+        np.array([fit.entry_variances(arm) for arm in arms]) for fit in (asked.fit, asked.low)
+    )
+    first, known = "No rank was stated, so the entries assume none.", np.isfinite(low) & (low > 0)
+    gain = 1 - np.median(divide(low[known], plain[known])) ** 0.5 if known.any() else 0
+    if gain < MIN_GAIN:
+        return f"{first} At the rank that the data bear, their intervals would be hardly shorter."
+    then = "exist" if gain == 1 else f"be about {gain:.0%} shorter"
+    said = rank if np.all(asked.low.ranks == rank) else '"auto"'
+    return (
+        f"{first} The data would bear rank {rank}. If you know that nothing weaker lies beyond it, "
+        f"say so with --rank (rank={said}), and their intervals will {then}."
     )
 
 
@@ -53,14 +102,13 @@ def judge(
         _NEVER_VARIES: flat,
         _SEPARATED: [arm.separated for arm in checks],
         _FEW_UNITS: few,
-        _LITTLE_POWER: [method in ("glm", "gram") and _lacks_power(request, arm) for arm in checks],
     }
     # Those name the cause better than the status that they bring with them.
     statuses &= ~(np.array(flat) * int(Status.NO_INFORMATION))
     statuses &= ~(np.logical_or(few, doubts[_SEPARATED]) * int(Status.FEW_OBSERVATIONS))
     statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else 0)
     for finding in Status(int(reduce(or_, statuses))):
-        doubts[_message(finding, request, method)] = list(statuses & int(finding))
+        doubts[_message(finding, method)] = list(statuses & int(finding))
     warnings = [*_about_misfit(request, fitted), *_about_time(log, found)]
     if method == "streaming" and fitted.weight_power != 1:
         warnings.append(_BIASED)
@@ -130,25 +178,18 @@ _FEW_UNITS = (
     f"Few units: its rounds are worth under {MIN_UNITS} units of equal size, so its standard "
     "errors are themselves uncertain, and the test of its rank has little power. Collect more."
 )
-_LITTLE_POWER = (
-    "There are too few rounds to tell whether a higher rank is needed, and too low a rank biases "
-    "the estimates. Collect more rounds, or give the rank."
-)
 _BIASED = (
     "With a weight power under 1 the streaming method is biased under most logging policies. "
     "Leave it at 1."
 )
 
 
-def _message(finding: Status, request: Request, method: str) -> str:
+def _message(finding: Status, method: str) -> str:
     """A finding's cause, with a cure that the user of `analyze` has not tried already."""
     cause = MESSAGES[finding].split(". ")[0]
     cures = {
-        Status.WEAK_SIGNAL: 'Collect more rounds, or pass rank="auto".'
-        if request.rank
-        else "Collect more rounds.",
-        Status.RANK_TOO_LOW: "If the matrices are only nearly of low rank, as real ones are, use "
-        '--rank soft (rank="soft"). Otherwise give a higher rank.',
+        Status.WEAK_SIGNAL: "Collect more rounds, or leave the method out.",
+        Status.RANK_TOO_LOW: "Give a higher rank, or leave the method out.",
         Status.NOT_ISOTROPIC: 'Use method="glm", which takes any contexts.',
         Status.DIVERGED: 'Use method="glm", which needs no step size.',
     }
@@ -157,28 +198,15 @@ def _message(finding: Status, request: Request, method: str) -> str:
     return f"{cause}. {cures[finding]}" if finding in cures else MESSAGES[finding]
 
 
-def _lacks_power(request: Request, arm: ArmChecks) -> bool:
-    """A test that cannot reject would choose rank 1 whatever the truth."""
-    following, shape = int(arm.evidence.rank) + 1, request.log.shape
-    if request.rank or following > min(shape) or int(arm.evidence.status) & NO_INTERVAL:
-        return False
-    needed = ROUNDS_PER_PARAMETER * tangent_dimension(shape, following)
-    return float(arm.evidence.effective_observations) < needed
-
-
 def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
     scale = "" if request.link is IDENTITY else f" on the {request.link.name} scale"
-    findings = f"the reward is not linear in the context{scale}", "the rank is too low"
-    found = [
-        f"{finding} for arm {listed(request.log.arms[arm] for arm in arms)}"
-        for finding, arms in zip(findings, fitted.rejected, strict=True)
-        if len(arms)
-    ]
-    if not found:
+    if not len(fitted.curved):
         return
+    arms = listed(request.log.arms[arm] for arm in fitted.curved)
+    found = f"the reward is not linear in the context{scale} for arm {arms}"
     estimand = (
         "So each round is weighted by 1 / propensity, and the estimates are not of a true matrix: "
-        "they are of the best linear fit of that rank to the arm's expected reward, over all the "
+        "they are of the best linear fit to the arm's expected reward, over all the "
         "contexts, whichever arms were played."
         if fitted.weight_power == 1
         else f"With weight power {fitted.weight_power:g}, what is estimated then depends on the "
@@ -188,10 +216,10 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
     if request.shared and fitted.weight_power != 1:
         estimand = (
             "What is estimated then depends on which items were played, and the intervals may not "
-            "cover. Add the features that the items differ in, or give a higher rank."
+            "cover. Add the features that the items differ in."
         )
     advice = better_link(request) or ""
-    yield f"The fit test rejects the model: {', and '.join(found)}. {estimand} {advice}".strip()
+    yield f"The fit test rejects the model: {found}. {estimand} {advice}".strip()
 
 
 def _about_time(log: Log, found: Timeline) -> Iterable[str]:

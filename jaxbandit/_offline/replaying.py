@@ -9,7 +9,6 @@ import numpy as np
 from .._core.arrays import float64_on_cpu
 from .._core.progress import progress_bar
 from .._core.pytree import take
-from .._inference.fits import checked_ranks, fit_arms
 from .._logs.log import Batch, stretches
 from .._logs.source import batch_length
 from .._online.driver import replay
@@ -17,9 +16,9 @@ from .._online.init import init
 from .._online.state import State
 from ..estimators._debiased.nuclear import nuclear_start
 from ..schedules import Power
-from .fitted import ArmChecks, Fitted, Request
-from .glm.rank import MAX_CHOSEN_RANK
-from .hosted import Hosted
+from .fitted import ArmChecks, Fitted, Request, Word
+from .glm.pilot import MAX_CHOSEN_RANK
+from .hosted import Hosted, fitted_on_host
 
 MIN_BLOCKS = 5
 """`paper` spends the first block on its start."""
@@ -34,8 +33,9 @@ def fit_streaming(request: Request) -> Fitted:
     log, power = request.log, 1.0 if request.weight_power is None else request.weight_power
     state = init(
         log.shape,
-        request.rank or min(*log.shape, MAX_CHOSEN_RANK),
+        _stated(request) or min(*log.shape, MAX_CHOSEN_RANK),
         arms=len(log.arms),
+        method="streaming",
         logged_by="other",
         intercept=True,
         weight_power=power,
@@ -61,7 +61,7 @@ def fit_paper(request: Request) -> Fitted:
     unit = float(values.max()) or 1.0
     state = init(
         request.log.shape,
-        request.rank or max(1, int(np.sum(values > MIN_START_VALUE * unit, axis=1).max())),
+        _stated(request) or max(1, int(np.sum(values > MIN_START_VALUE * unit, axis=1).max())),
         arms=arms,
         method="paper",
         start=start,
@@ -73,6 +73,10 @@ def fit_paper(request: Request) -> Fitted:
         "method has no intercepts, and weights each round by 1 / propensity."
     )
     return _replayed(state, blocks, request.rank, 1.0, reason)
+
+
+def _stated(request: Request) -> int | None:
+    return request.rank if isinstance(request.rank, int) else None
 
 
 def _blocks(request: Request) -> Iterator[Batch]:
@@ -87,13 +91,12 @@ def _blocks(request: Request) -> Iterator[Batch]:
 
 
 def _replayed(
-    state: State, blocks: Iterator[Batch], rank: int | None, weight_power: float, reason: str
+    state: State, blocks: Iterator[Batch], rank: Word, weight_power: float, reason: str
 ) -> Fitted:
     for block in blocks:
         rounds = block.contexts, block.actions, block.rewards, block.propensities
         state, _ = jax.block_until_ready(replay(state, *rounds))
-    arms = jax.device_get(fit_arms(state, checked_ranks(rank or "auto", state)))
+    arms = fitted_on_host(state, rank)
     evidence = arms.fits.evidence._replace(status=arms.status)
     checks = [ArmChecks(take(evidence, arm)) for arm in range(state.arms)]
-    chosen = ["Each arm's rank counts its singular values that stand above the noise."] * (not rank)
-    return Fitted(Hosted(arms, arms.status), checks, weight_power, [reason, *chosen])
+    return Fitted(Hosted(jax.device_get(state), arms, arms.status), checks, weight_power, [reason])

@@ -13,12 +13,9 @@ from .._logs.log import Batch, Log
 from .._logs.offers import Offer
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS
 from .covariances import covariance_for
-from .glm.newton import Problem
-from .glm.rank import MAX_CHOSEN_RANK, climb, pilot_start
+from .glm.pilot import pilot
+from .glm.rows import Problem
 from .rounds import ArmRounds, with_constant
-
-DRAWS = 24
-"""Of the bootstrap that chooses the rank. A wrong choice costs a little length, and no bias."""
 
 SHORT_LOG, FOLDS_IF_SHORT = 2000, 5
 """Two folds cost one fit's time. A short log can afford more, so that each fit sees more of it."""
@@ -108,8 +105,6 @@ def _fit(
     log: Log, rounds: ArmRounds, link: Link, weight_power: float
 ) -> tuple[Float[np.ndarray, "rows columns"], Float[np.ndarray, " terms"]]:
     """M and b of a rough likelihood fit, at whatever rank from 0 the rounds bear."""
-    problem = Problem(rounds, rounds.propensities**-weight_power, link)
-    covariance = covariance_for(log)
-    start = pilot_start(problem, covariance, MAX_CHOSEN_RANK)
-    model = climb(start, covariance, 0, MAX_CHOSEN_RANK, draws=DRAWS).expansion.model
-    return model.matrix, model.plain_coefficients
+    problem = Problem(rounds, rounds.propensities**-weight_power, link, covariance_for(log))
+    point = pilot(problem).point
+    return point.matrix, point.coefficients

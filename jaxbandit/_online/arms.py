@@ -117,7 +117,7 @@ def add_arm(state: State, *, start: Float[ArrayLike, "rows columns"] | None = No
 
     Examples:
         >>> jb.add_arm(jb.init((8, 6), 2))
-        State(Streaming, shape=(8, 6), rank=2, arms=3)
+        State(Newton, shape=(8, 6), rank=2, arms=3)
     """
     arms = state.arms + 1
     check_policy(state.policy, arms)

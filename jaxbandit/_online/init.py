@@ -24,8 +24,7 @@ from .._core.pytree import as_array, as_pytree, cast, take
 from ..estimators._base import Estimator, Round, Setup, join_inputs
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
-from ..estimators._least_squares.gram import Gram
-from ..estimators._newton.newton import Newton
+from ..estimators._newton.newton import Gram, Newton
 from ..policies import BUILT_IN as POLICIES
 from ..policies import EpsilonGreedy, Policy, PosteriorSampling, check_policy
 from ..schedules import Schedule
@@ -34,6 +33,7 @@ from .observers import nothing_observed
 from .state import State, is_shared
 
 METHODS = {"paper": Paper, "streaming": Streaming, "gram": Gram, "newton": Newton}
+DEFAULT_METHOD = "newton"
 BUILT_IN = tuple(METHODS.values())
 
 ASSUMED = {"link": "identity", "covariates": 0, "shared": False}
@@ -45,7 +45,7 @@ def init(
     rank: int,
     *,
     arms: int = 2,
-    method: str | Estimator = "streaming",
+    method: str | Estimator | None = None,
     epsilon: Schedule = 0.1,
     start: Float[ArrayLike, "arms rows columns"] | None = None,
     key: PRNGKeyArray | None = None,
@@ -70,8 +70,9 @@ def init(
         shape: The rows and columns of a context.
         rank: The rank of the arms' matrices, or an upper bound on it.
         arms: How many arms there are.
-        method: `"streaming"`, `"paper"`, `"gram"` or `"newton"`; the same with settings, as in
-            `estimators.Newton(...)`; or your own `Estimator`.
+        method: `"newton"`, `"gram"`, `"streaming"` or `"paper"`; the same with settings, as in
+            `estimators.Newton(...)`; or your own `Estimator`. The default is `"newton"`, which is
+            right for any contexts, unless a keyword is given that only another method has.
         epsilon: The exploration rate of the default policy: a number or a schedule.
         start: The matrices to start from, which are cut to `rank`. `"paper"` needs them.
         key: Draws the learner's first directions. The default is `jax.random.key(0)`.
@@ -84,7 +85,7 @@ def init(
 
     Examples:
         >>> jb.init((8, 6), rank=2, epsilon=0.2)
-        State(Streaming, shape=(8, 6), rank=2, arms=2)
+        State(Newton, shape=(8, 6), rank=2, arms=2)
     """
     shape, rank, arms = _sizes(shape, rank, arms)
     check_choice("logged_by", logged_by, ("self", "other"))
@@ -130,7 +131,7 @@ def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, int], int, int]
     if np.array_equal(arms, 1):
         raise ValueError(
             "arms must be at least 2, but is 1. For one matrix that all items share, let arms be "
-            'their number, with method="newton" and shared=True.'
+            "their number, with shared=True."
         )
     return (rows, columns), check_rank(rank, (rows, columns)), check_count("arms", arms, least=2)
 
@@ -151,8 +152,15 @@ def _floating_type(dtype: DTypeLike | None, start: ArrayLike | None) -> jnp.dtyp
     return dtype
 
 
-def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator:
+def _with_options(method: str | Estimator | None, options: dict[str, Any]) -> Estimator:
     """The method's settings, with those that were given as keywords put in."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if method is None:
+        others = given.keys() - Newton.__dataclass_fields__
+        fitting = (
+            name for name, kind in METHODS.items() if others & kind.__dataclass_fields__.keys()
+        )
+        method = next(fitting, DEFAULT_METHOD)
     if isinstance(method, type) and issubclass(method, Estimator):
         raise ValueError(f"method must be an instance: write {method.__name__}(), with brackets.")
     if not isinstance(method, Estimator):
@@ -163,7 +171,6 @@ def _with_options(method: str | Estimator, options: dict[str, Any]) -> Estimator
         fixed = issubclass(kind, Paper) and name == "intercept"
         return issubclass(kind, BUILT_IN) and name in kind.__dataclass_fields__ and not fixed
 
-    given = {name: value for name, value in options.items() if value is not None}
     if not (given.get("intercept") or takes(type(estimator), "intercept")):
         given.pop("intercept", None)
     for name, plain in ASSUMED.items():

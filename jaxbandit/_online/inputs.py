@@ -33,14 +33,12 @@ def contexts_of(
         raise ValueError(
             f"This state takes {count} covariates with each context: pass them as covariates=."
             if count
-            else 'This state takes no covariates. Give init their number, and method="newton".'
+            else "This state takes no covariates. Give init their number."
         )
     if state.shared:
         return _candidates(name, X, covariates, stack, state)
     if isinstance(X, Outer):
-        raise ValueError(
-            f'{name} is an Outer, which needs init(..., method="newton", shared=True).'
-        )
+        raise ValueError(f"{name} is an Outer, which needs init(..., shared=True).")
     X = floats(name, X, (*stack, *state.shape), state)
     stack = X.shape[:-2]
     if count:

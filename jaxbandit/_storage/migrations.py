@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .older_sums import converted
+
 VERSION = 3
 """Leaves are stored by their names, so renaming or reshaping any leaf calls for a new version."""
 
@@ -33,9 +35,28 @@ def _watch_by_stretch(saved: Saved) -> Saved:
     return saved.restarted(*checks, "sums/neighbours", "memory/fading")
 
 
+def _one_likelihood(saved: Saved) -> Saved:
+    """`gram` has become `newton` with all the entries kept, and the sums of both have changed."""
+    (header, arrays, afresh), settings = saved, saved.header["settings"]
+    if not arrays.keys() & {"learner/origins", "learner/arms/model/core"}:
+        return saved
+    own = {x: y for x, y in arrays.items() if x.startswith(("learner/", "sums/estimator/"))}
+    batch, old = tuple(header["batch"]), own | {"memory/counts": arrays["memory/counts"]}
+    each = [converted(settings, {x: y[at] for x, y in old.items()}) for at in np.ndindex(batch)]
+    whole, first = each[0]
+    new = {x: np.reshape([one[x] for _, one in each], batch + y.shape) for x, y in first.items()}
+    estimator = settings["estimator"]
+    if "fields" in estimator:
+        added = {"link": "identity", "covariates": 0, "shared": False, "keeps_posterior": False}
+        estimator = estimator | {"fields": added | estimator["fields"] | {"whole": whole}}
+    header = header | {"settings": settings | {"estimator": estimator}}
+    return Saved(header, {x: y for x, y in arrays.items() if x not in own} | new, afresh)
+
+
 MIGRATIONS: list[tuple[int, Callable[[Saved], Saved]]] = [
     (2, _add_the_first_checks),
     (3, _watch_by_stretch),
+    (3, _one_likelihood),
 ]
 """In order: the version that each leads to, and the step."""
 

@@ -12,8 +12,7 @@ import optax
 from .._numerics.whitening import Whitening
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import MOMENTS, Streaming
-from ..estimators._least_squares.gram import Gram
-from ..estimators._newton.newton import Newton
+from ..estimators._newton.newton import Gram, Newton
 from ..policies import BUILT_IN as POLICIES
 from ..schedules import Power
 

@@ -1,8 +1,10 @@
 """A state in a file, and back again bit for bit. docs/saving.md describes the format."""
 
 import json
+import math
 import os
 import zipfile
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,6 +16,7 @@ from .._core.checks import is_traced
 from .._core.files import atomically
 from .._online.init import assemble
 from .._online.state import State, is_shared
+from ..estimators._newton.newton import Newton
 from .migrations import VERSION, Saved, migrated
 from .settings import build_setting, describe_setting, is_key, pack_extra, unpack_extra
 
@@ -62,7 +65,7 @@ def load(path: Path, *, like: State | None = None) -> State:
     Examples:
         >>> jb.save(jb.init((8, 6), 2), "state.npz")
         >>> jb.load("state.npz")
-        State(Streaming, shape=(8, 6), rank=2, arms=2)
+        State(Newton, shape=(8, 6), rank=2, arms=2)
     """
     with open(path, "rb") as file:
         return read_state(file, path, like)
@@ -70,7 +73,10 @@ def load(path: Path, *, like: State | None = None) -> State:
 
 def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool = False) -> State:
     """`load`. With `any_arms`, the file may have more arms than `like`."""
-    header, arrays, afresh = migrated(_read(file, path))
+    saved = _read(file, path)
+    if like is not None:  # A file does not hold the fixed settings of a user's own estimator.
+        saved.header["settings"]["intercept"] = bool(like.estimator.intercept)
+    header, arrays, afresh = migrated(saved)
     settings, batch = header["settings"], tuple(header["batch"])
     if jax.dtypes.canonicalize_dtype(settings["dtype"]) != settings["dtype"]:
         raise ValueError(
@@ -78,15 +84,16 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
         )
     if like is None:
         like = _blank_state(settings, *_stored_settings(settings, arrays, batch))
-    elif any_arms:
-        like = _blank_state(
-            _settings(like) | {"arms": settings["arms"]}, like.estimator, like.policy
-        )
+    else:
+        arms = settings["arms"] if any_arms else like.arms
+        estimator = _with_stored_sums(like.estimator, like.shape, arrays)
+        if arms != like.arms or estimator is not like.estimator:
+            like = _blank_state(_settings(like) | {"arms": arms}, estimator, like.policy)
     for name, given in _settings(like).items():
         if given != settings[name]:
             raise ValueError(
                 f"like's {name} is {given}, but that in {path} is {settings[name]}. "
-                "Build like with the call of init that began the experiment."
+                "Build like with the call of init that began the experiment, and name its method."
             )
 
     expected, own_axes = _named_leaves(like), like.memory.origin.ndim
@@ -106,6 +113,14 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
         if leaves[-1].shape != shape:
             raise ValueError(f"{name} in {path} has shape {leaf.shape}, but must have {shape}.")
     return jax.tree.structure(like).unflatten(leaves)
+
+
+def _with_stored_sums(estimator: Any, shape: tuple[int, int], arrays: dict[str, Any]) -> Any:
+    """Which of its sums `newton` keeps was settled when the state began, so the file says."""
+    if not isinstance(estimator, Newton) or "sums/estimator/skew" not in arrays:
+        return estimator
+    whole = arrays["sums/estimator/skew"].shape[-1] == math.prod(shape) + 1 + estimator.covariates
+    return estimator if estimator.layout(shape).whole == whole else replace(estimator, whole=whole)
 
 
 def load_extra(path: Path) -> Any:

@@ -241,7 +241,7 @@ def _prepare(
             )
         rank = true_rank(environment) if rank is None else rank
         options = {"arms": arms, "dtype": jnp.asarray(environment.matrices).dtype, **options}
-        if options["method"] == "newton":
+        if options["method"] in ("newton", "gram"):
             options = {"link": environment.link, "shared": count == 1} | options
         if isinstance(start, str):
             check_choice("start", start, ("nuclear", "cold"))

@@ -17,7 +17,6 @@ from .labels import text
 Method = str | Estimator | State | Mapping[str, Any]
 Methods = Method | Sequence[Method] | Mapping[str, Method]
 
-DEFAULT_METHOD: str = (init.__kwdefaults__ or {})["method"]
 BASELINES = ("uncorrected", "least_squares")
 SETTINGS = (*(init.__kwdefaults__ or {}), "rank", "inference_rank", "variance")
 

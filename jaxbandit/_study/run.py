@@ -14,11 +14,12 @@ from .._core.checks import check_count, check_probability
 from .._core.files import write_text
 from .._core.keys import check_seed
 from .._core.pytree import take
+from .._online.init import DEFAULT_METHOD
 from . import folder
 from .design import Targets, World, checked_grid, checked_world, design, named_targets
 from .engine import Engine, checked_indices, checked_steps, from_every_process
 from .folder import Replications
-from .methods import DEFAULT_METHOD, Methods, named_methods
+from .methods import Methods, named_methods
 from .replication import Outcome
 from .results import Study
 

@@ -9,8 +9,7 @@ from ._base import Estimator, Evidence, Fit, Reliability, Round, Setup
 from ._debiased.paper import Paper
 from ._debiased.projection import cut_to_rank
 from ._debiased.streaming import Streaming
-from ._least_squares.gram import Gram
-from ._newton.newton import Newton
+from ._newton.newton import Gram, Newton
 
 __all__ = [
     "STATIC",

@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, check_value
 from .._core.pytree import as_array, copied_into
+from .._core.status import Status, flag
+from .._likelihood.fit import Solution
+from .._numerics.rank import Kept, noise_to_signal
 
 BLOCK = 25
 """Rounds whose contexts are added to the sums at once. Results do not depend on it."""
@@ -98,6 +101,21 @@ class Evidence(NamedTuple):
     noise_to_signal: Float[Array, ""]
     fit_p_value: Float[Array, ""] | None = None
     """Of a test of the rank against any higher one, if the estimator has such a test."""
+    share: Float[Array, ""] | None = None
+    """Of what lies beyond the rank, how much the estimate keeps: at 1 it assumes no rank."""
+
+
+def likelihood_evidence(solution: Solution, kept: Kept, effective: Any, rarity: Any) -> Evidence:
+    """That of the likelihood fit, on rounds that are each worth `rarity` of a common event."""
+    few = effective * rarity < MIN_EFFECTIVE + 2 * solution.parameters(kept)
+    status = (
+        flag(Status.FEW_OBSERVATIONS, few)
+        | flag(Status.RANK_TOO_LOW, solution.refuted)
+        | flag(Status.NOT_CONVERGED, ~solution.converged)
+    )
+    noise = noise_to_signal(solution.weakest, solution.sample.variances.shape, solution.rank)
+    rank = namespace(noise).asarray(solution.rank, "int32")
+    return Evidence(status, rank, effective, noise, solution.p_value, kept.share)
 
 
 class Fit(Protocol):
@@ -146,6 +164,9 @@ class Estimator(abc.ABC):
 
     refresh_every: ClassVar[int | None] = None
     """If set, a multiple of `BLOCK`: `refresh` is called after every so many rounds."""
+
+    fits_on_host: ClassVar[bool] = False
+    """Whether `fit` also takes NumPy's arrays, so that an eager question compiles nothing."""
 
     intercept: bool
     """Whether the arms have intercepts."""

@@ -11,7 +11,7 @@ from tensorly.datasets import load_covid19_serology
 import jaxbandit as jb
 from jaxbandit.environments import from_contexts, from_labels, low_rank
 
-from ..problems import assert_rate, findings, new_state
+from ..problems import assert_rate
 
 KEY = jax.random.key(0)
 DIGITS = load_digits()
@@ -126,7 +126,7 @@ def test_diagnose_rejects_a_low_rank_for_real_labels(parity):
     diagnosis = jb.diagnose(played(rounds.context, rounds.rewards)[0], rank=1)
     assert diagnosis.status & jb.Status.RANK_TOO_LOW and diagnosis.fit_p_value.max() < 1e-3
     assert not diagnosis.status & jb.Status.NOT_ISOTROPIC
-    assert "fit test p = " in diagnosis.summary() and "weight_power=1" in diagnosis.summary()
+    assert "fit test p = " in diagnosis.summary() and "keeps 100%" in diagnosis.summary()
 
 
 def test_label_environments_pay_for_the_class_and_hold_the_best_fit(parity):
@@ -159,7 +159,7 @@ def test_resampled_environments_know_their_value():
     ("call", "message"),
     [
         (lambda: jb.init((1000, 1000), 2, method="gram"), r"GiB.*method=\"newton\""),
-        (lambda: jb.init((28, 28), 2, arms=300, method="gram"), "300 arms of 28 x 28"),
+        (lambda: jb.init((28, 28), 2, arms=300, method="gram"), "300 matrices of 28 x 28"),
         (lambda: jb.init(SHAPE, 2, method="gram", step_size=0.1), "step_size is not a setting"),
         (lambda: jb.init(SHAPE, 2, method="gram", weight_power=2), r"in \[0, 1\]"),
         (
@@ -181,18 +181,3 @@ def test_resampled_environments_know_their_value():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-@pytest.mark.parametrize("driver", [None, "entry", "activity"])
-def test_unequal_noise_is_flagged_and_equal_noise_is_not(driver):
-    flagged = []
-    for seed in range(40):
-        generator = np.random.default_rng(seed)
-        activity = np.exp(generator.normal(size=(2000, 1)) / 2)
-        Xs = 3 + generator.normal(size=(2000, 8, 6)) * activity[..., None] ** (driver != "entry")
-        size = {None: 1, "entry": Xs[:, 0, :1] - 3, "activity": activity}[driver]
-        noise = size * generator.normal(size=(2000, 2)) / 2
-        ys = np.einsum("tij,aij->ta", Xs - 3, PLANTED) + noise
-        state, _ = jb.rollout(new_state("gram"), Xs, ys, KEY)
-        flagged.append(jb.Status.UNEQUAL_NOISE in findings(jb.diagnose(state)))
-    assert_rate(flagged, 0.99 if driver else 0.01)

@@ -5,16 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
-import scipy.stats
 import statsmodels.api as sm
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit._inference.fits import fit_arms
-from jaxbandit.estimators._least_squares.fit import fit_moments
-from jaxbandit.estimators._least_squares.moments import block_moments, outer_sum, shifted_rows
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -40,12 +36,11 @@ def replayed(log, power=0.0):
     return jb.replay(state, *log)[0]
 
 
-@jax.jit
 def answers(state, rank):
-    """Every kind of answer about arm 1, from one compilation."""
-    fitted, arm = fit_arms(state, jnp.full(2, rank), jnp.array([1])), np.array([0])
-    evidence = jax.tree.map(lambda leaf: leaf[0], fitted.fits.evidence)
-    return fitted.entries(arm), fitted.coefficient(arm), fitted.target(arm, TARGET), evidence
+    """Every kind of answer about arm 1."""
+    asked = {"arm": 1, "rank": rank}
+    found = jb.entries(state, **asked), jb.intercept(state, **asked)
+    return jax.device_get((*found, jb.infer(state, TARGET, **asked), jb.diagnose(state, rank=rank)))
 
 
 def arm_one(log):
@@ -76,36 +71,16 @@ def test_full_rank_without_weights_is_ordinary_least_squares():
     ordinary = sm.OLS(rewards, sm.add_constant(flat)).fit()
     entries, intercept, target, evidence = answers(replayed(log), 3)
     assert_allclose(np.append(intercept.value, entries.value), ordinary.params, rtol=1e-9)
-    assert_allclose(np.append(intercept.stderr, entries.stderr), ordinary.bse, rtol=1e-9)
-    contrast = ordinary.t_test(np.append(0, TARGET))
-    assert_allclose([target.value, target.stderr], [contrast.effect[0], contrast.sd[0, 0]])
-    assert evidence.fit_p_value == 1 and evidence.status == 0
-
-
-def test_the_leverage_form_without_an_intercept_is_hc3():
-    flat, rewards, propensities = arm_one(logged())
-    contexts, weights = flat.reshape(-1, *SHAPE), propensities**-0.5
-    origin = np.append(flat[0], rewards[0])
-    rows = shifted_rows(contexts, rewards, origin)
-
-    @jax.jit
-    def fitted(meat):
-        settings = {"shape": SHAPE, "bound": 3, "intercept": False, "arms": 2, "meat": meat}
-        fit = fit_moments(block_moments(rows, weights), origin, 3, **settings)
-        residuals, features = fit.residuals_and_features(contexts, rewards)
-        leverages = weights * jnp.sum(features**2, axis=1)
-        meat = outer_sum(rows, (weights * residuals / (1 - leverages)) ** 2)
-        return fit.matrix, fit.entry_variances(), meat
-
-    matrix, variances, _ = fitted(fitted(jnp.eye(14))[2])
-    scaled = sm.OLS(rewards * weights**0.5, flat * weights[:, None] ** 0.5).fit(cov_type="HC3")
-    assert_allclose(matrix.ravel(), scaled.params, rtol=1e-8)
-    assert_allclose(variances.ravel(), scaled.bse**2, rtol=1e-8)
+    # The noise is equal throughout, so the sandwich differs from this only by chance.
+    assert_allclose(np.append(intercept.stderr, entries.stderr), ordinary.bse, rtol=0.15)
+    assert_allclose(np.mean(entries.stderr.ravel() / ordinary.bse[1:]), 1, rtol=0.03)
+    assert_allclose(target.value, ordinary.t_test(np.append(0, TARGET)).effect[0])
+    assert np.all(evidence.fit_p_value == 1) and not entries.status.any()
 
 
 @pytest.mark.parametrize(("rank", "power"), [(1, 1.0), (2, 0.5)])
 def test_low_rank_fit_is_the_weighted_minimum(rank, power):
-    log = logged()
+    log = logged(singular_values=(2.0,) * rank)
     flat, rewards, propensities = arm_one(log)
     matrix, intercept, _ = searched(flat, rewards, propensities**-power, rank)
     entries, found, _, _ = answers(replayed(log, power), rank)
@@ -113,46 +88,29 @@ def test_low_rank_fit_is_the_weighted_minimum(rank, power):
     assert_allclose(found.value, intercept, atol=1e-5)
 
 
-def test_variances_follow_each_rewards_influence_where_the_manifold_bends():
-    """Rank 1 is wrong here, so leaving the curvature out of the Hessian would show."""
-    Xs, actions, rewards, propensities = logged(singular_values=(1.0, 0.7))
-
-    def entries(rewards):
-        return answers(replayed((Xs, actions, rewards, propensities), 0.5), 1)[0]
-
-    base, steps = entries(rewards), 1e-4 * np.eye(ROUNDS)[actions == 1]
-    influences = [(entries(rewards + step).value - base.value) / 1e-4 for step in steps]
-    noise = np.asarray(base.stderr**2 / np.sum(np.square(influences), axis=0))
-    assert_allclose(noise, noise.mean(), rtol=1e-3)
-    flat, played, chances = arm_one((Xs, actions, rewards, propensities))
-    loss = searched(flat, played, chances**-0.5, 1)[2] / np.sum(chances**-0.5)
-    assert 1 < noise.mean() / loss < 1.1
-
-
-def test_fit_test_without_weights_compares_the_nested_fits():
+def test_a_rank_that_the_data_refute_is_not_assumed():
     log = logged()
     flat, rewards, _ = arm_one(log)
-    restricted = searched(flat, rewards, 1, 2)[2]
-    gain = restricted - sm.OLS(rewards, sm.add_constant(flat)).fit().ssr
-    expected = scipy.stats.chi2.sf(gain / restricted * (len(rewards) - 11), df=2)
-    state = replayed(log)
-    assert_allclose(answers(state, 2)[3].fit_p_value, expected, rtol=1e-5)
-    assert answers(state, 1)[3].status & jb.Status.RANK_TOO_LOW
+    entries, _, _, diagnosis = answers(replayed(log), 1)
+    assert_allclose(entries.value.ravel(), sm.OLS(rewards, sm.add_constant(flat)).fit().params[1:])
+    assert diagnosis.status & jb.Status.RANK_TOO_LOW and diagnosis.share[1] == 1
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 1000), spread=st.floats(0, 6), offset=st.floats(-1e4, 1e4))
 def test_units_offsets_and_order_change_nothing(seed, spread, offset):
-    Xs, actions, rewards, propensities = log = logged(seed)
+    Xs, actions, rewards, propensities = log = logged(seed, (2.0, 1.5))
     generator = np.random.default_rng(seed)
     rows, columns, unit = (np.exp(spread * generator.uniform(-1, 1, n)) for n in (4, 3, 1))
     scales, order = np.outer(rows, columns), generator.permutation(ROUNDS)
     changed = ((Xs + offset) * scales, actions, (rewards - offset) * unit, propensities)
-    expected, _, _, evidence = answers(replayed(log, 0.5), 2)
-    found, _, _, other = answers(replayed([column[order] for column in changed], 0.5), 2)
+    expected = answers(replayed(log, 0.5), 2)[0]
+    found = answers(replayed(changed, 0.5), 2)[0]
     assert_allclose(found.value * scales / unit, expected.value, atol=1e-6)
     assert_allclose(found.stderr * scales / unit, expected.stderr, rtol=1e-3)
-    assert_allclose(other.fit_p_value, evidence.fit_p_value, rtol=1e-3)
+    # Only the standard errors use each round's residual from before it was learnt.
+    found = answers(replayed([column[order] for column in changed], 0.5), 2)[0]
+    assert_allclose(found.value * scales / unit, expected.value, atol=1e-6)
 
 
 def constant(*places):
@@ -193,16 +151,13 @@ def test_only_what_the_data_or_the_rank_identify_gets_an_interval(change, rank, 
     assert np.all(np.abs(entries.value - truth) < 4 * entries.stderr)
 
 
-@pytest.mark.parametrize(
-    ("pulls", "finding"),
-    [(0, "NO_INFORMATION"), (9, "NO_INFORMATION"), (11, "NOT_IDENTIFIED"), (20, "NOT_IDENTIFIED")],
-)
-def test_too_few_rounds_get_no_interval(pulls, finding):
+@pytest.mark.parametrize("pulls", [0, 9, 11, 20])
+def test_too_few_rounds_get_no_interval(pulls):
     Xs, _, rewards, propensities = logged()
     state = replayed((Xs, (np.arange(ROUNDS) < pulls).astype(int), rewards, propensities))
     entries = answers(state, 3)[0]
     assert np.isinf(entries.stderr).all() and np.isfinite(entries.value).all()
-    assert np.all(entries.status & jb.Status[finding])
+    assert np.all(entries.status & jb.Status.NO_INFORMATION)
 
 
 def test_rewards_without_noise_or_without_variation():
@@ -215,22 +170,28 @@ def test_rewards_without_noise_or_without_variation():
     assert np.all(flat.status == jb.Status.NO_INFORMATION)
 
 
+@pytest.mark.slow
 def test_derivatives_in_the_rewards_match_finite_differences():
-    """Through the refits that steer a smooth policy, at tied singular values and too low a rank."""
+    """Through the refits that steer a smooth policy, at tied singular values."""
     Xs = logged()[0][:200] - 5
     generator = np.random.default_rng(2)
-    matrices = jb.environments.low_rank(SHAPE, (1.0, 1.0, 0.3)).matrices
-    ys = np.einsum("tij,aij->ta", Xs, matrices) + 0.1 * generator.normal(size=(200, 2))
+    noise, direction = generator.normal(size=(2, 200, 2))
     state = jb.init(SHAPE, 2, method="gram", policy=jb.policies.Softmax(2.0))
-    direction = generator.normal(size=ys.shape)
 
     @jax.jit
     @jax.value_and_grad
-    def measured(step, mixture):
+    def measured(step, mixture, ys):
         final, infos = jb.rollout(state, Xs, ys + step * direction, jax.random.key(0))
         estimate = jb.infer(final, TARGET, arm=1)
         return mixture @ jnp.stack([estimate.value, estimate.stderr, infos.log_probability.sum()])
 
-    for mixture in np.eye(3):
-        difference = (measured(1e-4, mixture)[0] - measured(-1e-4, mixture)[0]) / 2e-4
-        assert_allclose(measured(0.0, mixture)[1], difference, rtol=2e-3)
+    # The estimate keeps none of what lies beyond the rank, a share of it, and all of it.
+    shares = []
+    for values in ((1.0, 1.0), (0.06, 0.06), (1.0, 1.0, 0.3)):
+        ys = np.einsum("tij,aij->ta", Xs, jb.environments.low_rank(SHAPE, values).matrices)
+        ys += 0.1 * noise
+        shares.append(jb.diagnose(jb.rollout(state, Xs, ys, jax.random.key(0))[0]).share[1])
+        for mixture in np.eye(3):
+            above, below = (measured(step, mixture, ys)[0] for step in (1e-5, -1e-5))
+            assert_allclose(measured(0.0, mixture, ys)[1], (above - below) / 2e-5, rtol=2e-3)
+    assert 0 == shares[0] < shares[1] < shares[2] == 1

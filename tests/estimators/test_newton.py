@@ -187,14 +187,14 @@ def test_patterns_are_those_of_the_true_matrix():
     ("call", "message"),
     [
         (lambda: new_state("newton", link="probit"), "link must be"),
-        (lambda: new_state("gram", link="logit"), 'Use method="newton"'),
+        (lambda: new_state("streaming", link="logit"), 'or "newton"'),
         (lambda: new_state("newton", covariates=["age"]), "covariates must be"),
-        (lambda: new_state("gram", policy=jb.policies.PosteriorSampling()), 'method="newton"'),
+        (lambda: new_state("streaming", policy=jb.policies.PosteriorSampling()), 'method="newton"'),
         (lambda: jb.rollout(new_state("newton"), *rounds(), KEY, covariates=[1]), "takes no cov"),
         (lambda: jb.predict(linked("log", 0)[0], np.ones(WIDE)), "takes 2 covariates"),
         (lambda: jb.predict(linked("log", 0)[0], np.ones(WIDE), covariates=[1]), "covariates"),
         (lambda: jb.coefficients(new_state("newton"), arm=0), "no covariates"),
-        (lambda: jb.study(world(link="log"), "gram", steps=10, reps=1), "link is log"),
+        (lambda: jb.study(world(link="log"), "streaming", steps=10, reps=1), "link is log"),
         (lambda: world(link="probit"), "link must be"),
     ],
 )

@@ -1,88 +1,76 @@
-"""`newton`'s algebra against plain NumPy, where its expansion is exact."""
+"""`newton`'s running sums against sums that are taken afresh, and against a log's fit."""
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import jaxbandit as jb
+from jaxbandit._likelihood.frame import Frame, Layout, Point
 from jaxbandit._links import IDENTITY, LINKS
-from jaxbandit.estimators._newton.expansion import Habits, after_move, expand
-from jaxbandit.estimators._newton.fit import fit_arm
-from jaxbandit.estimators._newton.frame import Frame, Layout, Model
-from jaxbandit.estimators._newton.step import Step, take_step
+from jaxbandit.estimators._newton.sums import Habits, centred, expand, in_bases, moved
 
-LAYOUT, COUNT = Layout((3, 2), 2, 2, True), 2000
+COUNT, SHAPE = 2000, (4, 3)
 
 
-def problem(seed):
-    """Weighted rounds with one covariate, and a model in a skewed frame."""
+def problem(seed, layout):
+    """Weighted rounds with one covariate, and a point in a skewed frame."""
     generator = np.random.default_rng(seed)
-    X, z = 1 + generator.normal(size=(COUNT, 3, 2)), generator.normal(3, 2, (COUNT, 2))
+    X, z = 1 + generator.normal(size=(COUNT, *SHAPE)), generator.normal(3, 2, (COUNT, 2))
     z[:, 0] = 1
     y = X[:, 0, 0] - X[:, 2, 1] + z[:, 1] + X[:, 1, 0] * generator.normal(size=COUNT)
-    bases = (np.eye(n) + generator.uniform(-0.3, 0.3, (n, n)) for n in (3, 2))
-    frame = Frame(*bases, generator.normal(size=(3, 2)), np.array([0, 2.0]))
-    model = Model(frame, np.eye(3, 2) / 10, np.array([0.3, 0.1]))
-    return model, (generator.uniform(1, 2, COUNT), X, z, y)
+    bases = (np.eye(n) + generator.uniform(-0.3, 0.3, (n, n)) for n in SHAPE)
+    frame = Frame(*bases, generator.normal(size=SHAPE), np.array([0, 2.0]))
+    position = layout.join(np.diag([0.1, 0, 0, 0])[:, :3], np.array([0.3, 0.1]))
+    return Point(frame, position), (generator.uniform(1, 2, COUNT), X, z, y)
 
 
-def expansion(model, data, link=IDENTITY):
-    return expand(LAYOUT, link, model, Habits(0.0, 1e9, 1.0), *data)
+def sums_at(layout, point, data, link=IDENTITY):
+    return expand(layout, link, point, Habits(0.0, 99.0, np.zeros(layout.size), 1.0), *data)
 
 
-@jax.jit
-def carried_and_fresh(model, data, step, whitening):
-    new, carried, _ = take_step(LAYOUT, model, expansion(model, data), step, 1, whitening)
-    return new, carried, expansion(new, data)
-
-
-@given(st.integers(0, 1000))
-def test_sums_that_are_carried_to_a_new_model_are_those_taken_there(seed):
-    with jax.enable_x64(True):
-        (model, data), generator = problem(seed), np.random.default_rng(seed)
-        step = Step(generator.normal(size=(3, 2)), generator.normal(size=2))
-        whitening = problem(seed + 1)[0].frame[:2]
-        new, carried, fresh = jax.device_get(carried_and_fresh(model, data, step, whitening))
-    assert np.linalg.matrix_rank(new.core) == 1
+@given(st.integers(0, 1000), st.sampled_from([1, 3]))
+def test_sums_that_are_carried_to_a_new_point_are_those_taken_there(seed, width):
+    layout, generator = Layout(SHAPE, width, 2), np.random.default_rng(seed)
+    point, data = problem(seed, layout)
+    point, sums = centred(layout, point, sums_at(layout, point, data))
+    move = layout.scatter(generator.normal(size=layout.size))
+    sums, _ = moved(layout, IDENTITY, sums, move)
+    # Triangular bases leave the span of the coordinates as it is.
+    bases = [np.triu(x) for x in problem(seed + 1, layout)[0].frame[:2]]
+    point, carried = in_bases(layout, Point(point.frame, point.position + move), sums, bases)
+    fresh = sums_at(layout, point, data)
     assert_allclose(carried.information, fresh.information, atol=1e-7)
-    assert_allclose(carried.score, fresh.score, atol=1e-7)
+    assert_allclose(layout.gather(carried.score), layout.gather(fresh.score), atol=1e-7)
     assert_allclose(carried.moments[:2], fresh.moments[:2], atol=1e-7)
+    assert_allclose(carried.residual, fresh.residual, rtol=1e-9)
 
 
-def test_at_full_rank_the_fit_is_weighted_least_squares_with_whites_covariance(float64):
-    model, data = problem(0)
-    w, X, z, y = data
-    design = np.column_stack([X.reshape(COUNT, -1), z])
-    bread = np.linalg.inv(design.T * w @ design)
-    solution = bread @ (design.T * w @ y)
-    errors = y - np.tensordot(X - model.frame.centre, model.matrix) - (z - [0, 2]) @ [0.3, 0.1]
-    variances = np.diag(bread @ (design.T * (w * errors) ** 2 @ design) @ bread)
-
-    @jax.jit
-    def answers(model):
-        fit = fit_arm(LAYOUT, IDENTITY, model, expansion(model, data), 2, arms=2, soft=False)
-        return fit.matrix, fit.coefficients, fit.entry_variances(), fit.intercept()[1]
-
-    matrix, coefficients, entry_variances, intercept_variance = answers(model)
-    assert_allclose(np.r_[matrix.ravel(), coefficients], solution, atol=1e-7)
-    assert_allclose(np.r_[entry_variances.ravel(), intercept_variance], variances[:7], rtol=1e-3)
+def test_under_the_log_link_a_move_changes_the_residuals_sum_rightly_to_second_order():
+    layout, link = Layout(SHAPE, 3, 2), LINKS["log"]
+    point, data = problem(0, layout)
+    move, sums = np.r_[np.full(12, 0.004), 0.0, -0.005], sums_at(layout, point, data, link)
+    linear = sums.score - sums.information @ move
+    exact = sums_at(layout, Point(point.frame, point.position + move), data, link).score
+    carried = moved(layout, link, sums, move)[0].score
+    assert abs(carried - exact)[12] < abs(linear - exact)[12] / 20
 
 
-def test_under_the_log_link_a_move_changes_the_residuals_sum_rightly_to_second_order(float64):
-    (model, data), link = problem(0), LINKS["log"]
-    core, terms = np.full((3, 2), 0.004), np.array([0.0, -0.005])
-
-    @jax.jit
-    def sums_of_residuals(model):
-        sums = expansion(model, data, link)
-        moved = Model(model.frame, model.core + core, model.coefficients + terms)
-        linear = sums.score - sums.information @ LAYOUT.gather(core, terms)
-        return (
-            linear,
-            after_move(LAYOUT, sums, core, terms).score,
-            expansion(moved, data, link).score,
-        )
-
-    linear, carried, exact = (score[LAYOUT.entries] for score in sums_of_residuals(model))
-    assert abs(carried - exact) < abs(linear - exact) / 20
+@pytest.mark.parametrize(("values", "rank"), [((1, 0.5), 2), ((1, 0.5), 1), ((1,), 2), ((1,), 3)])
+def test_least_squares_online_is_that_of_the_log(values, rank, float64):
+    """At a rank that holds, one that is refuted, one that is too high, and none."""
+    generator = np.random.default_rng(0)
+    Xs = 5 + np.cumsum(generator.normal(size=(600, *SHAPE)), axis=1)
+    ages = generator.normal(40, 10, (600, 1))
+    ys = np.einsum("tij,aij->ta", Xs, jb.environments.low_rank(SHAPE, values).matrices)
+    ys += ages / 10 + 0.2 * generator.normal(size=ys.shape) - ys.mean(axis=0)
+    state = jb.init(SHAPE, 3, method="gram", covariates=1, epsilon=0.5)
+    state, info = jb.rollout(state, Xs, ys, jax.random.key(0), covariates=ages)
+    log = {x: getattr(info, x) for x in ("action", "reward", "propensity")}
+    found = jb.analyze(log | {"context": Xs, "age": ages[:, 0]}, covariates="age", weight_power=0.5)
+    for ask in (jb.entries, jb.intercept, jb.coefficients):
+        online, logged = (ask(x, arm=1, baseline=0, rank=rank) for x in (state, found))
+        assert np.all(np.abs(online.value - logged.value) < 1e-4 * logged.stderr)
+        assert_allclose(online.stderr, logged.stderr, rtol=0.2)

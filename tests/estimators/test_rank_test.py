@@ -1,17 +1,23 @@
-"""`gram`'s test of the rank: its power when pulls are few, and the level at which it warns."""
+"""The test of the rank, and what an estimate keeps beyond a rank that is weak."""
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 import jaxbandit as jb
-from jaxbandit._inference.fits import checked_ranks, fit_arms
+from jaxbandit._numerics.rank import rank_p_value
 
-from ..problems import findings, finished, world
+from ..problems import KEY, SHAPE, assert_mean, assert_rate, new_state
+
+
+@pytest.mark.parametrize("shape", [(8, 6), (30, 12), (5, 4)])
+def test_the_p_value_is_that_of_the_largest_singular_value_of_noise(shape):
+    noise = np.random.default_rng(0).normal(size=(4000, shape[0] - 2, shape[1] - 2))
+    p_values = rank_p_value(np.linalg.norm(noise, 2, axis=(1, 2)) ** 2, shape, 2)
+    for level in (0.002, 0.02, 0.1):
+        assert_rate(p_values < level, level)
 
 
 def test_too_low_a_rank_is_found_with_fewer_pulls_than_entries():
-    """An unrestricted matrix then fits exactly, so only the test along one direction has power."""
     shape, pulls, generator = (20, 20), 350, np.random.default_rng(0)
     matrices = np.asarray(jb.environments.low_rank(shape, (1.0, 1.0)).matrices)
     Xs, actions = generator.normal(size=(2 * pulls, *shape)), np.arange(2 * pulls) % 2
@@ -22,15 +28,38 @@ def test_too_low_a_rank_is_found_with_fewer_pulls_than_entries():
     assert np.all(jb.diagnose(state, rank=2).fit_p_value > 0.01)
 
 
-@pytest.mark.parametrize(("p_value", "warned"), [(0.007, False), (0.003, True)])
-def test_two_arms_share_the_warnings_level_of_one_percent(p_value, warned):
-    def evidence(third_singular_value):  # each arm's own, before the test that pools them
-        state = finished("gram", world((1.0, 1.0, third_singular_value)), epsilon=1.0)
-        return fit_arms(state, checked_ranks(None, state)).fits.evidence
+def faint_rounds(seed, faint):
+    """Each arm has one strong entry, and these others of about four standard errors."""
+    truth, generator = np.zeros((2, *SHAPE)), np.random.default_rng(seed)
+    truth[0, 0, 0] = truth[1, 1, 1] = 1
+    truth[:, *faint] = 0.065
+    Xs = generator.standard_normal((2000, *SHAPE), np.float32)
+    return truth, Xs, np.einsum("tij,aij->ta", Xs, truth) + generator.normal(size=(2000, 2)) / 2
 
-    def excess(strength):
-        return float(evidence(strength).fit_p_value.min()) - p_value
 
-    found = evidence(optimize.brentq(excess, 1e-4, 0.05, xtol=1e-5))
-    assert found.fit_p_value.min() == pytest.approx(p_value, rel=0.1)
-    assert (jb.Status.RANK_TOO_LOW in findings(found)) == warned
+@pytest.mark.parametrize("method", ["streaming", "newton"])
+def test_an_entry_too_faint_to_make_a_direction_is_not_cut_off(method):
+    scores = []
+    for seed in range(60):
+        truth, Xs, ys = faint_rounds(seed, (2, 3))
+        found = jb.entries(jb.rollout(new_state(method), Xs, ys, KEY)[0], arm=1)
+        scores.append(((found.value - truth[1]) / found.stderr)[2, 3])
+    assert_mean(scores, 0)
+    assert_mean(np.square(scores), 1)
+
+
+def test_a_log_with_no_rank_stated_assumes_none_and_says_what_one_would_gain():
+    scores = []
+    for seed in range(25):
+        truth, Xs, ys = faint_rounds(seed, ([2, 4], [3, 5]))
+        actions = np.arange(2000) % 2
+        log = {"context": Xs, "action": actions, "reward": ys[np.arange(2000), actions]}
+        found = jb.analyze(log, propensity=0.5)
+        scores += [*((found.entries.value - truth) / found.entries.stderr)[:, [2, 4], [3, 5]].flat]
+    assert_mean(scores, 0)
+    assert_mean(np.square(scores), 1)
+    found = jb.analyze(
+        log | {"reward": Xs[:, :, :2].sum(axis=(1, 2)) + np.cos(np.arange(2000) ** 2)},
+        propensity=0.5,
+    )
+    assert "would bear rank 1" in found.reasons[1] and "% shorter" in found.reasons[1]

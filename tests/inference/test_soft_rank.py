@@ -10,7 +10,6 @@ import jaxbandit as jb
 from experiments import gauntlet
 from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
-from jaxbandit._numerics.leftover import posterior
 
 from ..problems import KEY, assert_mean, findings, new_state, unit_target
 
@@ -45,20 +44,3 @@ def test_a_target_is_the_entry_that_it_picks():
         entries(NEARLY, "streaming", 0, "soft"),
     )
     assert_allclose([one.value, one.stderr], [every.value[2, 3], every.stderr[2, 3]], rtol=0.03)
-
-
-def test_the_posterior_is_that_of_ridge_regression():
-    generator = np.random.default_rng(0)
-    features = generator.normal(size=(50, 6)) @ generator.normal(size=(6, 6))
-    information = features.T @ features
-    score = features.T @ (features @ generator.normal(size=6) + generator.normal(size=50))
-    prior = (score @ score - np.trace(information)) / np.sum(information**2)
-    covariance = np.linalg.inv(information + np.eye(6) / prior)
-    found = posterior(score, information, information, np.linalg.inv)
-    assert_allclose(found[0], covariance @ score, rtol=1e-5)
-    assert_allclose(found[1], covariance, atol=1e-6)
-
-
-def test_a_method_that_cannot_be_soft_says_what_to_use():
-    with pytest.raises(ValueError, match="Give the log to analyze"):
-        jb.entries(jb.init((12, 9), 2, method="newton"), arm=1, rank="soft")

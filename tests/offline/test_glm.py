@@ -9,14 +9,14 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
 from scipy.special import expit
 
 import jaxbandit as jb
 from jaxbandit._offline import covariances, rounds
-from jaxbandit._offline.glm import rank
+from jaxbandit._offline.glm import pilot
 
 from ..logs.samples import planted
+from ..problems import assert_rate
 
 ROUNDS, UNITS = 1500, 60
 MEANS = {"identity": lambda scores: scores, "logit": expit, "log": np.exp}
@@ -51,9 +51,7 @@ def logged(link="identity", seed=0, matrices=None, count=ROUNDS):
 
 def regression(log, link, power):
     """Both arms as one of statsmodels' models, refitted to Firth's adjusted rewards."""
-    own = np.column_stack(
-        [log["context"].reshape(ROUNDS, -1), np.ones(ROUNDS), log["age"] - log["age"].mean()]
-    )
+    own = np.column_stack([log["context"].reshape(ROUNDS, -1), np.ones(ROUNDS), log["age"]])
     design = np.hstack([own * (log["action"] == arm)[:, None] for arm in (0, 1)])
     weights, rewards = log["propensity"] ** -power, log["reward"]
     for _ in range(12):
@@ -99,7 +97,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
     assert_allclose(found.differences.stderr.ravel(), gaps, rtol=1e-5)
 
     context = np.linspace(-1, 1, 12)
-    point = np.append(context, [1, 50 - log["age"].mean()])
+    point = np.append(context, [1, 50])
     means = MEANS[link](estimates.reshape(2, -1) @ point)
     gradient = np.outer(FAMILIES[link]().variance(means) * [-1, 1], point).ravel()
     gain = found.predict(context.reshape(4, 3), arm=1, baseline=0, covariates={"age": 50})
@@ -114,7 +112,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
 @pytest.mark.parametrize("unit", [None, "person"])
 def test_without_the_corrections_it_is_statsmodels_own_sandwich(link, unit, monkeypatch):
     monkeypatch.setattr(covariances, "_inflated", lambda residuals, *_: residuals)
-    monkeypatch.setattr("jaxbandit._offline.glm.newton.Expansion.penalty_weights", 0.0)
+    monkeypatch.setattr("jaxbandit._offline.glm.rows.Pass.penalty_weights", 0.0)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0, covariates=["age"], unit=unit)
     clusters = {
@@ -127,9 +125,8 @@ def test_without_the_corrections_it_is_statsmodels_own_sandwich(link, unit, monk
     assert_allclose(flat(found, "stderr"), expected.bse, rtol=1e-5)
 
 
-def test_a_low_rank_fit_is_the_minimum_and_its_variance_follows_the_bend():
-    """Rank 1 is wrong here, so leaving the curvature out of the bread would show."""
-    log = logged(matrices=planted(2) * np.array([1, 0.7, 0.5]), count=6000)
+def test_a_low_rank_fit_is_the_minimum_and_has_its_sandwich():
+    log = logged(matrices=8 * planted(1), count=6000)
     found = jb.analyze(log, rank=1, weight_power=1)
     own = log["action"] == 1
     contexts, rewards, weights = log["context"][own], log["reward"][own], 1 / log["propensity"][own]
@@ -173,6 +170,8 @@ def test_units_of_measure_offsets_and_order_change_nothing(seed, spread, offset,
     found = jb.analyze({name: values[order] for name, values in changed.items()}, **options)
     assert_allclose(found.entries.value * scales, expected.entries.value, atol=1e-4)
     assert_allclose(found.entries.stderr * scales, expected.entries.stderr, rtol=1e-3)
+    # The order decides which rounds share a fold of the effects' reward model.
+    found = jb.analyze(changed, **options)
     assert_allclose(found.effects.conf_int(), expected.effects.conf_int(), atol=1e-4)
 
 
@@ -180,7 +179,7 @@ def test_a_log_on_disk_and_a_pilot_give_the_same_fit(monkeypatch):
     log = logged("logit", matrices=2 * planted(2), count=4000)
     expected = jb.analyze(log, link="logit")
     monkeypatch.setattr(rounds, "MAX_NUMBERS_IN_MEMORY", 100)
-    monkeypatch.setattr(rank, "PILOT_FROM", 1000)
+    monkeypatch.setattr(pilot, "SUBSET_FROM", 1000)
     found = pickle.loads(pickle.dumps(jb.analyze(log, link="logit")))
     assert found.rank == expected.rank == [2, 2]
     assert_allclose(found.entries.conf_int(), expected.entries.conf_int(), atol=1e-5)
@@ -195,9 +194,9 @@ def test_the_tests_of_rank_and_linearity_hold_their_level_by_units():
         log["reward"] += np.sum(tastes * log["context"], axis=(1, 2)) / 3
         found = jb.analyze(log, rank=1, unit="person", weight_power=0.5)
         p_values += [(arm.rank_p_value, arm.linearity_p_value) for arm in found.diagnostics]
-    for sample in np.transpose(p_values):
-        assert stats.ks_1samp(sample, stats.uniform.cdf, alternative="greater").pvalue > 0.001
-        assert np.mean(sample < 0.5) > 0.25
+    for sample in np.transpose(p_values):  # The rank's law is fitted to its tail.
+        for level in (0.02, 0.1, 0.25):
+            assert_rate(sample < level, level, errors=3)
 
 
 @pytest.mark.parametrize(

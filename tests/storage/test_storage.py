@@ -82,7 +82,9 @@ def test_files_of_every_version_give_the_estimates_that_they_gave(path):
     entries = jb.entries(state, arm=1)
     assert (state.round, state.skipped) == expected["counts"]
     assert_allclose(entries.value, expected["value"], atol=1e-5)
-    assert_allclose(entries.stderr, expected["stderr"], rtol=1e-3)
+    # Before format 3, the likelihood's variances had other corrections for the learner's error.
+    converted = path.stem in ("gram-1", "gram-2", "newton-2")
+    assert_allclose(entries.stderr, expected["stderr"], rtol=0.025 if converted else 1e-3)
     assert_allclose(jb.learner_estimate(state), expected["learner"], atol=1e-5)
 
     later = advanced(state, 1)

@@ -1,90 +1,122 @@
-"""The covariance of the arms' estimates: bread^-1 meat bread^-1, across arms too."""
+"""The covariance of the arms' estimates, across arms too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from ..._inference.joint import Arms, Functional, JointFit
-from ...estimators._least_squares.solver import MIN_CURVATURE
-from ..covariances import Covariance
-from ..design import Directions
-from ..rounds import NUMBERS_IN_A_BLOCK
-from .model import Model
-from .newton import Expansion
+from ..._likelihood.fit import Estimated, Sample, Solution, sandwich, solve
+from ..._numerics.rank import Kept
+from ..fitted import Word
+from .pilot import RIDGE
+from .rows import Meat
 
 
 class ArmEstimate(NamedTuple):
-    """An arm's model, and how its coordinates would vary from one log to the next."""
+    """An arm's estimate, and what it takes to fit another rank or to tie it to another arm."""
 
-    model: Model
-    influence: Float[np.ndarray, "m size"]
-    """The meat's root times the inverse bread."""
-    directions: Directions
+    estimated: Estimated
+    bread: Float[np.ndarray, "size size"]
+    sample: Sample
+    meat: Meat
+    highest: int
+    """The pilot's rank, which the test accepted if it accepted any."""
 
 
-def arm_estimate(
-    here: Expansion, covariance: Covariance, left_out: Float[np.ndarray, " n"]
-) -> ArmEstimate:
-    """The sandwich at a minimum, from residuals that are corrected for their leverage."""
-    basis, units = here.design.directions.identified, here.problem.rounds.units
-    sums = covariance.empty(basis.shape[1])
-    for rows, block in here.design.features:
-        covariance.add(sums, units[rows], block @ basis * left_out[rows, None])
-    curvatures, vectors = np.linalg.eigh(here.bread)
-    inverse = vectors / np.maximum(curvatures, MIN_CURVATURE) @ (basis @ vectors).T
-    return ArmEstimate(here.model, covariance.root(sums) @ inverse, here.design.directions)
+def estimate_at(
+    sample: Sample, meat: Meat, highest: int, rank: Word
+) -> tuple[ArmEstimate, Solution, Kept]:
+    """The estimate that goes with what the user says of the rank."""
+    layout = sample.expansion.layout
+    # Only with all the entries at hand can a higher rank be seen than the pilot saw.
+    chosen = min(1, highest), min(highest + layout.whole, *layout.shape)
+    ranks = (rank, rank) if isinstance(rank, int) else chosen
+    solution = solve(sample, *ranks, ranks[1], RIDGE)
+    kept = solution.kept(soft=rank == "soft", assumed=rank is not None)
+    estimated = sandwich(solution, kept, sample.expansion.meat, int(solution.rank))
+    return (
+        ArmEstimate(estimated, solution.bread(kept.deviation), sample, meat, highest),
+        solution,
+        kept,
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Sandwich(JointFit):
-    """Arms that are fitted one by one, and whose errors `covariance` may tie together."""
+    """Arms that are fitted one by one, and whose errors are tied by the units that they share."""
 
     arms: list[ArmEstimate]
-    covariance: Covariance
     status: Any
     degrees_of_freedom: Any = None
     level_status: Any = None
+    _pairs: dict[tuple[int, int], Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def matrices(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return np.stack([arm.model.matrix for arm in self.arms])
+        return np.stack([arm.estimated.matrix for arm in self.arms])
 
     @cached_property
     def coefficients(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return np.stack([arm.model.plain_coefficients for arm in self.arms])
+        return np.stack([arm.estimated.coefficients for arm in self.arms])
+
+    @property
+    def ranks(self) -> Any:
+        return np.array([arm.estimated.rank for arm in self.arms], np.int32)
+
+    @property
+    def sample_sizes(self) -> Any:
+        rounds = np.array([arm.sample.count for arm in self.arms])
+        return rounds if self.degrees_of_freedom is None else self.degrees_of_freedom
+
+    def at_rank(self, rank: Word | list[int]) -> Self:
+        """The fit of the same rounds under another word on the rank, or one for each arm."""
+        ranks = rank if isinstance(rank, list) else [rank] * len(self.arms)
+        found = (estimate_at(*arm[2:], x) for arm, x in zip(self.arms, ranks, strict=True))
+        return replace(self, arms=[arm for arm, _, _ in found])
 
     def variance(self, functional: Functional, form: str = "tangent") -> Any:
         arms, shape, terms = functional.arms, self.matrices.shape[1:], self.coefficients.shape[1]
         targets: Any = functional.targets
         covariates: Any = functional.covariates
         stack = covariates.shape[1:-1] if targets is None else targets.shape[1:-2]
-        count = int(np.prod(stack))
-        targets = np.zeros((len(arms), count, *shape)) if targets is None else targets
-        covariates = np.zeros((len(arms), count, terms)) if covariates is None else covariates
-        influences, identified = [], np.ones(count, bool)
-        for arm, target, z in zip(arms, targets, covariates, strict=True):
-            model, influence, directions = self.arms[arm]
-            z = z.reshape(count, terms)
-            centred = target.reshape(count, *shape) - z[:, :1, None] * model.centre
-            coordinates = model.features(centred, z).T
-            influences.append(influence @ coordinates)
-            seen, unseen = (np.sum((part.T @ coordinates) ** 2, axis=0) for part in directions)
-            identified &= unseen <= seen
-        return np.where(identified, self.covariance.variance(influences), np.inf).reshape(stack)
+        count = len(arms), int(np.prod(stack))
+        targets = np.zeros((*count, *shape)) if targets is None else targets.reshape(*count, *shape)
+        covariates = (
+            np.zeros((*count, terms)) if covariates is None else covariates.reshape(*count, terms)
+        )
+        asked = list(
+            zip((self.arms[arm].estimated for arm in arms), targets, covariates, strict=True)
+        )
+        variances = np.sum([fit.variances(*target) for fit, *target in asked], axis=0)
+        if (between := self._between(arms)) is not None:
+            own, other = (fit.features(*target) for fit, *target in asked)
+            variances += 2 * np.sum(own @ between * other, axis=1)
+        return variances.reshape(stack)
 
     def entry_variances(self, arms: Arms) -> Any:
-        asked = [self.arms[arm] for arm in arms]
-        variances = np.zeros(self.matrices.shape[1:])
-        # Each row of an influence becomes a whole matrix, so only so many are taken at once.
-        length = 1 + 8 * NUMBERS_IN_A_BLOCK // max(variances.size, 1)
-        for start in range(0, max(len(arm.influence) for arm in asked), length):
-            moves = [arm.model.tangents(arm.influence[start : start + length]) for arm in asked]
-            variances += self.covariance.variance([moves[0], *(-move for move in moves[1:])])
-        for model, _, directions in asked:
-            if directions.unidentified.size:
-                seen, unseen = (np.sum(model.tangents(x.T) ** 2, axis=0) for x in directions)
-                variances[unseen >= seen] = np.inf
+        asked = [self.arms[arm].estimated for arm in arms]
+        variances = np.sum([fit.entry_variances() for fit in asked], axis=0)
+        if (between := self._between(arms)) is not None:
+            for row, line in enumerate(variances):
+                own, other = (fit.entry_features(row) for fit in asked)
+                line -= 2 * np.sum(own @ between * other, axis=1)
         return variances
+
+    def discrepancy(self, arms: Arms) -> tuple[Any, Any]:
+        own, other = (self.arms[arm].estimated for arm in arms)
+        return own.discrepancy(other, self._between(arms))
+
+    def _between(self, arms: Arms) -> Float[np.ndarray, "size other_size"] | None:
+        """The covariance of two arms' coordinates, if they can have one."""
+        if len(arms) < 2 or self.arms[arms[0]].meat.units is None:
+            return None
+        if (pair := (int(arms[0]), int(arms[1]))) not in self._pairs:
+            own, other = (self.arms[arm] for arm in pair)
+            meats: Any = own.meat, other.meat
+            _, *places = np.intersect1d(*(x.units for x in meats), True, return_indices=True)
+            first, second = (x.totals[place] for x, place in zip(meats, places, strict=True))
+            self._pairs[pair] = own.bread @ (first.T @ second) @ other.bread.T
+        return self._pairs[pair]

@@ -172,4 +172,6 @@ class Paper(Estimator):
             valid=value_at(self.step_size, rounds + 1) >= 0,
         )
         unchanged = whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
-        return project(debiased, take(learner.factors, arm), unchanged, rank)
+        return project(
+            debiased, take(learner.factors, arm), unchanged, rank, self.targets, published=True
+        )

@@ -1,6 +1,5 @@
 """From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -9,11 +8,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
-from ..._core.pytree import pytree
+from ..._core.pytree import pytree, select
 from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
-from ..._numerics.leftover import chi_squared, prior_variance
 from ..._numerics.linalg import divide, root, rows_times
+from ..._numerics.rank import TEST_LEVEL, Kept, kept_beyond, noise_to_signal, rank_p_value
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
 from ..._numerics.whitening import Whitening, whitening
 from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence, Fit
@@ -53,19 +52,24 @@ class Debiased(NamedTuple):
 
 @pytree
 class Projection:
-    """The `Fit` of `paper` and `streaming`. All but `matrix` is in whitened coordinates."""
+    """The `Fit` of `paper` and `streaming`. It is held in whitened coordinates."""
 
-    matrix: Float[Array, "rows columns"]
     evidence: Evidence
     debiased: Debiased
     subspaces: Subspaces
     whitening: Whitening
-    leftover: Float[Array, "2"]
-    """The part of the mean outside the tangent space, as a chi-squared and its degrees."""
-    softness: Float[Array, ""]
-    """The variance, in each direction outside the tangent space, of a soft estimate's error."""
+    kept: Kept
+    mean_square: Float[Array, ""]
+    """Of the mean's part outside the tangent space, in units of its noise."""
     lag: Float[Array, "rows columns"]
     """The learner's error, over the residuals' standard deviation."""
+    targets: Float[Array, "targets rows columns"] | None
+
+    @property
+    def matrix(self) -> Float[Array, "rows columns"]:
+        mean = self.debiased.mean
+        cut = self.subspaces.core(mean)
+        return self.whitening.restore(cut + self.kept.share * (mean - cut))
 
     def doubts(self, targets: Float[Array, "*stack rows columns"]) -> Int32[Array, "*stack"]:
         """The finding about each target along which the learner is far enough off to matter."""
@@ -75,14 +79,13 @@ class Projection:
 
     def softened(self) -> Self:
         """With the share of the part outside the tangent space that is not noise."""
-        debiased, (squares, degrees) = self.debiased, self.leftover
-        normal = debiased.mean - self.subspaces.tangent(debiased.mean)
-        ratio = prior_variance(squares, degrees, degrees)  # of the signal's variance to the noise's
-        share = ratio / (1 + ratio)
-        matrix = self.matrix + share * self.whitening.restore(normal)
-        size = math.prod(side - self.evidence.rank for side in normal.shape)
-        noise = divide(jnp.sum(normal**2) * degrees, squares * size)
-        return replace(self, matrix=matrix, softness=share * noise)
+        kept = select(self.evidence.status & Status.RANK_TOO_LOW, Kept(0.0, 0.0, 0.0), self.kept)
+        return replace(self, kept=kept.softened(self.mean_square))
+
+    def unassuming(self) -> Self:
+        """With all of that part."""
+        one = jnp.ones_like(self.kept.share)
+        return replace(self, kept=Kept(one, one, 0 * one))
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
         value = self.debiased.intercept - jnp.sum(self.matrix * self.whitening.mean)
@@ -96,23 +99,27 @@ class Projection:
         return self._variance(target, 0, form)
 
     def declared_variances(self, form: str) -> Float[Array, " targets"]:
-        return self.debiased.declared[FORMS.index(form)]
+        # The sums know only each target's tangent part, so the rest is as for any other target.
+        cut = replace(self, kept=jax.tree.map(jnp.zeros_like, self.kept))
+        rest = jax.vmap(lambda x: self.variance(x, form) - cut.variance(x, form))(self.targets)
+        return self.debiased.declared[FORMS.index(form)] + rest
 
     def entry_variances(self) -> Float[Array, "rows columns"]:
         rows, columns, debiased = self.whitening.rows, self.whitening.columns, self.debiased
         # An entry's target is a b', whose tangent is (P_U a) b' + (a - P_U a) (P_V b)'.
         inside, across = self.subspaces.left @ rows, self.subspaces.right @ columns
         outside = rows - inside
-
+        beyond = jnp.outer(jnp.sum(outside**2, axis=0), jnp.sum((columns - across) ** 2, axis=0))
+        across += self.kept.deviation * (columns - across)
         pairs = [
             (inside**2, columns**2),
             (2 * inside * outside, columns * across),
             (outside**2, across**2),
         ]
-        along = self.whitening.restore(self.subspaces.tangent(debiased.basis))
-        beyond = jnp.outer(jnp.sum(outside**2, axis=0), jnp.sum((columns - across) ** 2, axis=0))
-        return self.softness * beyond + self._combine(
-            sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs),
+        along = self.whitening.restore(self._followed(debiased.basis, "tangent"))
+        return self._combine(
+            sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs)
+            + self.kept.second_order * beyond,
             jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
             sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
         )
@@ -137,14 +144,19 @@ class Projection:
         found = _as_chi_squared(gap, subspaces.tangent(first.basis), span, entries, leverages)
         return found[0], found[1]
 
+    def _followed(self, errors: Float[Array, "... rows columns"], form: str) -> Array:
+        """What the estimate keeps of the mean's errors, as its variance counts them."""
+        normal = errors - self.subspaces.tangent(errors)
+        return self.subspaces.tangent(errors, form) + self.kept.deviation * normal
+
     def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
         debiased = self.debiased
         target = self.whitening.target(target)
-        tangent = self.subspaces.tangent(target, form)
+        tangent = self._followed(target, form)
         beyond = jnp.sum((target - self.subspaces.tangent(target)) ** 2)
         along = jnp.append(jnp.tensordot(debiased.basis, tangent), intercept)
-        return self.softness * beyond + self._combine(
-            jnp.sum(tangent**2),
+        return self._combine(
+            jnp.sum(tangent**2) + self.kept.second_order * beyond,
             along @ debiased.span_excess @ along,
             jnp.sum(tangent**2 * debiased.entry_excess),
         )
@@ -169,7 +181,9 @@ def _as_chi_squared(
     excess = jnp.trace(span) + jnp.sum(entries)
     trace = jnp.sum(leverages) + excess
     spread = trace + excess + jnp.trace(span @ span) + jnp.sum(entries**2)
-    return chi_squared(jnp.sum(part**2), trace, spread)
+    # This is Satterthwaite's approximation, for a squared length of that mean and variance.
+    scale = jnp.where((trace > 0) & (spread > 0), divide(trace, spread), 0)
+    return scale * jnp.stack([jnp.sum(part**2), trace])
 
 
 def tangent_products(
@@ -183,54 +197,71 @@ def tangent_products(
 
 
 def project(
-    debiased: Debiased, learner: Factors | None, whitening: Whitening, rank: Array | None
+    debiased: Debiased,
+    learner: Factors | None,
+    whitening: Whitening,
+    rank: Array | None,
+    targets: Float[Array, "targets rows columns"] | None = None,
+    published: bool = False,
 ) -> Projection:
-    """Keep the mean's leading directions: `rank` of them, or those that stand above the noise."""
-    rows, columns = debiased.mean.shape
-    bound = min(rows, columns) if learner is None else len(learner.left)
-    decomposition = decompose(debiased.mean)
+    """Keep the mean's leading directions: `rank` of them, or those that stand above the noise.
+
+    The `published` method cuts off the rest however weak they are, and can only warn of that.
+    """
+    mean, shape = debiased.mean, debiased.mean.shape
+    bound = min(shape) if learner is None else len(learner.left)
+    decomposition, ranks = decompose(mean), jnp.arange(1, bound + 1, dtype=jnp.int32)
     # No interval may be narrower than the rounding of its own centre.
-    rounding = 4 * jnp.finfo(debiased.mean.dtype).eps * decomposition.values[0]
-    tau_squared = debiased.tau_squared + rounding**2
-    tau = root(jax.lax.stop_gradient(debiased.realised + rounding**2))
+    rounding = 4 * jnp.finfo(mean.dtype).eps * decomposition.values[0]
+    tau_squared, unit = (x + rounding**2 for x in (debiased.tau_squared, debiased.realised))
 
-    # Noise alone gives singular values up to about tau (sqrt(d1) + sqrt(d2)), give or take tau / 3.
-    supported = jnp.sum(decomposition.values > tau * (rows**0.5 + columns**0.5 + 1), dtype="int32")
-    rank = jnp.clip(supported, 1, bound) if rank is None else rank
-    subspaces = leading_subspaces(debiased.mean, decomposition, rank)
-    matrix = subspaces.core(debiased.mean)
+    following = jnp.pad(decomposition.values, (0, 1))[ranks]
+    p_values = rank_p_value(divide(following**2, jax.lax.stop_gradient(unit)), shape, ranks)
+    chosen = ranks[jnp.argmax((p_values >= TEST_LEVEL) | (ranks == bound))]
+    rank = chosen if rank is None else rank
+    subspaces, refuted = (
+        leading_subspaces(mean, decomposition, rank),
+        p_values[rank - 1] < TEST_LEVEL,
+    )
+    cut = subspaces.core(mean)
+    weakest = divide(
+        (decomposition.left[:, rank - 1] @ mean @ decomposition.right[:, rank - 1]) ** 2, unit
+    )
+    kept, noise = kept_beyond(weakest, refuted, shape, rank), noise_to_signal(weakest, shape, rank)
+    kept = jax.tree.map(jnp.zeros_like, kept) if published else kept
 
-    # At full rank nothing is cut off, so a weak signal does no harm.
-    weakest = jnp.where(rank < min(rows, columns), decomposition.values[rank - 1], jnp.inf)
-    noise_to_signal = divide(tau * (rows + columns) ** 0.5, weakest)
-    allowance = 2 * tangent_dimension(matrix.shape, bound) * tau_squared
-    allowance += MAX_LEARNER_ERROR**2 * jnp.sum(matrix**2)
-    lag = 0 * matrix if learner is None else learner.matrix - matrix
+    allowance = 2 * tangent_dimension(shape, bound) * tau_squared
+    allowance += MAX_LEARNER_ERROR**2 * jnp.sum(cut**2)
+    lag = 0 * cut if learner is None else learner.matrix - cut
     distance = jnp.sum(lag**2)
-    diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(debiased.mean))
+    # A direction that noise could have made is no guide to where the learner should be.
+    lost = (distance > allowance) & ~refuted & (kept.share < 1)
+    diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(mean))
     uninformed = (debiased.pulls < MIN_PULLS) | (debiased.tau_squared == 0)
     doubts = (
         flag(Status.FEW_OBSERVATIONS, debiased.effective_observations < MIN_EFFECTIVE)
-        | flag(Status.WEAK_SIGNAL, noise_to_signal > MAX_NOISE_TO_SIGNAL)
-        | flag(Status.RANK_TOO_LOW, supported > rank)
-        | flag(Status.NOT_CONVERGED, (distance > allowance) & (supported <= rank))
+        | flag(Status.WEAK_SIGNAL, (noise > MAX_NOISE_TO_SIGNAL) & published)
+        | flag(Status.RANK_TOO_LOW, refuted)
+        | flag(Status.NOT_CONVERGED, lost)
     )
     status = jnp.select([diverged, uninformed], [Status.DIVERGED, Status.NO_INFORMATION], doubts)
     status = status.astype(jnp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
-    unit = debiased.realised + rounding**2
-    normal, basis = (x - subspaces.tangent(x) for x in (debiased.mean, debiased.basis))
+    normal, basis = (x - subspaces.tangent(x) for x in (mean, debiased.basis))
     excesses = divide(debiased.span_excess, unit), divide(debiased.entry_excess, unit)
     leverages = jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
     leftover = _as_chi_squared(divide(normal, root(unit)), basis, *excesses, leverages)
+    effective = debiased.effective_observations
     return Projection(
-        whitening.restore(matrix),
-        Evidence(status, rank, debiased.effective_observations, noise_to_signal),
+        jax.lax.stop_gradient(
+            Evidence(status, rank, effective, noise, p_values[rank - 1], kept.share)
+        ),
         debiased._replace(tau_squared=tau_squared),
         subspaces,
         whitening,
-        leftover * (rank < min(rows, columns)),
-        jnp.zeros_like(unit),
-        jax.lax.stop_gradient(divide(lag, root(tau_squared * debiased.effective_observations))),
+        kept,
+        divide(*leftover) * (rank < min(shape)),
+        jax.lax.stop_gradient(divide(lag, root(tau_squared * effective))),
+        targets,
     )
 
 
@@ -242,7 +273,8 @@ def cut_to_rank(
 ) -> Fit:
     """A whole `Fit` from an unbiased estimate whose entries have independent errors of one size.
 
-    It has the variances in the tangent space, the checks on the rank, and `rank="soft"`.
+    It keeps what lies beyond the rank while the signal is weak or the rank is refuted, and it has
+    the variances to match, and `rank="soft"`.
 
     Args:
         mean: The estimate, of full rank.

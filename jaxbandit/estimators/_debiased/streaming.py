@@ -241,4 +241,4 @@ class Streaming(Estimator):
             valid=(power >= 0) & (power <= 1),
         )
         coordinates = self.whitening or whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
-        return project(debiased, take(factors, arm), coordinates, rank)
+        return project(debiased, take(factors, arm), coordinates, rank, self.targets)

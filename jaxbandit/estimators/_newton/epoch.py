@@ -1,16 +1,25 @@
-"""What happens to an arm between two epochs: a cautious step, and some forgetting."""
+"""The learner of `newton`: between two epochs, an arm takes a cautious step and may forget.
+
+A poor learner costs regret and length, but no coverage, so the constants here are tuned.
+"""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Float, Int32
 
+from ..._core.loops import repeat
+from ..._core.pytree import select
+from ..._likelihood.expansion import Expansion
+from ..._likelihood.frame import Bases, Layout, Point, Vector
+from ..._likelihood.solver import Directions, bases_of, cut, sweep, tangent_space
+from ..._likelihood.whitening import whiteners
 from ..._links import IDENTITY, Link
-from ..._numerics.linalg import divide
-from .expansion import Expansion, Habits
-from .frame import Layout, Model
-from .step import newton_step, take_step
-from .whitening import whiteners
+from ..._numerics.lapack import inverse
+from ..._numerics.linalg import divide, root
+from .sums import Habits, Sums, as_sample, centred, in_bases, moved
 
 GROWTH = 8
 """An epoch lasts for the rounds before it over this, so n rounds cost log n steps."""
@@ -22,23 +31,38 @@ Less would leave the sums expanded around a shrunken model. More would let a sco
 an arm has never had a click. Under the identity link, the rewards' own variance is the prior's.
 """
 
-YOUTH = 10
-"""Pulls for each parameter at which a round has half the weight of a late one. Under a link it is
-at least half as many units of information, since a click or its absence says less than a number."""
+MAX_SCORE_MOVE = 1.0
+"""Under a link, the root mean square by which one step may change the scores."""
 
-MIN_SHARE, MIN_DAMPING = 0.7, 1e-4
+HEADROOM = 3.0
+"""Under the log link, how far a score may be above the usual before it is taken to be wild."""
+
+NORMAL_GAIN = 0.35
+"""The share of a whole step that is taken outside the coordinates, where H is only guessed."""
+
+YOUTH = 4.5
+"""Pulls for each parameter at which a round has a quarter of a late one's weight, where the sums
+are not exact. Under a link it is at least half as many units of information, since a click or its
+absence says less than a number."""
+
+SETTLED = 3
+"""Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
+
+SWEEPS, MIN_SHARE, MIN_DAMPING = 2, 0.7, 1e-5
 
 
 class Arm(NamedTuple):
-    """An arm's model, with what was worked out from it for the next epoch."""
+    """The point at which an arm's sums are taken, and what it acts by until the next epoch."""
 
-    model: Model
+    point: Point
     matrix: Float[Array, "rows columns"]
     coefficients: Float[Array, " terms"]
     """For contexts and covariates that are not centred."""
     habits: Habits
+    age: Int32[Array, ""]
+    """0 until the arm is pulled, then 1, and one more after each epoch."""
     begun: Float[Array, "2"]
-    """The sums' `squared_residuals` and `mass` when the epoch began."""
+    """The sums' `surprise` and `mass` when the epoch began."""
     readiness: Float[Array, ""]
     squared_error: Float[Array, ""]
     """A generous guess at that of a predicted reward."""
@@ -46,94 +70,171 @@ class Arm(NamedTuple):
     """The coordinates' posterior covariance, if the policy samples from it."""
 
 
-def unlearnt(model: Model, origin: Float[Array, ""], posterior: bool, layout: Layout) -> Arm:
+def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
     """An arm whose sums are empty."""
-    zero, size = jnp.zeros_like(origin), layout.entries + layout.terms
-    covariance = jnp.full((size, size), zero) if posterior else None
-    habits, begun = Habits(origin, zero + 1, zero + 1), jnp.full(2, zero)
-    return Arm(model, model.matrix, model.plain_coefficients, habits, begun, zero, zero, covariance)
+    zero = jnp.zeros((), point.position.dtype)
+    covariance = jnp.full((layout.size, layout.size), zero) if posterior else None
+    habits, begun = (
+        Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero),
+        jnp.full(2, zero),
+    )
+    return Arm(
+        point, point.matrix, point.coefficients, habits, jnp.int32(0), begun, zero, zero, covariance
+    )
 
 
-def after_warm_up(layout: Layout, link: Link, arm: Arm, pooled: Expansion) -> Arm:
-    """The arm at the centre and the mean reward of all arms' first rounds.
-
-    Those rounds' sums are then dropped. Far from the centre, float32 cannot hold them.
-    """
-    total, frame = pooled.rewards[0], arm.model.frame
-    model = arm.model
+def at_first_pull(
+    layout: Layout, link: Link, arm: Arm, context: Array, terms: Array, reward: Array
+) -> Arm:
+    """Measured from this round, which keeps large means out of the squares."""
+    point, level = arm.point, context.size
     if layout.intercept:
-        means = divide(pooled.information[layout.entries, layout.entries :], pooled.mass)
-        frame = frame._replace(
-            centre=divide(pooled.moments[0], pooled.mass), covariate_centre=means.at[0].set(0)
+        frame = point.frame._replace(centre=context, covariate_centre=terms.at[0].set(0))
+        score = (
+            reward if link is IDENTITY else jnp.sum(arm.matrix * context) + arm.coefficients @ terms
         )
-        level = link.level(total, jnp.maximum(pooled.weight, 1))
-        model = Model(frame, model.core, model.coefficients.at[0].set(level))
-    return unlearnt(model, divide(total, pooled.weight), arm.covariance is not None, layout)
+        point = Point(frame, point.position.at[level].set(score))
+    return arm._replace(point=point, habits=arm.habits._replace(origin=reward), age=arm.age + 1)
 
 
 def after_epoch(
-    layout: Layout, link: Link, arm: Arm, sums: Expansion, pooled: Expansion, white: Bool[Array, ""]
-) -> tuple[Arm, Expansion]:
-    """The arm after a step, and its sums in the new frame. No step is taken until it is `white`."""
-    parameters = layout.parameters
-    shift, square = divide(pooled.rewards, pooled.weight)
-    mean, variance = arm.habits.origin + shift, jnp.maximum(square - shift**2, 0)
-    least, most = PRIOR_VARIANCES
-    prior = (
-        variance if link is IDENTITY else jnp.minimum(least + 3 * jnp.sum(arm.model.core**2), most)
-    )
+    layout: Layout, link: Link, rank: int, arm: Arm, sums: Sums, level: Float[Array, ""]
+) -> tuple[Arm, Sums]:
+    """The arm after a step, and its sums there. `level` is the score of all arms' mean reward."""
+    (point, sums), parameters = centred(layout, arm.point, sums), layout.parameters(rank)
+    position, allowed = _step(layout, link, rank, point, sums)
+    if not layout.whole:  # Its steps need a frame that whitens, which the first epochs give.
+        position = jnp.where(arm.age > 2, position, point.position)
+    new, move = moved(layout, link, sums, position - point.position)
+    point = Point(point.frame, position)
+    if not layout.whole:
+        point, new = _reframed(layout, point, new)
+        allowed *= _steadiness(layout, arm, point, sums, move)
+    if link is not IDENTITY or not layout.whole:
+        new = new.discounted(allowed * _maturity(link, parameters, sums))
+    # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
+    excess = jnp.minimum(divide(new.noise(parameters), new.counted), 1)
+    new = new._replace(meat=excess * new.meat, counted=excess * new.counted)
+    precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
-    def ridge(sums: Expansion, dispersion: Array) -> Array:
-        """The prior's precision, against H. It pulls a model that predicts badly back to 0."""
-        mass = jnp.where(sums.mass > 0, divide(sums.mass * sums.weight, sums.squared_weight), 1)
-        return divide(parameters * dispersion, prior * mass)
-
-    shrinkage = ridge(sums, sums.dispersion)
-    pull = shrinkage * sums.mass * arm.model.position(layout).at[layout.entries :].set(0)
-    damping = MIN_DAMPING + parameters / jnp.maximum(sums.effective, 1) + shrinkage
-    penalised = sums._replace(score=sums.score - pull)
-    step, allowed = newton_step(layout, link, penalised, layout.rank, damping)
-    whitening = whiteners(layout, arm.model.frame, sums, pooled)
-    model, new, move = take_step(layout, arm.model, sums, step.times(white), layout.rank, whitening)
-    share = _remembered(layout, link, arm, model, sums, move) * jnp.where(white, allowed, 1)
-    new = new.discounted(share)
+    if link is not IDENTITY and layout.intercept:
+        # No step can reach a level that is far off, and sums that were taken there are no use.
+        levelled = arm.point.position.at[point.frame.centre.size].set(level)
+        afresh = Point(arm.point.frame, levelled), jax.tree.map(jnp.zeros_like, new)
+        point, new = select(arm.age < 2, afresh, (point, new))
 
     load = parameters / jnp.maximum(new.effective, 1)
-    # Counts well above their size-weighted mean are rare, and a prediction of one is suspect.
-    ceiling = 1 + 4 * jnp.abs(mean + divide(variance, mean))
-    covariance = None
-    if arm.covariance is not None:
-        dispersion = jnp.where(new.pulls > 1, new.dispersion, pooled.dispersion)
-        free, precision = layout.free(layout.rank), MIN_DAMPING + ridge(new, dispersion)
-        covariance = dispersion * new.inverse_information(layout, free, precision)
+    # A coordinate's own information and the prior's stand in for the inverse of H.
+    vagueness = parameters / layout.size * precisions / (new.mass + parameters / PRIOR_VARIANCES[0])
+    ceiling = jnp.maximum(point.position[point.frame.centre.size], level) + HEADROOM
+    settled = (new.pulls > SETTLED * parameters).astype(load.dtype)
     return Arm(
-        model,
-        model.matrix,
-        model.plain_coefficients,
-        Habits(arm.habits.origin, ceiling, 1 + jnp.minimum(load, 1)),
-        jnp.stack([new.squared_residuals, new.mass]),
-        jnp.maximum(1 - 1.5 * load, 0),
-        2 * load * divide(new.squared_residuals, new.weight),
-        covariance,
+        point,
+        point.matrix,
+        point.coefficients,
+        Habits(arm.habits.origin, ceiling, vagueness, settled),
+        arm.age + (arm.age > 0),
+        jnp.stack([new.surprise, new.mass]),
+        # An arm that has never been on offer must not hold the optimal value back.
+        jnp.where(sums.pulls > 0, jnp.maximum(1 - 1.5 * load, 0), 1),
+        2 * load * _cautious_dispersion(parameters, new) * divide(new.mass, new.weight),
+        None if arm.covariance is None else _posterior(layout, link, rank, point, new),
     ), new
 
 
-def _remembered(
-    layout: Layout, link: Link, arm: Arm, model: Model, sums: Expansion, move: Array
-) -> Array:
-    """The share of their weight that the rounds so far keep.
+def _rewards(sums: Sums) -> tuple[Array, Array]:
+    """Their mean, from the origin, and their variance."""
+    mean, square = divide(sums.rewards, sums.weight)
+    return mean, jnp.maximum(square - mean**2, 0)
 
-    They were expanded around earlier models, and the worse those were, the more they bias the fit.
-    Each factor tends to 1, so that in the long run nothing is lost.
+
+def _cautious_dispersion(parameters: int, sums: Sums) -> Float[Array, ""]:
+    """A young arm fits its rounds too well, so the share that it absorbs is counted as surprise."""
+    load = jnp.minimum(divide(parameters, sums.effective), 1)
+    return divide(jnp.maximum(sums.residual, 0) + load * sums.surprise, sums.mass)
+
+
+def _regularised(
+    layout: Layout, link: Link, rank: int, point: Point, sums: Sums
+) -> tuple[Expansion, Bases]:
+    """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
+    parameters = layout.parameters(rank)
+    sample = as_sample(layout, point, sums, parameters)
+    # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
+    damping = MIN_DAMPING + (0 if layout.whole else parameters / jnp.maximum(sums.effective, 1))
+    white, bases = sample.whitened(sample.expansion.damped(damping * sample.sizes()))
+    least, most = PRIOR_VARIANCES
+    grown = jnp.minimum(least + 3 * jnp.sum(layout.core(white.position) ** 2), most)
+    prior = _rewards(sums)[1] if link is IDENTITY else grown
+    weight = divide(sums.squared_weight, sums.weight)
+    precision = divide(parameters * weight * _cautious_dispersion(parameters, sums), prior)
+    guessed = sums.mass * ((1 + damping) / NORMAL_GAIN - 1)
+    white = white if layout.whole else white.damped(jnp.zeros_like(sums.skew), guessed)
+    return white.with_prior(precision), bases
+
+
+def _own_directions(layout: Layout, position: Vector, rank: int) -> Directions:
+    """A position's columns span these, smoothly and whatever its singular values are."""
+    mixing = np.random.default_rng(0).normal(size=(layout.shape[1], rank))
+    return layout.core(position) @ mixing.astype(position.dtype)
+
+
+def _step(
+    layout: Layout, link: Link, rank: int, point: Point, sums: Sums
+) -> tuple[Vector, Float[Array, ""]]:
+    """The next position, and the share of the step to it that the link allowed."""
+    white, whitening = _regularised(layout, link, rank, point, sums)
+    # The score supplies the directions that a cold start lacks.
+    nudged = white.position + divide(white.score, 100 * white.information.outside)
+    start = white.position, _own_directions(layout, nudged, rank)
+    position, directions = repeat(SWEEPS, lambda _, x: sweep(white, *x, rank), start)
+    allowed = jnp.ones_like(sums.mass)
+    if link is not IDENTITY:
+        move = position - white.position
+        size = root(divide(move @ layout.times(white.information, move), sums.mass))
+        allowed = MAX_SCORE_MOVE / jnp.maximum(size, MAX_SCORE_MOVE)
+        position = white.position + allowed * move
+        position = cut(layout, position, bases_of(layout, position, directions, rank), rank)
+    return layout.turned(position, whitening), allowed
+
+
+def _reframed(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
+    """In bases that whiten afresh, turned so that the coordinates are the point's tangent space."""
+    sample = as_sample(layout, point, sums, 0)
+    stretch = whiteners(layout, point.frame, sums.information, sample.variances, sample.count)
+    white = layout.turned(point.position, (inverse(stretch[0]), inverse(stretch[1])))
+    turn = bases_of(layout, white, _own_directions(layout, white, layout.width), layout.width)
+    return in_bases(layout, point, sums, (stretch[0] @ turn[0], stretch[1] @ turn[1]))
+
+
+def _posterior(layout: Layout, link: Link, rank: int, point: Point, sums: Sums) -> Array:
+    """The coordinates' covariance, within the tangent space."""
+    white, whitening = _regularised(layout, link, rank, point, sums)
+    turn = bases_of(layout, white.position, _own_directions(layout, white.position, rank), rank)
+    space = tangent_space(layout, turn if layout.whole else whitening, rank, rank)
+    bases = whitening[0] @ space.bases[0], whitening[1] @ space.bases[1]
+    carry, dispersion = (
+        layout.carry(bases, space.places),
+        _cautious_dispersion(layout.parameters(rank), sums),
+    )
+    return dispersion * carry.T @ space.inverse(space.information(white)) @ carry
+
+
+def _steadiness(layout: Layout, arm: Arm, point: Point, sums: Sums, move: Array) -> Array:
+    """The share of their weight that rounds keep, if H is guessed in the directions of the moves.
+
+    It tends to 1, so that in the long run nothing is lost.
     """
     # Residuals have fallen clearly. Two typical rounds steady the ratio when an epoch had few.
-    padded = (1 + divide(2, sums.effective)) * jnp.stack([sums.squared_residuals, sums.mass])
-    fall = divide(1.5 * divide(*(padded - arm.begun)), sums.dispersion)
+    padded = (1 + divide(2, sums.effective)) * jnp.stack([sums.surprise, sums.mass])
+    fall = divide(1.5 * divide(*(padded - arm.begun)), divide(sums.surprise, sums.mass))
     accuracy = jnp.where(fall > 0, jnp.clip(fall, 0.01, 1), 1)
-    # The move could turn the weakest direction. The whole's share guards against a spare rank.
-    kept = jnp.sum(model.core**2, axis=1)
-    strength = kept[layout.rank - 1] + 0.05 * jnp.sum(kept)
-    steadiness = jnp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
-    dearth = 0 if link is IDENTITY else divide(sums.weight * sums.dispersion, 2 * sums.mass)
-    youth = YOUTH * layout.parameters * jnp.maximum(dearth, 1)
-    return accuracy * steadiness * (1 - youth / (GROWTH * (sums.pulls + youth)))
+    strength = jnp.sum(layout.core(point.position) ** 2) / layout.width
+    return accuracy * jnp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
+
+
+def _maturity(link: Link, parameters: int, sums: Sums) -> Array:
+    """The same for a young arm, whose rounds were expanded around poor points."""
+    dearth = 0 if link is IDENTITY else divide(sums.weight * sums.surprise, 2 * sums.mass**2)
+    youth = YOUTH * parameters * jnp.maximum(dearth, 1)
+    return (1 - youth / (GROWTH * (sums.pulls + youth))) ** 2

@@ -1,5 +1,6 @@
-"""The estimator for any contexts and any link, in memory of order k^2 an arm."""
+"""The estimator for any contexts and any link: the likelihood fit, fed by running sums."""
 
+import math
 from dataclasses import field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -8,30 +9,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from ..._core.arrays import namespace
 from ..._core.checks import check_choice, check_count
-from ..._core.pytree import STATIC, put_arm, pytree, select, take
+from ..._core.pytree import STATIC, pytree, select, take
 from ..._core.status import Status, flag
+from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
-from ..._numerics.lapack import inverse
 from ..._numerics.linalg import root, rows_times
+from ..._numerics.spectral import decompose, leading_subspaces
 from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_power, split_inputs
-from .epoch import GROWTH, Arm, after_epoch, after_warm_up, unlearnt
-from .expansion import Expansion, expand
+from .epoch import GROWTH, Arm, after_epoch, at_first_pull, unlearnt
 from .fit import NewtonFit, fit_arm
-from .frame import MAX_WHOLE, Frame, Layout, Model
-from .selection import Offer, leads, selection_factor, winners_curse
+from .selection import Offer, leads
 from .shared import Candidates
-from .step import cut
+from .sums import Sums, expand
 
 MAX_BYTES = 2**31
 
+WORKING_COPIES = 8, 16
+"""Matrices as large as H that a step or a question holds at once: for each arm, and besides."""
+
 
 class Learner(NamedTuple):
-    """Only `renew` changes it, so a whole epoch is matrix products."""
+    """Its models change only in `renew`, so a whole epoch is matrix products."""
 
     arms: Arm
-    epoch: Int32[Array, ""]
-    """0 finds the centre, 1 finds the whitening, and every later one ends with a step."""
     end: Int32[Array, ""]
     """The round after which the epoch is over."""
     since: Int32[Array, ""]
@@ -51,8 +53,7 @@ class Newton(Estimator):
     """Weighted maximum likelihood of low rank, in one pass, for any contexts and any link.
 
     The mean reward is the link's inverse of <M, X> + b'z, where z holds a 1 and the covariates.
-    Each arm keeps the score, the information and the sandwich's meat for the k = r (d1 + d2 - r)
-    directions in which its fit can move, and takes one step of Newton's method an epoch.
+    Each arm keeps the score, the information and the sandwich's meat, and moves once an epoch.
 
     Attributes:
         link: `"identity"`, `"logit"` for rewards from 0 to 1, or `"log"` for counts.
@@ -62,6 +63,8 @@ class Newton(Estimator):
         targets: Targets to ask for by their index.
         intercept: Whether each arm has an intercept.
         shared: Whether all arms share one matrix, and each has a context of its own.
+        whole: Whether the sums are kept for all entries, or only for the k = r (d1 + d2 - r)
+            directions in which the fit can move. The default is all, up to 400 entries.
 
     Examples:
         >>> jb.init((8, 6), 2, method=jb.estimators.Newton(link="logit"))
@@ -69,6 +72,7 @@ class Newton(Estimator):
     """
 
     assumes_isotropy: ClassVar[bool] = False
+    fits_on_host: ClassVar[bool] = True
     refresh_every: ClassVar[int | None] = BLOCK
 
     link: str = field(default="identity", metadata=STATIC)
@@ -77,6 +81,7 @@ class Newton(Estimator):
     targets: Float[Array, "targets rows columns"] | None = None
     intercept: bool = field(default=True, metadata=STATIC)
     shared: bool = field(default=False, metadata=STATIC)
+    whole: bool | None = field(default=None, metadata=STATIC)
     # `init` fills these in.
     rank: int = field(default=0, metadata=STATIC, kw_only=True)
     keeps_posterior: bool = field(default=False, metadata=STATIC, kw_only=True)
@@ -101,49 +106,47 @@ class Newton(Estimator):
             targets=setup.matrices("targets", self.targets),
             intercept=bool(self.intercept),
             shared=bool(self.shared),
+            whole=math.prod(setup.shape) <= MAX_WHOLE if self.whole is None else bool(self.whole),
             rank=setup.rank,
             keeps_posterior=setup.samples_posterior,
         )
-        models = 1 if self.shared else setup.arms
-        size = 5 * models * settings._layout(setup.shape).parameters ** 2 * setup.dtype.itemsize
-        if size > MAX_BYTES:
+        models, layout = 1 if self.shared else setup.arms, settings.layout(setup.shape)
+        copies = WORKING_COPIES[0] * models + WORKING_COPIES[1]
+        if (size := copies * layout.size**2 * setup.dtype.itemsize) > MAX_BYTES:
+            cure = 'method="newton"' if settings.whole else "a lower rank"
             raise ValueError(
-                f'method="newton" would need {size / 2**30:,.1f} GiB of memory, and the limit is '
-                f"{MAX_BYTES // 2**30}. Use a lower rank, or pool or crop the contexts."
+                f"{models} matrices of {setup.shape[0]} x {setup.shape[1]} would need "
+                f"{size / 2**30:,.1f} GiB of memory, and the limit is {MAX_BYTES // 2**30}. "
+                f"Use {cure}, or pool or crop the contexts."
             )
         return settings
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
     ) -> Learner:
-        layout = self._layout(start.shape)
+        layout = self.layout(start.shape)
+        terms = jnp.zeros(layout.terms, start.dtype)
 
         def begin(matrix: Float[Array, "rows columns"]) -> Arm:
-            (left, core, right), terms = (
-                cut(layout, matrix, rank),
-                jnp.zeros(layout.terms, start.dtype),
-            )
-            model = Model(Frame(left, right, jnp.zeros_like(matrix), terms), core, terms)
-            return unlearnt(model, terms[0], self.keeps_posterior, layout)
+            decomposition = decompose(matrix)
+            matrix = leading_subspaces(matrix, decomposition, rank).core(matrix)
+            point = plain_point(matrix, terms, jnp.zeros_like(matrix), terms)
+            if not layout.whole:
+                left, _, right = decomposition
+                frame = point.frame._replace(left=left, right=right)
+                point = Point(frame, layout.join(frame.core(matrix), terms))
+            return unlearnt(layout, point, self.keeps_posterior)
 
-        return Learner(jax.lax.map(begin, start), jnp.int32(0), jnp.int32(BLOCK), jnp.int32(0))
+        # A start is kept until the arms have pulls enough for fits of their own.
+        end = jnp.where(jnp.any(start != 0), len(start) * layout.parameters(rank), BLOCK)
+        return Learner(jax.lax.map(begin, start), end.astype(jnp.int32), jnp.int32(0))
 
     def with_arm(
         self, old: tuple[Learner, Any], blank: tuple[Learner, Any], rounds: Int32[Array, ""]
     ) -> tuple[Learner, Any]:
-        (learner, sums), first = super().with_arm(old, blank, rounds), take(old[0].arms, 0)
-        # The warm-up is past, so the new arm takes its centre and whitening from the first one.
-        layout, fresh = self._layout(first.matrix.shape), take(blank[0].arms.matrix, -1)
-        frame, terms = first.model.frame, first.model.coefficients.at[1:].set(0)
-        left, core, right = cut(
-            layout, fresh, self.rank, [inverse(frame.left), inverse(frame.right)]
-        )
-        frame = frame._replace(left=frame.left @ left, right=frame.right @ right)
-        new = unlearnt(Model(frame, core, terms), first.habits.origin, self.keeps_posterior, layout)
-        end = jnp.minimum(learner.end, rounds + len(sums.pulls) * layout.parameters // 2)
-        return Learner(
-            put_arm(learner.arms, len(sums.pulls) - 1, new), learner.epoch, end, rounds
-        ), sums
+        learner, sums = super().with_arm(old, blank, rounds)
+        soon = rounds + self._shortest_epoch(learner.arms, sums)
+        return Learner(learner.arms, jnp.minimum(learner.end, soon), rounds), sums
 
     def predict(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
         return jnp.asarray(LINKS[self.link].mean(self._scores(learner, context)))
@@ -153,9 +156,9 @@ class Newton(Estimator):
     ) -> tuple[Array, Array] | None:
         if learner.arms.covariance is None:
             return None
-        layout = self._layout(learner.arms.matrix.shape)
+        layout = self.layout(learner.arms.matrix.shape)
         if isinstance(context, Candidates):
-            frame, covariance = take((learner.arms.model.frame, learner.arms.covariance), 0)
+            frame, covariance = take((learner.arms.point.frame, learner.arms.covariance), 0)
 
             def features(contexts: Array, covariates: Array) -> Array:
                 return frame.features(layout, contexts, jnp.pad(covariates, ((0, 0), (1, 0))))
@@ -169,7 +172,7 @@ class Newton(Estimator):
             features = frame.features(layout, *frame.centred(*inputs))[0]
             return root(features @ covariance @ features)
 
-        deviations = jax.vmap(deviation)(learner.arms.model.frame, learner.arms.covariance)
+        deviations = jax.vmap(deviation)(learner.arms.point.frame, learner.arms.covariance)
         return self._scores(learner, context), deviations
 
     def matrices(self, learner: Learner) -> Float[Array, "arms rows columns"]:
@@ -182,7 +185,19 @@ class Newton(Estimator):
         played = (jnp.arange(len(learner.arms.matrix)) == observed.action) | self.shared
         offer = Offer(observed.scores, observed.action, jnp.ones_like(observed.scores))
         weights = played * observed.propensity**-self.weight_power
-        return learner, Record(weights, observed.reward, offer if self.shared else None)
+        layout, arms = self.layout(learner.arms.matrix.shape), learner.arms
+        inputs = *split_inputs(observed.context, layout.shape, self.covariates), observed.reward
+
+        def greeted(arm: Arm, played: Array) -> Arm:
+            first = at_first_pull(layout, LINKS[self.link], arm, *inputs)
+            return jax.tree.map(
+                lambda new, old: old if new is old else select(played & (arm.age == 0), new, old),
+                first,
+                arm,
+            )
+
+        record = Record(weights, observed.reward, offer if self.shared else None)
+        return learner._replace(arms=jax.vmap(greeted)(arms, played)), record
 
     def withhold(self, record: Record, available: Bool[Array, " arms"]) -> Record:
         offer = record.offer and record.offer._replace(offered=record.offer.offered * available)
@@ -191,9 +206,9 @@ class Newton(Estimator):
     def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Arm, Record]]:
         return learner, (learner.arms, records)
 
-    def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Expansion:
+    def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Sums:
         arms, (weights, rewards, offers) = records
-        layout = self._layout(arms.matrix.shape)
+        layout = self.layout(arms.matrix.shape)
         contexts, covariates = split_inputs(contexts, layout.shape, self.covariates)
         block = partial(
             expand,
@@ -203,7 +218,7 @@ class Newton(Estimator):
             covariates=covariates,
             rewards=rewards,
         )
-        terms = jax.vmap(block)(arms.model, arms.habits, weights.T)
+        terms = jax.vmap(block)(arms.point, arms.habits, weights.T)
         if offers is None:
             return terms
         return terms._replace(leads=weights.T @ jax.vmap(partial(leads, LINKS[self.link]))(offers))
@@ -211,59 +226,40 @@ class Newton(Estimator):
     def is_due(self, learner: Learner, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
         return rounds >= learner.end
 
-    def renew(
-        self, learner: Learner, sums: Expansion, rounds: Int32[Array, ""]
-    ) -> tuple[Learner, Expansion]:
-        layout, link = self._layout(learner.arms.matrix.shape), LINKS[self.link]
-        pooled = jax.tree.map(partial(jnp.sum, axis=0), sums)
-
-        def renewed(old: tuple[Arm, Expansion]) -> tuple[Arm, Expansion]:
-            first = (
-                after_warm_up(layout, link, old[0], pooled),
-                jax.tree.map(jnp.zeros_like, old[1]),
-            )
-            later = after_epoch(layout, link, *old, pooled, white=learner.epoch > 1)
-            return select(learner.epoch == 0, first, later)
-
-        arms, sums = jax.lax.map(renewed, (learner.arms, sums))
+    def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
+        layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
+        total = jnp.sum(sums.rewards[:, 0] + sums.weight * learner.arms.habits.origin)
+        level = link.level(total, jnp.maximum(jnp.sum(sums.weight), 1))
+        arms, sums = jax.lax.map(
+            lambda old: after_epoch(layout, link, self.rank, *old, level), (learner.arms, sums)
+        )
         # Epochs go by the rounds and not by an arm's pulls, so replications step together.
-        age = rounds - learner.since
-        length = jnp.maximum(len(sums.pulls) * layout.parameters // 2, age // GROWTH)
-        return Learner(arms, learner.epoch + 1, rounds + length, learner.since), sums
+        length = jnp.maximum(self._shortest_epoch(arms, sums), (rounds - learner.since) // GROWTH)
+        return Learner(arms, rounds + length, learner.since), sums
 
-    def fit(
-        self, learner: Learner, sums: Expansion, arm: Int32[Array, ""], rank: Array | None
-    ) -> NewtonFit:
+    def fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> NewtonFit:
         return self._fit(learner, sums, arm, rank, soft=False)
 
-    def soft_fit(self, learner: Learner, sums: Expansion, arm: Array, rank: Any) -> NewtonFit:
-        if self._layout(learner.arms.matrix.shape).has_probe:
-            raise ValueError(
-                f'With method="newton", rank="soft" takes contexts of up to {MAX_WHOLE} entries: '
-                "for larger ones it keeps no sums beyond the rank. Give the log to analyze."
-            )
+    def soft_fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> NewtonFit:
         return self._fit(learner, sums, arm, rank, soft=True)
 
-    def _fit(
-        self, learner: Learner, sums: Expansion, arm: Array, rank: Array | None, soft: bool
-    ) -> NewtonFit:
-        layout, link = self._layout(learner.arms.matrix.shape), LINKS[self.link]
-        model, arms = take(learner.arms.model, arm), len(sums.pulls)
-        fit = fit_arm(layout, link, model, take(sums, arm), rank, arms, soft)
-        power = jnp.asarray(self.weight_power)
+    def _fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any, soft: bool) -> NewtonFit:
+        layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
+        power = namespace(sums).asarray(self.weight_power)
+        fit = fit_arm(layout, link, self.rank, learner.arms, sums, arm, rank, soft, power.dtype)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
-        covariance = fit.covariance * selection_factor(layout, learner.arms, sums, arm)
-        evidence = fit.evidence._replace(status=status)
-        if self.shared and self.intercept:
-            # Moving by half, and adding that half to the standard error, covers at either end.
-            half = winners_curse(layout, take(sums, arm)) / 2
-            model = fit.model._replace(coefficients=fit.model.coefficients.at[0].add(half))
-            fit = replace(fit, model=model)
-            covariance = covariance.at[layout.entries, layout.entries].add(half**2)
-        return replace(fit, covariance=covariance, evidence=evidence, targets=self.targets)
+        return replace(fit, evidence=fit.evidence._replace(status=status), targets=self.targets)
 
-    def _layout(self, shape: tuple[int, ...]) -> Layout:
-        return Layout((shape[-2], shape[-1]), self.rank, 1 + self.covariates, self.intercept)
+    def layout(self, shape: tuple[int, ...]) -> Layout:
+        """Which sums are kept, for contexts of this shape."""
+        rows, columns = shape[-2:]
+        width = min(rows, columns) if self.whole else self.rank
+        return Layout((rows, columns), width, 1 + self.covariates, self.intercept)
+
+    def _shortest_epoch(self, arms: Arm, sums: Sums) -> Int32[Array, ""]:
+        """Half a pull for each parameter, of the arms that have been played or of two."""
+        played = jnp.maximum(jnp.sum(sums.pulls > 0, dtype=jnp.int32), min(len(arms.age), 2))
+        return played * self.layout(arms.matrix.shape).parameters(self.rank) // 2
 
     def _scores(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
         arms = learner.arms
@@ -274,3 +270,18 @@ class Newton(Estimator):
             rows_times(arms.matrix.reshape(len(arms.matrix), -1), context.ravel())
             + arms.coefficients @ terms
         )
+
+
+@pytree
+class Gram(Newton):
+    """`Newton` with sums for all entries at any size, and the weight power 1/2.
+
+    Under the identity link its sums are exact: the estimate is that of weighted least squares.
+
+    Examples:
+        >>> jb.init((8, 6), 2, method=jb.estimators.Gram(intercept=False))
+        State(Gram, shape=(8, 6), rank=2, arms=2)
+    """
+
+    weight_power: Any = 0.5
+    whole: bool | None = field(default=True, metadata=STATIC)

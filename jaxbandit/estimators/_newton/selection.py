@@ -1,25 +1,27 @@
 """The variance and the bias that a policy adds when it chooses by its estimates' noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from ..._core.arrays import namespace
+from ..._core.loops import in_turn
 from ..._core.pytree import take
+from ..._likelihood.frame import Form, Layout
 from ..._links import Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide
 from .epoch import Arm
-from .expansion import Expansion
-from .frame import Layout
+from .sums import Sums
 
-MAX_SEPARATION = 2 / jnp.pi
+MAX_SEPARATION = 2 / np.pi
 """That of a greedy policy on normal contexts."""
 
 
 def selection_factor(
-    layout: Layout, arms: Arm, sums: Expansion, arm: Int32[Array, ""]
+    layout: Layout, rank: int, arms: Arm, sums: Sums, arm: Int32[Array, ""]
 ) -> Float[Array, ""]:
     """What an arm's variances are multiplied by: 1, unless another arm is much the same.
 
@@ -28,23 +30,36 @@ def selection_factor(
     error along D by 1 / (1 - s). The sandwich takes D for one direction among many. But where the
     arms are equal, D is the error itself, and all of it is stretched.
     """
-    frames, own = arms.model.frame, take(sums, arm)
+    xp, frames, own = namespace(sums), arms.point.frame, take(sums, arm)
     left, right = inverse(frames.left[arm]), inverse(frames.right[arm])
     matrices, terms = arms.matrix - arms.matrix[arm], arms.coefficients - arms.coefficients[arm]
-    covariates = divide(jnp.diag(own.information)[layout.entries :], own.mass).at[0].set(0)
-    spreads = jnp.sum((left @ matrices @ right.T) ** 2, axis=(1, 2)) + terms**2 @ covariates
+
+    def within(other: Any) -> Float[Array, ""]:
+        """The variance of D's scores over this arm's own rounds."""
+        slopes = terms[other] * (np.arange(layout.terms) > 0)
+        gap = layout.join(left @ matrices[other] @ right.T, slopes)
+        return divide(gap @ layout.times(Form(own.information, own.mass), gap), own.mass)
 
     def gaps(centres: Array, covariate_centres: Array) -> Float[Array, " arms"]:
-        products = jnp.sum(matrices * centres, axis=(1, 2))
-        return products + jnp.sum(terms * covariate_centres, axis=1) + terms[:, 0]
+        products = xp.sum(matrices * centres, axis=(1, 2))
+        return products + xp.sum(terms * covariate_centres, axis=1) + terms[:, 0]
 
     here = gaps(frames.centre[arm], frames.covariate_centre[arm])
     there = gaps(frames.centre, frames.covariate_centre)
-    separations = jnp.minimum(divide((there - here) ** 2 / 4, spreads), MAX_SEPARATION)
-    errors = jax.vmap(lambda arm_sums: arm_sums.squared_error(layout))(sums)
+    between = (there - here) ** 2 / 4
+    spreads = in_turn(within, xp.arange(len(terms))) + between
+    separations = xp.minimum(divide(between, spreads), MAX_SEPARATION)
+    errors = squared_error(sums, layout.parameters(rank))
     # D is taken for pure noise up to twice its expected square, since the stretch enlarges it.
-    noise = jnp.minimum(divide(2 * (errors + errors[arm]), spreads + (there + here) ** 2 / 4), 1)
-    return (1 - jnp.max(noise * separations * (sums.pulls > 0))) ** -2
+    noise = xp.minimum(divide(2 * (errors + errors[arm]), spreads + (there + here) ** 2 / 4), 1)
+    return (1 - xp.max(noise * separations * (sums.pulls > 0))) ** -2
+
+
+def squared_error(sums: Sums, parameters: Any) -> Float[Array, "..."]:
+    """The mean square of a fit's error in the scores, if the noise is the same throughout."""
+    return divide(parameters * sums.dispersion(parameters), sums.mass) * divide(
+        sums.squared_weight, sums.weight
+    )
 
 
 class Offer(NamedTuple):
@@ -63,7 +78,7 @@ def leads(link: Link, offer: Offer) -> Float[Array, "2"]:
     return jnp.stack([gaps[offer.action], shares @ gaps**2])
 
 
-def winners_curse(layout: Layout, sums: Expansion) -> Float[Array, ""]:
+def winners_curse(sums: Sums, parameters: Any) -> Float[Array, ""]:
     """About the most by which a shared model's intercept is too low.
 
     Arms are played where the fit errs upwards, so the errors earn their share of the played arms'
@@ -72,4 +87,4 @@ def winners_curse(layout: Layout, sums: Expansion) -> Float[Array, ""]:
     contexts played, where it is larger than at the others, so this is on the high side.
     """
     lead, variance = divide(sums.leads, sums.weight)
-    return lead * jnp.minimum(divide(sums.squared_error(layout), variance), 1)
+    return lead * namespace(sums).minimum(divide(squared_error(sums, parameters), variance), 1)

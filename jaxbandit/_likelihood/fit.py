@@ -1,0 +1,261 @@
+"""From an `Expansion` to an estimate and its sandwich variance: docs/likelihood.md."""
+
+from dataclasses import field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from .._core.arrays import namespace
+from .._core.loops import fixed, in_turn
+from .._core.pytree import STATIC, pytree
+from .._numerics.lapack import inverse, inverse_on
+from .._numerics.linalg import divide, identity_like, padded
+from .._numerics.rank import TEST_LEVEL, Kept, kept_beyond
+from .._numerics.spectral import decompose
+from .expansion import Expansion
+from .frame import Bases, Form, Frame, Layout, Point, Vector, tangent_places
+from .solver import bases_of, cut, newton_step, search, tangent_space
+from .whitening import line_variances, whiteners
+
+
+class Sample(NamedTuple):
+    """An arm's rounds, as the fit takes them."""
+
+    frame: Frame
+    expansion: Expansion
+    variances: Float[Any, "rows columns"]
+    """Of the contexts' entries."""
+    count: Float[Any, ""]
+    """How many rounds of equal weight would be worth as much."""
+
+    def sizes(self) -> Float[Any, " size"]:
+        """H's diagonal. Where nothing varies, what its row and its column would suggest."""
+        layout, (inside, mass) = self.expansion.layout, self.expansion.information
+        xp, diagonal = namespace(inside), inside.diagonal()
+        mass = xp.where(mass > 0, mass, 1)
+        if layout.whole:
+            usual = mass * xp.outer(*line_variances(self.variances, self.count)).ravel()
+            entries = xp.where(diagonal[: layout.entries] > 0, diagonal[: layout.entries], usual)
+        else:
+            entries = xp.maximum(diagonal[: layout.entries], mass)
+        terms = diagonal[layout.entries :]
+        return xp.concatenate([entries, xp.where(terms > 0, terms, mass)])
+
+    def whitened(self, expansion: Expansion) -> tuple[Expansion, Bases]:
+        """An expansion in a frame that whitens, and that frame's bases in this one.
+
+        A frame of all the entries is the user's own, and any other is white already.
+        """
+        if not expansion.layout.whole:
+            return expansion, (identity_like(self.frame.left), identity_like(self.frame.right))
+        information = self.expansion.information.inside
+        bases = whiteners(expansion.layout, self.frame, information, self.variances, self.count)
+        return expansion.in_bases(bases), bases
+
+
+class Solution(NamedTuple):
+    """The best fit of one rank, and the step from it to the best of any rank."""
+
+    sample: Sample
+    rank: Any
+    cut: Vector
+    rest: Vector
+    bases: Bases
+    """They whiten the contexts, and begin with the cut's own directions."""
+    tangent: Float[Any, "size size"]
+    """The inverse of H within the tangent space."""
+    whole: Float[Any, "size size"]
+    """The inverse of H."""
+    seen: Float[Any, "size size"]
+    """The same, except that where H has no information, the rank is left to supply it."""
+    ridge: Float[Any, " size"]
+    noise: Float[Any, ""]
+    weakest: Float[Any, ""]
+    """What the last direction gains, in units of the noise."""
+    mean_square: Float[Any, ""]
+    """That of the rest, in the same units."""
+    p_value: Float[Any, ""]
+    converged: Bool[Any, ""]
+
+    @property
+    def refuted(self) -> Bool[Any, ""]:
+        return self.p_value < TEST_LEVEL
+
+    def kept(self, soft: bool = False, assumed: bool = True) -> Kept:
+        unassumed = (self.refuted & (not soft)) | (not assumed)
+        kept = kept_beyond(self.weakest, unassumed, self.sample.variances.shape, self.rank)
+        return kept.softened(self.mean_square) if soft else kept
+
+    def position(self, kept: Kept) -> Vector:
+        return self.cut + kept.share * self.rest
+
+    def bread(self, share: Any) -> Float[Any, "size size"]:
+        """How the score moves an estimate that keeps this share."""
+        blend = (1 - share) * self.tangent + share * self.seen
+        return namespace(blend).where(share < 1, blend, self.whole)
+
+    def parameters(self, kept: Kept) -> Any:
+        """How many rounds' worth of noise the estimate takes out of the residuals."""
+        layout = self.sample.expansion.layout
+        low, most = (layout.parameters(x) for x in (self.rank, min(layout.width, *layout.shape)))
+        low = namespace(kept).asarray(low, kept.share.dtype)
+        return low + kept.share * (2 - kept.share) * (most - low)
+
+
+def solve(
+    sample: Sample, lowest: Any, highest: Any, bound: int, rounding: float, caution: Any = 1
+) -> Solution:
+    """At the first rank in a range that the data accept, or else at the last.
+
+    `rounding` is the share of H's diagonal that errors of rounding may reach. A ridge of that size
+    keeps the fit from following them, and marks what the data do not identify. Outside the
+    coordinates, the test of the rank allows for `caution` times the usual noise.
+    """
+    xp, ridge = namespace(sample), rounding * fixed(sample.sizes())
+    expansion, layout = sample.expansion.damped(ridge), sample.expansion.layout
+    white, whitening = sample.whitened(expansion)
+    tested = replace(white, meat=Form(white.meat.inside, caution * white.meat.outside))
+    rank, below, here, p_value = search(fixed(tested), lowest, highest, bound)
+    weakest = divide(white.gain(here.position) - white.gain(below.position), white.noise)
+
+    # One more step gives the minimum its derivative, if it is sharp enough to be used at all.
+    count, directions = min(bound, *layout.shape), here.directions
+    space = tangent_space(layout, bases_of(layout, here.position, directions, rank), rank, count)
+    sharp = kept_beyond(weakest, False, layout.shape, rank).share < 1
+    position = here.position + xp.where(sharp, newton_step(white, here.position, space, rank), 0)
+    turn = bases_of(layout, position, directions, rank)
+    position = layout.turned(cut(layout, position, turn, rank), whitening)
+    bases = whitening[0] @ turn[0], whitening[1] @ turn[1]
+
+    space = tangent_space(layout, bases, rank, count)
+    carry, (information, mass) = layout.carry(bases, space.places), expansion.information
+    tangent = carry.T @ space.inverse(space.information(expansion)) @ carry
+    whole, slope = inverse_on(information), expansion.slope(position)
+    informed = identity_like(whole) - whole * ridge
+    beyond = informed @ informed @ (whole - tangent)
+    rest = layout.times(Form(beyond, divide(1, mass)), slope)
+    chance = xp.sum(beyond * expansion.meat.inside)
+    chance += int(np.sum(~layout.known)) * divide(expansion.meat.outside, mass)
+    mean_square = xp.where(rank < min(layout.shape), divide(slope @ rest, chance), 0)
+    found = white.noise, weakest, mean_square, p_value, here.converged | ~sharp
+    return Solution(
+        sample, rank, position, rest, bases, tangent, whole, tangent + beyond, ridge, *found
+    )
+
+
+@pytree
+class Estimated:
+    """An arm's matrix and coefficients, and the variance of any linear function of them."""
+
+    layout: Layout = field(metadata=STATIC)
+    bound: int = field(metadata=STATIC)
+    point: Point
+    rank: Any
+    covariance: Float[Any, "size size"]
+    """Of the coordinates."""
+    bases: Bases
+    """They whiten the contexts."""
+    beyond: tuple[Float[Any, " rows"], Float[Any, " columns"]]
+    """Their outer product is the further variance of each entry in those bases."""
+    blindness: Float[Any, "size size"]
+    """A quadratic form that is positive for a target which rests on the ridge more than on H."""
+    unseen: Bool[Any, "rows columns"]
+    """Entries that the data say nothing about, although that form does not show it."""
+
+    @property
+    def matrix(self) -> Float[Any, "rows columns"]:
+        return self.point.matrix
+
+    @property
+    def coefficients(self) -> Float[Any, " terms"]:
+        return self.point.coefficients
+
+    def features(self, targets: Any, terms: Float[Any, "n terms"]) -> Float[Any, "n size"]:
+        """Of each <matrix, target> + coefficients' terms."""
+        frame = self.point.frame
+        return frame.features(self.layout, *frame.centred(targets, terms))
+
+    def entry_features(self, row: Any) -> Float[Any, "columns size"]:
+        """Of each entry in one row of the matrix."""
+        frame, (rows, columns) = self.point.frame, self.layout.places
+        features = frame.left[row][rows] * frame.right[:, columns]
+        return padded(features, (len(features), self.layout.size))
+
+    def variances(self, targets: Any, terms: Float[Any, "n terms"]) -> Float[Any, " n"]:
+        xp, (centred, _) = namespace(self, targets), self.point.frame.centred(targets, terms)
+        further = self.beyond[0] @ (self.bases[0].T @ centred @ self.bases[1]) ** 2 @ self.beyond[1]
+        unseen = xp.any(self.unseen & (centred != 0), axis=(1, 2))
+        return xp.where(unseen, np.inf, self._variances(self.features(targets, terms)) + further)
+
+    def entry_variances(self) -> Float[Any, "rows columns"]:
+        xp = namespace(self)
+        rows = xp.arange(self.layout.shape[0])
+        inside = in_turn(lambda row: self._variances(self.entry_features(row)), rows)
+        further = xp.outer(*(x**2 @ y for x, y in zip(self.bases, self.beyond, strict=True)))
+        return xp.where(self.unseen, np.inf, inside + further)
+
+    def discrepancy(self, other: Self, between: Any = None) -> tuple[Any, Any]:
+        """Wald's statistic for two arms' difference, and its degrees of freedom.
+
+        It is taken in the tangent space of their pooled fit, which for equal arms is independent
+        of the difference. `between` is the covariance of this arm's coordinates with the other's.
+        """
+        xp, shape, arms = namespace(self), self.layout.shape, (self, other)
+        own, others = (xp.sum(divide(1, arm.entry_variances())) for arm in arms)
+        pooled = self.matrix + divide(others, own + others) * (other.matrix - self.matrix)
+        left, right = (inverse(basis).T for basis in self.bases)
+        turn = decompose(left.T @ pooled @ right)
+        places = tangent_places(shape, min(max(self.bound, other.bound), *shape))
+        left, right = (left @ turn.left).T[places[0]], (right @ turn.right).T[places[1]]
+        targets = left[:, :, None] * right[:, None, :]
+
+        def covariance(arm: Estimated, features: Any) -> Any:
+            first, second = (
+                lines @ basis * weights @ (lines @ basis).T
+                for lines, basis, weights in zip((left, right), arm.bases, arm.beyond, strict=True)
+            )
+            return features @ arm.covariance @ features.T + first * second
+
+        no_terms = xp.zeros((len(targets), self.layout.terms), targets.dtype)
+        features = [arm.features(targets, no_terms) for arm in arms]
+        total = sum(map(covariance, arms, features))
+        if between is not None:
+            shared = features[0] @ between @ features[1].T
+            total = total - shared - shared.T
+        free = xp.asarray(places.min(axis=0)) < xp.maximum(self.rank, other.rank)
+        gap = xp.tensordot(targets, self.matrix - other.matrix)
+        return gap @ inverse_on(total, free) @ gap, xp.sum(free, dtype=gap.dtype)
+
+    def _variances(self, features: Float[Any, "n size"]) -> Float[Any, " n"]:
+        variances, blind = (
+            (features @ form * features).sum(axis=1) for form in (self.covariance, self.blindness)
+        )
+        return namespace(variances).where(blind > 0, np.inf, variances)
+
+
+def sandwich(solution: Solution, kept: Kept, meat: Form, bound: int) -> Estimated:
+    """The estimate that keeps so much beyond the rank, with the covariance bread meat bread."""
+    xp, (frame, expansion, variances, _) = namespace(solution), solution.sample
+    layout, (information, mass) = expansion.layout, expansion.information
+    bread, needed = solution.bread(kept.deviation), solution.bread(1 * (kept.deviation >= 1))
+    # The ridge counts as a prior, which gives a direction with no data a vast variance.
+    guessed = needed * solution.ridge @ needed
+    covariance = bread @ meat.inside @ bread.T + solution.noise * guessed
+    blindness = fixed(guessed - needed @ information @ needed)
+
+    # The cut's curvature adds to the variance beyond the rank. Outside the coordinates, so does
+    # what is kept there.
+    level = divide(divide(meat.outside, mass), mass)
+    level *= kept.second_order + (0 if layout.whole else kept.deviation**2)
+    bases = frame.left @ solution.bases[0], frame.right @ solution.bases[1]
+    bases, width = (bases, solution.rank) if layout.whole else (frame[:2], layout.width)
+    rows, columns = (xp.asarray(xp.arange(side) >= width, level.dtype) for side in layout.shape)
+
+    constant = variances <= 0
+    unseen = xp.outer(xp.all(constant, axis=1), xp.all(constant, axis=0))
+    unseen |= constant & (kept.share > 0) & (not layout.whole)
+    point, beyond = Point(frame, solution.position(kept)), (level * rows, columns)
+    return Estimated(
+        layout, bound, point, solution.rank, covariance, bases, beyond, blindness, unseen
+    )

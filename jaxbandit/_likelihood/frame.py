@@ -1,0 +1,203 @@
+"""Coordinates for one arm's score, <M, X - centre> + b'(z - centre), with M = left C right'.
+
+A *vector* holds every entry of C, row by row, and then b. The *coordinates* are the places of a
+vector for which second moments are kept.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from .._core.arrays import namespace
+from .._numerics.linalg import divide, padded
+from .._numerics.spectral import tangent_dimension
+
+Vector = Float[Any, " entries+terms"]
+Places = Int[np.ndarray, "2 count"]
+Bases = tuple[Float[Any, "rows rows"], Float[Any, "columns columns"]]
+
+MAX_WHOLE = 400
+"""Up to this many entries, second moments are kept for all of them. That costs their square."""
+
+
+def tangent_places(shape: tuple[int, ...], rank: int) -> Places:
+    """The first rows of C, then the rest of its first columns: the tangent space at a matrix that
+    is zero outside its top left corner."""
+    rows, columns = shape
+    top = np.indices((rank, columns)).reshape(2, -1)
+    side = np.indices((rank, rows - rank)).reshape(2, -1)[::-1] + np.array([[rank], [0]])
+    return np.hstack([top, side])
+
+
+class Form(NamedTuple):
+    """A symmetric matrix over vectors: known between the coordinates, and isotropic outside."""
+
+    inside: Float[Any, "size size"]
+    outside: Float[Any, ""]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The coordinates are the first `width` rows and columns of C, and the terms of b."""
+
+    shape: tuple[int, int]
+    width: int
+    terms: int
+    """The intercept and the covariates."""
+    intercept: bool = True
+
+    @property
+    def whole(self) -> bool:
+        """Whether every entry is a coordinate, so that nothing has to be guessed."""
+        return self.width >= min(self.shape)
+
+    @cached_property
+    def places(self) -> Places:
+        """The row and the column of each coordinate in C."""
+        every = np.indices(self.shape).reshape(2, -1)
+        return every if self.whole else tangent_places(self.shape, self.width)
+
+    @property
+    def entries(self) -> int:
+        """How many coordinates are entries of C. The intercept's comes next."""
+        return self.places.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.entries + self.terms
+
+    @cached_property
+    def known(self) -> Bool[np.ndarray, " entries+terms"]:
+        """Which places of a vector are coordinates."""
+        return self.scatter(np.ones(self.size)) > 0
+
+    def parameters(self, rank: Any) -> Any:
+        """How many free parameters a fit of this rank has."""
+        return tangent_dimension(self.shape, rank) + self.terms - (not self.intercept)
+
+    def core(self, vector: Vector) -> Float[Any, "rows columns"]:
+        return vector[: -self.terms].reshape(self.shape)
+
+    def join(self, core: Float[Any, "rows columns"], terms: Float[Any, " terms"]) -> Vector:
+        return namespace(core, terms).concatenate([core.ravel(), terms])
+
+    def gather(self, vector: Vector) -> Float[Any, " size"]:
+        if self.whole:
+            return vector
+        return self.join(self.core(vector)[*self.places], vector[-self.terms :])
+
+    def scatter(self, coordinates: Float[Any, " size"]) -> Vector:
+        """The vector that is zero outside the coordinates."""
+        if self.whole:
+            return coordinates
+        xp = namespace(coordinates)
+        return xp.concatenate([coordinates, xp.zeros(1, coordinates.dtype)])[self._sources]
+
+    @cached_property
+    def _sources(self) -> Int[np.ndarray, " entries+terms"]:
+        sources = np.full(self.shape, self.size)
+        sources[*self.places] = np.arange(self.entries)
+        return self.join(sources, np.arange(self.entries, self.size))
+
+    def times(self, form: Form, vector: Vector) -> Vector:
+        inside = self.scatter(form.inside @ self.gather(vector))
+        return inside if self.whole else inside + form.outside * vector * ~self.known
+
+    def turned(self, vector: Vector, bases: Bases) -> Vector:
+        """With left C right' in the place of C."""
+        return self.join(bases[0] @ self.core(vector) @ bases[1].T, vector[-self.terms :])
+
+    def carry(self, bases: Bases, places: Places) -> Float[Any, "count+terms size"]:
+        """From the coordinates of a context to its entries at `places` in other bases."""
+        return self._with_terms(_products(bases[0].T, bases[1].T, places, self.places))
+
+    def restricted(self, form: Form, bases: Bases, places: Places) -> Float[Any, "count count"]:
+        """A form between the entries at `places` in other bases, and the terms."""
+        carry = self.carry(bases, places)
+        found = carry @ form.inside @ carry.T
+        if self.whole:
+            return found
+        overlaps = self._with_terms(_products(*(x.T @ x for x in bases), places, places))
+        return found + form.outside * (overlaps - carry @ carry.T)
+
+    def _with_terms(self, block: Float[Any, "new old"]) -> Float[Any, "new+terms old+terms"]:
+        new, old = block.shape
+        corner = np.eye(new + self.terms, old + self.terms, old - new, block.dtype)
+        corner[:new] = 0
+        return padded(block, corner.shape) + corner
+
+    def noise(self, meat: Float[Any, "size size"], information: Float[Any, "size size"]) -> Any:
+        """B over H along a typical entry, which is what fitting that entry gains by chance."""
+        taken = slice(self.entries or None)
+        return divide(meat.diagonal()[taken].sum(), information.diagonal()[taken].sum())
+
+
+def _products(left: Any, right: Any, new: Places, old: Places) -> Float[Any, "new old"]:
+    """The matrix of C -> left C right', between some places."""
+    return left[new[0]][:, old[0]] * right[new[1]][:, old[1]]
+
+
+class Frame(NamedTuple):
+    """The bases and the centres. Outside the coordinates, the bases must whiten the contexts."""
+
+    left: Float[Any, "rows rows"]
+    right: Float[Any, "columns columns"]
+    centre: Float[Any, "rows columns"]
+    covariate_centre: Float[Any, " terms"]
+    """0 for the intercept's own term."""
+
+    def core(self, contexts: Float[Any, "... rows columns"]) -> Float[Any, "... rows columns"]:
+        """left' X right, whose product with C is <M, X>."""
+        return self.left.T @ contexts @ self.right
+
+    def centred(
+        self, contexts: Float[Any, "n rows columns"], covariates: Float[Any, "n terms"]
+    ) -> tuple[Any, Any]:
+        """Both, less their centres times the intercept's term."""
+        ones = covariates[:, :1]
+        return contexts - ones[..., None] * self.centre, covariates - ones * self.covariate_centre
+
+    def features(self, layout: Layout, contexts: Any, covariates: Any) -> Float[Any, "n size"]:
+        """f, the derivative of the scores in the coordinates, from what `centred` gives."""
+        (count, rows, columns), width = contexts.shape, min(layout.width, *layout.shape)
+        terms = covariates * (np.arange(layout.terms) >= (not layout.intercept))
+        if layout.whole:
+            parts = [self.core(contexts).reshape(count, rows * columns)]
+        else:  # The other entries of left' X right are never formed.
+            top = (self.left[:, :width].T @ contexts).reshape(count * width, columns) @ self.right
+            side = contexts.reshape(count * rows, columns) @ self.right[:, :width]
+            side = side.reshape(count, rows, width).mT.reshape(count * width, rows)
+            side = (side @ self.left[:, width:]).reshape(count, width * (rows - width))
+            parts = [top.reshape(count, width * columns), side]
+        return namespace(parts, terms).concatenate([*parts, terms], axis=1)
+
+
+class Point(NamedTuple):
+    """One matrix and its coefficients, as a vector in a frame."""
+
+    frame: Frame
+    position: Vector
+
+    @property
+    def matrix(self) -> Float[Any, "rows columns"]:
+        shape = self.frame.centre.shape
+        core = self.position[: math.prod(shape)].reshape(shape)
+        return self.frame.left @ core @ self.frame.right.T
+
+    @property
+    def coefficients(self) -> Float[Any, " terms"]:
+        """b for contexts and covariates that are not centred."""
+        frame, terms = self.frame, self.position[self.frame.centre.size :]
+        shift = (self.matrix * frame.centre).sum() + terms @ frame.covariate_centre
+        return terms - shift * (np.arange(len(terms)) == 0)
+
+
+def plain_point(matrix: Any, terms: Any, centre: Any, covariate_centre: Any) -> Point:
+    """A point whose C is M itself. `terms` begin with the score at the centre."""
+    xp = namespace(matrix, terms)
+    bases = (xp.eye(side, dtype=matrix.dtype) for side in matrix.shape)
+    return Point(Frame(*bases, centre, covariate_centre), xp.concatenate([matrix.ravel(), terms]))

@@ -1,0 +1,198 @@
+"""The minimum of an `Expansion` over the matrices of one rank, in a frame that whitens.
+
+The rank may be traced. Arrays have room for as many directions as are given, and those beyond the
+rank are masked. No singular vector is differentiated, so tied singular values are no special case.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from .._core.arrays import namespace
+from .._core.loops import repeat, repeat_while
+from .._numerics.lapack import inverse, inverse_on
+from .._numerics.linalg import divide, identity_like, padded, root
+from .._numerics.rank import TEST_LEVEL, rank_p_value
+from .._numerics.spectral import decompose
+from .expansion import Expansion
+from .frame import Bases, Layout, Places, Vector, tangent_places
+
+Directions = Float[Any, "rows count"]
+"""Columns that span a matrix's column space."""
+
+TOLERANCE, MAX_STEPS = 1e-3, 30
+"""A step that gains this share of what one standard error would is the last."""
+
+
+def completed(directions: Float[Any, "side count"], rank: Any) -> Float[Any, "side side"]:
+    """An orthogonal matrix whose first columns span the first directions, by reflections."""
+    xp, (side, count) = namespace(directions), directions.shape
+    if xp is np:  # These are the very reflections of LAPACK, which JAX cannot differentiate.
+        return np.linalg.qr(directions[:, :rank], "complete").Q
+    index = xp.arange(side)
+
+    def reflect(place: Any, basis: Any) -> Any:
+        column = xp.where(index >= place, directions[:, place] @ basis, 0)
+        length = root(column @ column)
+        normal = column + (index == place) * xp.where(column[place] < 0, -length, length)
+        return basis - xp.outer(
+            basis @ normal, divide(2 * normal * (place < rank), normal @ normal)
+        )
+
+    return repeat(count, reflect, xp.eye(side, dtype=directions.dtype))
+
+
+def bases_of(layout: Layout, position: Vector, directions: Directions, rank: Any) -> Bases:
+    """Bases in which a position's leading part is the top left corner: one sweep of subspace
+    iteration, which is exact if the position has that rank."""
+    core, count = layout.core(position), directions.shape[1]
+    right = completed(core.T @ completed(directions, rank)[:, :count], rank)
+    return completed(core @ right[:, :count], rank), right
+
+
+def cut(layout: Layout, position: Vector, bases: Bases, rank: Any) -> Vector:
+    """The position without what lies outside that corner."""
+    inside = namespace(position).asarray(np.indices(layout.shape).max(axis=0)) < rank
+    core = bases[0].T @ layout.core(position) @ bases[1] * inside
+    return layout.turned(layout.join(core, position[-layout.terms :]), bases)
+
+
+class Subspace(NamedTuple):
+    """The terms, and the entries at those `places` in some bases that are `free`."""
+
+    layout: Layout
+    bases: Bases
+    places: Places
+    free: Bool[Any, " count"]
+
+    def inverse(self, matrix: Float[Any, "size size"]) -> Float[Any, "size size"]:
+        xp = namespace(matrix)
+        return inverse_on(matrix, xp.concatenate([self.free, np.ones(self.layout.terms, bool)]))
+
+    def information(self, expansion: Expansion) -> Float[Any, "size size"]:
+        return self.layout.restricted(expansion.information, self.bases, self.places)
+
+    def step(self, hessian: Float[Any, "size size"], score: Vector) -> Vector:
+        """Newton's step within the subspace."""
+        (left, right), (rows, columns), terms = self.bases, self.places, self.layout.terms
+        known = self.layout.join(
+            (left.T @ self.layout.core(score) @ right)[rows, columns], score[-terms:]
+        )
+        found = self.inverse(hessian) @ known
+        return self.layout.join(
+            left[:, rows] * found[:-terms] @ right[:, columns].T, found[-terms:]
+        )
+
+
+def tangent_space(layout: Layout, bases: Bases, rank: Any, count: int) -> Subspace:
+    places = tangent_places(layout.shape, count)
+    return Subspace(layout, bases, places, namespace(bases).asarray(places.min(axis=0)) < rank)
+
+
+def sweep(
+    expansion: Expansion, position: Vector, directions: Directions, rank: Any
+) -> tuple[Vector, Directions]:
+    """Alternating least squares: the best matrix with these columns, then with its own rows."""
+    xp, layout, count = namespace(position), expansion.layout, directions.shape[1]
+    for side, other in enumerate(layout.shape[::-1]):
+        basis, core = completed(directions, rank), layout.core(position)
+        kept = basis[:, :count] * (xp.arange(count) < rank)
+        core = core @ kept @ kept.T if side else kept @ (kept.T @ core)
+        position, order = layout.join(core, position[-layout.terms :]), 1 - 2 * side
+        places = np.indices((count, other)).reshape(2, -1)
+        bases: Any = (basis, xp.eye(other, dtype=basis.dtype))[::order]
+        space = Subspace(layout, bases, places[::order], xp.asarray(places[0]) < rank)
+        position = position + space.step(space.information(expansion), expansion.slope(position))
+        directions = (layout.core(position) if side else layout.core(position).T) @ kept
+    return position, directions
+
+
+def newton_step(expansion: Expansion, position: Vector, space: Subspace, rank: Any) -> Vector:
+    """The step along the matrices of this rank, which curve away from their tangent space.
+
+    From a corner K, a step with the side P and the top Q leaves it by P K^-1 Q, and the loss still
+    slopes that way.
+    """
+    xp, layout, (left, right) = namespace(position), expansion.layout, space.bases
+    slope, smaller, lines = expansion.slope(position), min(layout.shape), np.indices(layout.shape)
+    normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
+    corner = (left.T @ layout.core(position) @ right)[:smaller, :smaller]
+    inside = xp.asarray(lines.max(axis=0)[:smaller, :smaller]) < rank
+    # A corner with no inverse has a direction of no strength, which no answer rests on.
+    nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
+    corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
+    turning = padded(inverse(corner) * inside, layout.shape[::-1])
+    (rows, columns), information = space.places, space.information(expansion)
+    bend = padded(normal[rows][:, columns] * turning[columns][:, rows], information.shape)
+    step = space.step(information - bend - bend.T, slope)
+    return xp.where(xp.all(xp.isfinite(step)), step, 0)
+
+
+class Minimum(NamedTuple):
+    position: Vector
+    directions: Directions
+    gain: Float[Any, ""]
+    converged: Bool[Any, ""]
+
+
+def leading_directions(expansion: Expansion, count: int) -> Directions:
+    """The position's own directions, the strongest first, and after them those of the score."""
+    nudge = divide(expansion.score, 100 * expansion.information.outside)
+    return decompose(expansion.layout.core(expansion.position + nudge)).left[:, :count]
+
+
+def minimum(expansion: Expansion, directions: Directions, rank: Any) -> Minimum:
+    """Sweeps always descend but may crawl, so each is followed by Newton's step if that gains."""
+    xp, layout, count = namespace(expansion), expansion.layout, directions.shape[1]
+    enough = TOLERANCE * expansion.noise
+
+    def improve(carry: tuple[Minimum, Any]) -> tuple[Minimum, Any]:
+        last, steps = carry
+        position, directions = sweep(expansion, last.position, last.directions, rank)
+        space = tangent_space(layout, bases_of(layout, position, directions, rank), rank, count)
+        trial = position + newton_step(expansion, position, space, rank)
+        bases = bases_of(layout, trial, directions, rank)
+        trial = cut(layout, trial, bases, rank)
+        plain, bold = expansion.gain(position), expansion.gain(trial)
+        position = xp.where(bold > plain, trial, position)
+        directions = xp.where(bold > plain, bases[0][:, :count], directions)
+        gain = xp.where(bold > plain, bold, plain)
+        return Minimum(position, directions, gain, gain - last.gain <= enough), steps + 1
+
+    start = Minimum(
+        expansion.position, directions, xp.full_like(enough, -np.inf), xp.asarray(False)
+    )
+    carry = start, xp.asarray(0)
+    return repeat_while(lambda x: ~x[0].converged & (x[1] < MAX_STEPS), improve, carry)[0]
+
+
+def next_p_value(expansion: Expansion, here: Minimum, above: Minimum, rank: Any) -> Any:
+    """Of a rank, from what one more direction gains. The noise may be larger along it."""
+    layout, move = expansion.layout, above.position - here.position
+    along = divide(*(move @ layout.times(x, move) for x in (expansion.meat, expansion.information)))
+    noise = namespace(along).maximum(along, expansion.noise)
+    return rank_p_value(divide(above.gain - here.gain, noise), layout.shape, rank)
+
+
+def search(
+    expansion: Expansion, lowest: Any, highest: Any, bound: int
+) -> tuple[Any, Minimum, Minimum, Any]:
+    """The first rank in a range that the test accepts, or else the last; the minima one rank lower
+    and at that rank; and the test's p-value. `bound` is `highest` or more, and is not traced."""
+    xp, count = namespace(expansion), min(bound + 1, *expansion.layout.shape)
+    directions, zero = leading_directions(expansion, count), 0 * expansion.noise
+
+    def climb(carry: Any) -> Any:
+        rank, _, below, here, _ = carry
+        above = minimum(expansion, directions, xp.minimum(rank + 2, count))
+        return rank + 1, below, here, above, next_p_value(expansion, here, above, rank + 1)
+
+    def unfinished(carry: Any) -> Any:
+        return (carry[0] < lowest) | ((carry[0] < highest) & (carry[4] < TEST_LEVEL))
+
+    # The first three turns only fill the places for the ranks around the lowest.
+    blank = Minimum(expansion.position, directions, zero, xp.asarray(False))
+    start = xp.asarray(lowest - 3), blank, blank, blank, zero
+    rank, below, here, _, p_value = repeat_while(unfinished, climb, start)
+    return rank, below, here, p_value

@@ -1,0 +1,96 @@
+"""Bases that whiten the contexts' rows and columns. They keep a matrix's rank."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._core.arrays import namespace
+from .._numerics.lapack import inverse, inverse_root
+from .._numerics.linalg import divide, identity_like
+from .frame import Bases, Frame, Layout
+
+RIDGE = 2e-3
+"""Added to the correlations, so that a direction in which nothing varies stays in bounds."""
+
+
+def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[Any, Any]:
+    """A variance for each row and one for each column, whose products are near the entries' own.
+
+    After few rounds a sparse line's may be far too small, so each is steadied by a typical one.
+    """
+    xp = namespace(variances)
+
+    def of_rows(variances: Any) -> Float[Any, " side"]:
+        lines = xp.sum(variances, axis=1) / max(variances.shape[1], 1)
+        varies = lines > 0
+        logs = xp.sum(xp.log(xp.where(varies, lines, 1)))
+        typical = xp.exp(divide(logs, xp.sum(varies, dtype=lines.dtype)))
+        return xp.where(varies, lines + typical * (2 / (1 + count)) ** 2, typical)
+
+    columns = of_rows(variances.T / of_rows(variances))
+    return of_rows(variances / columns), columns
+
+
+def whiteners(
+    layout: Layout,
+    frame: Frame,
+    information: Float[Any, "size size"],
+    variances: Float[Any, "rows columns"],
+    count: Any,
+) -> Bases:
+    """What to multiply a frame's bases by, after rounds that are worth `count` normal ones.
+
+    The features in each full row of C are a sample of the contexts' rows, so H holds their
+    covariance, and likewise that of the columns. Both results are upper triangular, which leaves
+    the span of the coordinates as it is.
+    """
+    xp = namespace(information)
+    if not layout.entries:
+        return identity_like(frame.left), identity_like(frame.right)
+
+    def whitener(basis: Any, lines: Int[np.ndarray, "width side"], squares: Any) -> Any:
+        blocks = information[lines[:, :, None], lines[:, None, :]]
+        standard = basis * squares[:, None] ** 0.5
+        back = inverse(standard)
+        weights = divide(1, xp.tensordot(blocks, back @ back.T))
+        moments = back.T @ xp.tensordot(weights, blocks, 1) @ back
+        return _whitener(moments, standard, len(lines) * count)
+
+    index = np.zeros(layout.shape, int)
+    index[*layout.places] = np.arange(layout.entries)
+    full, (rows, columns) = (
+        slice(None if layout.whole else layout.width),
+        line_variances(variances, count),
+    )
+    return whitener(frame.left, index[:, full].T, rows), whitener(frame.right, index[full], columns)
+
+
+def sample_whiteners(centred: Float[np.ndarray, "n rows columns"]) -> Bases:
+    """The bases themselves, from contexts at hand. Each side is taken with the other whitened."""
+    count, *shape = centred.shape
+    if not centred.size:
+        return np.eye(shape[0]), np.eye(shape[1])
+    sizes = line_variances(np.mean(centred**2, axis=0), count)
+    bases = [np.diag(size**-0.5) for size in sizes]
+    for side in (0, 1, 0, 1):
+        lines = bases[0].T @ centred if side else (centred @ bases[1]).mT
+        lines = lines.reshape(-1, shape[side]) * sizes[side] ** -0.5
+        bases[side] = _whitener(lines.T @ lines, np.diag(sizes[side] ** 0.5), len(lines))
+    return bases[0], bases[1]
+
+
+def _whitener(
+    moments: Float[Any, "side side"], standard: Float[Any, "side side"], count: Any
+) -> Any:
+    """From the moments of so many standardised lines, which `standard` takes to the frame.
+
+    Their correlations are shrunk while the lines are few.
+    """
+    xp, side, identity = namespace(moments), len(moments), identity_like(moments)
+    doubt = side / (side + count)
+    correlations = (1 - doubt) * divide(side * moments, moments.trace())
+    covariance = standard.T @ (correlations + (doubt + RIDGE) * identity) @ standard
+    factor = inverse_root(covariance * (1 + 1e-5 * identity))
+    # If no context has varied, the moments are only rounding errors, which may have no factor.
+    return xp.where(xp.all(xp.isfinite(factor)), factor.T, identity)

@@ -1,0 +1,165 @@
+"""One pass over an arm's rows at a point, and the `Sample` that it gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..._likelihood.expansion import Expansion
+from ..._likelihood.fit import Sample
+from ..._likelihood.frame import Form, Frame, Layout, Point
+from ..._likelihood.whitening import sample_whiteners
+from ..._links import IDENTITY, Link
+from ..covariances import Covariance, effective_count
+from ..design import Design
+from ..rounds import ArmRounds, Blocks
+
+NUMBERS_TO_WHITEN, MIN_ROUNDS_TO_WHITEN = 2**18, 200
+
+ROUNDING = 1e-8
+"""No fit is asked to bring residuals under this share of the rewards' size."""
+
+
+class Problem(NamedTuple):
+    """Minimise the sum of w times the link's loss, where w = 1 / propensity^gamma."""
+
+    rounds: ArmRounds
+    weights: Float[np.ndarray, " n"]
+    link: Link
+    covariance: Covariance
+
+    def null_point(self) -> Point:
+        """No matrix and about the mean reward, in a frame that whitens a sample of the contexts."""
+        parts, (_, rewards, _, covariates, _, contexts) = [], self.rounds
+        for rows, block in contexts:
+            wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
+            stride = 1 + len(rewards) // wanted
+            parts.append(block[-rows.start % stride :: stride].astype(float))
+        sample = np.concatenate(parts)
+        centre, terms = _centre(sample), _centre(covariates) * (np.arange(covariates.shape[1]) > 0)
+        position = np.zeros(centre.size + len(terms))
+        position[centre.size] = self.link.level(rewards.sum(), len(rewards))
+        return Point(Frame(*sample_whiteners(sample - centre), centre, terms), position)
+
+    def at(self, point: Point, width: int) -> "Pass":
+        """With so many rows and columns of C for coordinates. They must hold the point."""
+        rounds, frame = self.rounds, point.frame
+        layout = Layout(frame.centre.shape, width, len(frame.covariate_centre))
+        features, position = Blocks(len(self.weights) * layout.size), layout.gather(point.position)
+        (scores, residuals), every = np.empty((2, len(self.weights))), np.zeros_like(frame.centre)
+        for rows, block in rounds.contexts:
+            centred = block.astype(float)
+            centred -= frame.centre
+            found = frame.features(
+                layout, centred, rounds.covariates[rows] - frame.covariate_centre
+            )
+            features.append(found)
+            scores[rows] = found @ position
+            errors = rounds.rewards[rows] - self.link.mean(scores[rows])
+            residuals[rows] = self.weights[rows] * errors
+            every += (residuals[rows] @ centred.reshape(len(block), -1)).reshape(every.shape)
+        # Whitened contexts have a mean square of 1, but a covariate may have any unit.
+        floors = 1e-6 * (np.arange(layout.size) < layout.entries)
+        design = Design(features, self.weights * np.asarray(self.link.slope(scores)), floors)
+        return Pass(self, layout, point, design, scores, residuals, frame.core(every))
+
+
+def _centre(values: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "..."]:
+    """The mean. A constant must be centred to exactly 0, which a plain mean may not do."""
+    return values[0] + np.mean(values - values[0], axis=0)
+
+
+class Meat(NamedTuple):
+    """The score's covariance, and if there are units, each one's own part of the score."""
+
+    matrix: Float[np.ndarray, "size size"]
+    units: np.ndarray | None
+    totals: Float[np.ndarray, "units size"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Each round's score and residual at a point."""
+
+    problem: Problem
+    layout: Layout
+    point: Point
+    design: Design
+    scores: Float[np.ndarray, " n"]
+    residuals: Float[np.ndarray, " n"]
+    """w e."""
+    context_score: Float[np.ndarray, "rows columns"]
+    """The sum of w e left' (X - centre) right."""
+
+    @cached_property
+    def dispersion(self) -> float:
+        """The rewards' variance over the link's slope, which for clicks and counts is taken as 1.
+
+        For shares and amounts it depends on their unit, and so does the size of the bias.
+        """
+        rounds, weights, link, _ = self.problem
+        if link is IDENTITY or not np.any(rounds.rewards % 1):
+            return 1.0
+        squares = self.residuals @ (self.residuals / weights) + self.rounding
+        return float(squares / self.design.weights.sum())
+
+    @cached_property
+    def penalty_weights(self) -> Float[np.ndarray, " n"] | float:
+        """For Firth's penalty: w times the leverage. Least squares has no bias to remove."""
+        return (
+            0.0
+            if self.problem.link is IDENTITY
+            else self.dispersion * self.problem.weights * self.design.leverages
+        )
+
+    @cached_property
+    def adjusted_residuals(self) -> Float[np.ndarray, " n"]:
+        """w e, with the penalty's slope. Their products with the features sum to 0 at the fit."""
+        return self.residuals - self.penalty_weights * self.problem.link.penalty(self.scores)[1]  # pyright: ignore[reportReturnType]
+
+    @cached_property
+    def rounding(self) -> float:
+        """The sum of (w e)^2 that rounding alone could leave."""
+        return float(np.sum((ROUNDING * self.problem.weights * self.problem.rounds.rewards) ** 2))
+
+    def loss(self, scores: Float[np.ndarray, " n"]) -> float:
+        """The penalised loss at other scores, with the leverages held as they are here."""
+        rounds, weights, link, _ = self.problem
+        penalty = np.sum(self.penalty_weights * link.penalty(scores)[0])
+        return float(weights @ link.loss(scores, rounds.rewards) + penalty)
+
+    def left_out(self) -> Float[np.ndarray, " n"]:
+        """Each w e as it would be if its round, or its unit, had been left out of the fit."""
+        rounds, _, _, covariance = self.problem
+        return covariance.left_out(self.design, rounds.units, self.residuals)
+
+    def meat(self, residuals: Float[np.ndarray, " n"]) -> Meat:
+        """From these stand-ins for w times the noise."""
+        present, units, covariance = self.problem.covariance.among(self.problem.rounds.units)
+        sums, information = covariance.empty(self.layout.size), self.design.information
+        for rows, block in self.design.features:
+            covariance.add(sums, units[rows], block * residuals[rows, None])
+        inside = covariance.meat(sums) + self.rounding / self.design.weights.sum() * information
+        return Meat(inside, present, None if present is None else sums)
+
+    def sample(
+        self, meat: Meat | None = None, adjusted: Float[np.ndarray, " n"] | None = None
+    ) -> Sample:
+        """By default with the meat that the link implies, and its own adjusted residuals."""
+        layout, information, mass = self.layout, self.design.information, self.design.weights.sum()
+        inside = self.design.correlate(self.adjusted_residuals if adjusted is None else adjusted)
+        score = layout.join(self.context_score, inside[layout.entries :])
+        score = np.where(layout.known, layout.scatter(inside), score)
+        count = np.float64(effective_count(self.design.weights))
+        # The coordinates have taken their share of each direction outside them.
+        outside = mass if layout.whole else mass * max(1 - layout.size / count, 0.1)
+        noise = (self.residuals @ self.residuals + self.rounding) / mass
+        spread = noise * information if meat is None else meat.matrix
+        forms = (
+            Form(information, outside),
+            Form(spread, layout.noise(spread, information) * outside),
+        )
+        expansion = Expansion(layout, self.point.position, score, *forms)
+        return Sample(self.point.frame, expansion, np.ones(layout.shape), count)

@@ -1,1 +1,0 @@
-"""`gram`: least squares of low rank, from running second moments."""

@@ -1,0 +1,231 @@
+"""An arm's running sums, and how they are carried from one point to the next.
+
+A round has the weight w, the residual e, the link's slope v and the features f. Its residual is
+that of the point at which it was added, which had not seen it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..._core.arrays import namespace
+from ..._likelihood.expansion import Expansion
+from ..._likelihood.fit import Sample
+from ..._likelihood.frame import Bases, Form, Frame, Layout, Point, Vector
+from ..._links import IDENTITY, Link
+from ..._numerics.lapack import inverse
+from ..._numerics.linalg import divide
+
+PRIOR_ROUNDS = 30
+"""A variance from so many squared residuals is still off by a quarter, which is about how far the
+noise at a typical entry is from the average. With fewer, the average is the better guess."""
+
+
+class Sums(NamedTuple):
+    """Over an arm's rounds, in the frame of its present point."""
+
+    information: Float[Array, "size size"]
+    """H, the sum of w v f f'."""
+    meat: Float[Array, "size size"]
+    """The sum of (w e)^2 f f', over the rounds whose residuals were mostly noise."""
+    score: Vector
+    """g, the sum of w e f, for every entry of C."""
+    skew: Float[Array, " size"]
+    """The sum of -w v' f / 2, which stands in for the loss's third derivative."""
+    moments: Float[Array, "3 rows columns"]
+    """The sums of w v (X - centre) to the powers 1, 2 and 4."""
+    rewards: Float[Array, "2"]
+    """The sums of w (y - origin) to the powers 1 and 2."""
+    mass: Float[Array, ""]
+    """The sum of w v."""
+    weight: Float[Array, ""]
+    squared_weight: Float[Array, ""]
+    surprise: Float[Array, ""]
+    """The sum of w e^2."""
+    counted: Float[Array, ""]
+    """The same over the rounds in the meat."""
+    residual: Float[Array, ""]
+    """The same with the learner's own error taken out of every e, as far as can be told."""
+    pulls: Float[Array, ""]
+    leads: Float[Array, "2"]
+    """For a shared model: the sums of w times `selection.leads`."""
+
+    @property
+    def effective(self) -> Float[Array, ""]:
+        """How many rounds of equal weight would be worth as much."""
+        return divide(self.weight**2, self.squared_weight)
+
+    @property
+    def variances(self) -> Float[Array, "rows columns"]:
+        """Of the contexts' entries, about the centre."""
+        return namespace(self).maximum(divide(self.moments[1], self.mass), 0)
+
+    @property
+    def count(self) -> Float[Array, ""]:
+        """The same for second moments, of which a sparse context says less, by its kurtosis."""
+        xp = namespace(self)
+        worth = divide(3 * xp.mean(self.variances) ** 2 * self.mass, xp.mean(self.moments[2]))
+        return self.effective * xp.where(worth < 1, worth, 1)
+
+    def noise(self, parameters: Any) -> Float[Array, ""]:
+        """The sum of w noise^2, if fitting has taken so many rounds' worth out of the residuals.
+
+        With no rounds to spare, all of the surprise may be noise.
+        """
+        xp = namespace(self)
+        spare = divide(self.effective - parameters, self.effective)
+        rounding = 4 * xp.finfo(self.surprise.dtype).eps * self.surprise
+        found = divide(xp.maximum(self.residual, rounding), spare)
+        return xp.where(spare * self.effective > 1, found, xp.maximum(self.surprise, self.residual))
+
+    def dispersion(self, parameters: Any) -> Float[Array, ""]:
+        """The noise's variance over the link's slope."""
+        return divide(self.noise(parameters), self.mass)
+
+    def meat_at(self, layout: Layout, noise: Float[Array, ""]) -> Form:
+        """The score's covariance, if `noise` is the sum of w noise^2.
+
+        The residuals that were counted say how the noise varies with the context, as far as they
+        are many. The rest of it is taken to be the same at every context.
+        """
+        trust = self.count / (self.count + PRIOR_ROUNDS)
+        own = trust * namespace(self).minimum(divide(noise, self.counted), 1)
+        even = divide(self.squared_weight, self.weight) * divide(
+            noise - own * self.counted, self.mass
+        )
+        inside = own * self.meat + even * self.information
+        # Outside the coordinates, nothing takes the learner's own errors out of the score.
+        excess = 1 if layout.whole else divide(self.surprise, noise)
+        return Form(inside, excess * self.mass * layout.noise(inside, self.information))
+
+    def discounted(self, share: Array) -> "Sums":
+        """As if every w had been this share of what it was."""
+        scaled = Sums(*(share * part for part in self))
+        return scaled._replace(
+            meat=share * scaled.meat, squared_weight=share * scaled.squared_weight, pulls=self.pulls
+        )
+
+
+class Habits(NamedTuple):
+    """What earlier rounds say of those to come."""
+
+    origin: Float[Array, ""]
+    """A typical reward."""
+    ceiling: Float[Array, ""]
+    """A higher predicted score is taken to be wild, and the loss is not expanded there."""
+    vagueness: Float[Array, " size"]
+    """What the square of each feature adds to the variance of a predicted score, roughly."""
+    settled: Float[Array, ""]
+    """1 once the residuals are mostly noise, and until then 0."""
+
+
+def expand(
+    layout: Layout,
+    link: Link,
+    point: Point,
+    habits: Habits,
+    weights: Float[Array, " block"],
+    contexts: Float[Array, "block rows columns"],
+    covariates: Float[Array, "block terms"],
+    rewards: Float[Array, " block"],
+) -> Sums:
+    """What a block of rounds adds. Those of other arms have the weight 0."""
+    xp, frame = namespace(weights), point.frame
+    contexts, covariates = frame.centred(contexts, covariates)
+    features = frame.features(layout, contexts, covariates)
+    scores = xp.where(weights > 0, features @ layout.gather(point.position), 0)
+    tame = link.tamed(scores, habits.ceiling)
+    nearer = link.informed(tame, features**2 @ habits.vagueness, rewards)
+    slopes, left = link.slope(nearer), rewards - link.mean(nearer)
+    errors = left + slopes * (nearer - scores)
+    masses, residuals = weights * slopes, weights * errors
+    flat, shifted = contexts.reshape(len(contexts), -1), rewards - habits.origin
+    # One residual is too large by the learner's error, and the other too small by as much.
+    squares = weights * xp.abs((left + slopes * (nearer - tame)) * left)
+    score, surprise = residuals @ features, xp.sum(squares)
+    if not layout.whole:
+        every = frame.core((residuals @ flat).reshape(layout.shape))
+        score = layout.join(every, score[layout.entries :])
+    return Sums(
+        information=(features.T * masses) @ features,
+        meat=(features.T * (habits.settled * weights * squares)) @ features,
+        score=score,
+        skew=(masses * link.penalty(nearer)[1]) @ features,
+        moments=xp.stack([masses @ flat**power for power in (1, 2, 4)]).reshape(3, *layout.shape),
+        rewards=xp.stack([weights @ shifted, weights @ shifted**2]),
+        mass=xp.sum(masses),
+        weight=xp.sum(weights),
+        squared_weight=weights @ weights,
+        surprise=surprise,
+        counted=habits.settled * surprise,
+        residual=surprise,
+        pulls=xp.sum(weights > 0, dtype=weights.dtype),
+        leads=xp.zeros(2, weights.dtype),
+    )
+
+
+def as_sample(layout: Layout, point: Point, sums: Sums, parameters: int) -> Sample:
+    """The sums as the fit takes them, at a point with so many parameters."""
+    meat = sums.meat_at(layout, sums.noise(parameters))
+    expansion = Expansion(
+        layout, point.position, sums.score, Form(sums.information, sums.mass), meat
+    )
+    return Sample(point.frame, expansion, sums.variances, sums.count)
+
+
+def centred(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
+    """The same scores and sums, about the mean of the rounds so far.
+
+    Then no entry of C is mistaken for the intercept, and float32 has no large mean to hold.
+    """
+    if not layout.intercept:
+        return point, sums
+    xp, frame, one = namespace(sums), point.frame, layout.entries
+    shift = divide(sums.moments[0], sums.mass)
+    terms = divide(sums.information[one, one:], sums.mass) * (np.arange(layout.terms) > 0)
+    offset, level = layout.join(frame.core(shift), terms), frame.centre.size
+    lift = (offset @ point.position) * (np.arange(len(offset)) == level)
+    inside = layout.gather(offset)
+
+    def about_the_mean(form: Float[Array, "size size"]) -> Float[Array, "size size"]:
+        half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
+        return form - (half + half.T)
+
+    first, second, fourth = sums.moments
+    frame = frame._replace(
+        centre=frame.centre + shift, covariate_centre=frame.covariate_centre + terms
+    )
+    return Point(frame, point.position + lift), sums._replace(
+        information=about_the_mean(sums.information),
+        meat=about_the_mean(sums.meat),
+        score=sums.score - offset * sums.score[level],
+        skew=sums.skew - inside * sums.skew[one],
+        moments=xp.stack([0 * first, second - shift * first, fourth]),  # The last may be rough.
+    )
+
+
+def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, Float[Array, ""]]:
+    """The sums at a point so much further on, and the mean square of the change in its scores."""
+    change, inside = layout.times(Form(sums.information, sums.mass), move), layout.gather(move)
+    gain = inside @ layout.gather(2 * sums.score - change)
+    square = divide(move @ change, sums.mass)
+    # Under a link the means also gain v' / 2 times the squared change in the scores.
+    score = sums.score - change + square * layout.scatter(sums.skew)
+    residual = sums.residual - (gain if link is IDENTITY else 0)
+    return sums._replace(score=score, residual=residual), square
+
+
+def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Point, Sums]:
+    """The same point and sums, in the frame whose bases are the present ones times these."""
+    frame, weight = point.frame, divide(sums.squared_weight, sums.weight)
+    forms = Form(sums.information, sums.mass), Form(sums.meat, weight * sums.counted)
+    information, meat = (layout.restricted(form, bases, layout.places) for form in forms)
+    frame = Frame(frame.left @ bases[0], frame.right @ bases[1], *frame[2:])
+    position = layout.turned(point.position, (inverse(bases[0]), inverse(bases[1])))
+    return Point(frame, layout.scatter(layout.gather(position))), sums._replace(
+        information=information,
+        meat=meat,
+        score=layout.turned(sums.score, (bases[0].T, bases[1].T)),
+        skew=layout.carry(bases, layout.places) @ sums.skew,
+    )
