@@ -8,18 +8,17 @@ import numpy as np
 from jaxtyping import Bool
 
 from .._core.progress import progress_bar
-from .columns import Options, check_entries
-from .features import MAX_COVARIATES
-from .labels import DOUBTFUL_MARKS, spelt
-from .layout import GROUPS, Field
+from .._numerics.wild import MULTIPLE, Sizes, screen_rows
+from .columns import GROUPS, Field, Options, check_entries
+from .labels import DOUBTFUL_MARKS, listed, spelt
+from .log import Log
 from .numerals import EITHER
 from .repeats import fingerprints
-from .source import Cells, Codebook, Table, batch_length, coded
+from .source import Cells, Codebook, Table, batch_length
 from .store import Store, compact
 from .times import readings
-from .wild import WildRows
 
-MAX_ARMS = 1000
+MAX_ARMS, MAX_COVARIATES = 1000, 200
 
 LARGEST = 1e30
 """Of a number, and of 1 / propensity, so that no square of their product overflows."""
@@ -34,85 +33,102 @@ PARSED = ("available", "time")
 class Rounds:
     """The good rounds of a table, and an account of the others.
 
-    The store has a field for each role, in which a label is its code in the field's codebook.
+    The store has each field under its key. A label is there as its code in the field's codebook.
     """
 
-    def __init__(self, table: Table, fields: Sequence[Field], options: Options) -> None:
-        self.table, self.fields, self.options = table, fields, options
-        self.store = Store()
+    def __init__(
+        self, table: Table, fields: Sequence[Field], options: Options, progress: bool
+    ) -> None:
+        self.table, self.fields, self.options, self.store = table, fields, options, Store()
         self.codebooks = {f: Codebook() for f in fields if f.text and f.role not in PARSED}
-        self.seen = self.skipped = self.unavailable = self.empty_cells = 0
-        self.wild = WildRows()
-        self.left_out: list[np.ndarray] = []
-        self.first_fault = ""
-        self._texts = [field for field in fields if field.text]
-        self._numbers = [field for field in fields if not field.text]
-
-    def read(self, progress: bool) -> None:
-        labels, numbers = ([f.position for f in part] for part in (self._texts, self._numbers))
-        length = batch_length(math.prod(map(len, self.table.labels)) + len(self.fields) - 2)
+        self.empty_cells = self._seen = self._bad = self._unavailable = 0
+        self._first_fault, self._wild, self._left_out = "", list[int](), list[np.ndarray]()
+        self._sizes: dict[int, Sizes] = {}
+        length = batch_length(math.prod(map(len, table.labels)) + len(fields) - 2)
         with progress_bar("Reading rows", None, progress) as advance:
-            for cells in self.table.cells(labels, numbers, length):
+            for cells in table.cells(fields, length):
                 self._add(cells)
                 advance(len(cells.rows))
         if not self.store.rounds:
-            if self.skipped:
-                raise ValueError(f"Every row is bad. {self.first_fault}")
-            raise ValueError("No round is available." if self.seen else "The log has no rows.")
+            if self._bad:
+                raise ValueError(f"Every row is bad. {self._first_fault}")
+            raise ValueError("No round is available." if self._seen else "The log has no rows.")
+
+    def group(self, role: str) -> list[Field]:
+        return [field for field in self.fields if field.role == role]
+
+    def account(self, log: Log) -> None:
+        """Tell a log what became of the rows that it lacks."""
+        log.skipped, log.unavailable = self._bad + len(self._wild), self._unavailable
+        log._left_out, index = np.concatenate(self._left_out), self.table.index
+        log._index = index if index is not None and len(index) == self._seen else None
+        if self._bad:
+            log.warnings.append(
+                f"Skipped {self._bad:,} of {self._seen:,} rows for a bad cell. Unless they are bad "
+                f"at random, that biases the results. The first: {self._first_fault}"
+            )
+        if self._wild:
+            log.warnings.append(
+                f"Wild values: left out data row {listed(self._wild)}. Each holds a number over "
+                f"{MULTIPLE:g} times the size of any before it in its column, as a slip or a code "
+                "for a missing value does. Correct it, or if it is right, take the column's "
+                "logarithm."
+            )
+        if self._unavailable:
+            log.notes.append(
+                f"No choice was made in {self._unavailable:,} of {self._seen:,} rounds. They are "
+                "left out, so the results hold for rounds that are available."
+            )
 
     def _add(self, cells: Cells) -> None:
-        parsed = [*map(_parsed, self._texts, cells.labels), *cells.numbers.T]
-        columns = list(zip(self._texts + self._numbers, parsed, strict=True))
-        faults = [self._faults(*column) for column in columns]
+        columns = {f: _parsed(f, x) for f, x in zip(self.fields, cells.columns, strict=True)}
+        faults = [self._faults(*column) for column in columns.items()]
         # Most batches have no bad entry, which their extremes show at little cost.
         clean = -LARGEST < cells.entries.min(initial=0) <= cells.entries.max(initial=0) < LARGEST
         if not clean:
             faults += list(_bad_numbers(cells.entries, self.options.fill).T)
-
         offered = np.ones(len(cells.rows), bool)
-        for field, values in columns:
-            if field.role == "available":
-                offered = (values != 0) | cells.overflowing
+        for field in self.group("available"):
+            offered = (columns[field] != 0) | cells.overflowing
         bad = (np.any(faults, axis=0) | cells.overflowing) & offered
-        good = offered & ~bad
-        if bad.any() and not self.first_fault:
+        if bad.any() and not self._first_fault:
             self._report(cells, int(bad.argmax()), faults)
-        self.seen += len(good)
-        self.skipped += int(bad.sum())
-        self.unavailable += int(np.sum(~offered))
-        numbers = [x for f, x in columns if f.role in ("reward", *GROUPS) and not f.text]
-        good[good] = ~self.wild.among(cells.rows, good, cells.entries, np.column_stack(numbers))
-        self.left_out.append(cells.rows[~good])
+        good = offered & ~bad
+        amounts = [x for f, x in columns.items() if f.role in ("reward", *GROUPS) and not f.text]
+        good[good] = ~self._wild_among(cells.rows, good, cells.entries, np.column_stack(amounts))
+        self._seen += len(good)
+        self._bad += int(bad.sum())
+        self._unavailable += int(np.sum(~offered))
+        self._left_out.append(cells.rows[~good])
 
         kept = slice(None) if good.all() else good
-        roles: dict[str, list[np.ndarray]] = {}
-        for field, values in sorted(columns, key=lambda column: self.fields.index(column[0])):
-            part = values[kept]
-            if field in self.codebooks:
-                part = coded(part, self.codebooks[field])
-                part = np.where(part < 0, np.nan, part) if field.role in GROUPS else part
-            roles.setdefault(field.role, []).append(part)
+        entries, features = cells.entries[kept], []
+        for field, values in columns.items():
+            book = self.codebooks.get(field)
+            columns[field] = values = values[kept] if book is None else book.codes(values[kept])
+            if field.role in GROUPS:
+                features.append(values)
+                self.empty_cells += int(np.sum(values < 0 if field.text else np.isnan(values)))
+        self.empty_cells += 0 if clean else int(np.isnan(entries).sum())
         self._check_limits()
-        self._keep(cells.rows[kept], roles, cells.entries[kept], clean)
-
-    def _keep(
-        self, rows: np.ndarray, roles: dict[str, list[np.ndarray]], entries: np.ndarray, clean: bool
-    ) -> None:
-        groups = {role: np.column_stack(roles[role]) for role in GROUPS if role in roles}
-        for part in (*groups.values(), *([] if clean else [entries])):
-            self.empty_cells += int(np.isnan(part).sum())
-        given = self.options.propensity
-        constant = np.full(len(rows), given if isinstance(given, float) else np.nan)
         self.store.append(
-            rows=rows,
-            actions=roles["action"][0],
-            rewards=roles["reward"][0],
-            propensities=roles.get("propensity", [constant])[0],
-            contexts=compact(entries).reshape(len(rows), *map(len, self.table.labels)),
-            fingerprints=fingerprints(entries, *groups.values()),
-            **{f"{role}s": roles[role][0] for role in ("unit", "time") if role in roles},
-            **{f"{role} cells": cells for role, cells in groups.items()},
+            rows=cells.rows[kept],
+            contexts=compact(entries).reshape(len(entries), *map(len, self.table.labels)),
+            fingerprints=fingerprints(entries, features),
+            **{field.key: values for field, values in columns.items()},
         )
+
+    def _wild_among(
+        self, rows: np.ndarray, good: Bool[np.ndarray, " n"], *parts: np.ndarray
+    ) -> Bool[np.ndarray, " good"]:
+        """By the rule that a state follows. Each of `parts` holds some of the rows' columns."""
+        wild, kept = np.zeros(good.sum(), bool), slice(None) if good.all() else good
+        for place, part in enumerate(parts):
+            if len(wild) and part.size:
+                self._sizes[place], found = screen_rows(self._sizes.get(place), part[kept])
+                wild |= found
+        self._wild += rows[good][wild].tolist()
+        return wild
 
     def _faults(self, field: Field, values: np.ndarray) -> Bool[np.ndarray, " n"]:
         may_be_empty = self.options.fill and field.role in GROUPS
@@ -120,61 +136,53 @@ class Rounds:
             return (values == "") & (not may_be_empty)
         if field.role == "propensity":
             return ~((values > 1 / LARGEST) & (values <= 1))
-        bad = _bad_numbers(values, may_be_empty)
         # A date has two readings, and one that fits is enough.
-        return np.asarray(bad.all(axis=1)) if bad.ndim > 1 else bad
+        return _bad_numbers(values, may_be_empty).reshape(len(values), -1).all(axis=1)
 
     def _check_limits(self) -> None:
-        counts = {field: len(codebook) for field, codebook in self.codebooks.items()}
-        if counts[self.fields[0]] > MAX_ARMS and not self.options.any_arms:
+        if len(self.codebooks[self.fields[0]]) > MAX_ARMS and not self.options.any_arms:
             raise ValueError(
                 f"Column {self.fields[0].name!r} holds more than {MAX_ARMS:,} arms, which is "
                 "the limit. Check that it is the right column, or pool some arms."
             )
-        # A column of labels makes one number fewer than it has levels, and a factor has a constant.
-        rows, columns, covariates = (
-            sum(max(counts.get(f, 2) - 1, 0) for f in self.fields if f.role == role)
-            for role in GROUPS
-        )
+
+        def width(field: Field) -> int:
+            """Labels make one number fewer than they have levels, and a factor has a constant."""
+            return max(len(self.codebooks[field]) - 1, 0) if field.text else 1
+
+        rows, columns, covariates = (sum(map(width, self.group(role))) for role in GROUPS)
         check_entries((rows + 1) * (columns + 1), known=False)
         if covariates > MAX_COVARIATES:
-            widest = max(
-                (f for f in self.fields if f.role == "covariates"), key=lambda f: counts.get(f, 0)
-            )
             raise ValueError(
                 f"The covariates make more than {MAX_COVARIATES} numbers, which is the limit. "
-                f"{widest.name!r} makes most. Pool its labels or, if they name people or other "
-                "units, give it as --unit."
+                f"{max(self.group('covariates'), key=width).name!r} makes most. Pool its labels "
+                "or, if they name people or other units, give it as --unit."
             )
 
     def _report(self, cells: Cells, row: int, faults: list[np.ndarray]) -> None:
         """Put a row's first bad cell in words, and refuse the table unless it is to be skipped."""
         cure = "Correct it"
         if cells.overflowing[row]:
-            self.first_fault = f"Data row {cells.rows[row]} has more cells than the header."
+            self._first_fault = f"Data row {cells.rows[row]} has more cells than the header."
         else:
-            column, fields = (
-                [fault[row] for fault in faults].index(True),
-                self._texts + self._numbers,
-            )
-            field = fields[column] if column < len(fields) else Field("context", "", 0, False)
+            column = [fault[row] for fault in faults].index(True)
+            field = self.fields[column] if column < len(self.fields) else Field("context", "", 0)
             place, text = cells.cell(row, column)
-            self.first_fault = f"{place}: {_fault(field, text)}."
-            if field.role in ("context", *GROUPS):
-                if spelt(text).lower() in {"", *DOUBTFUL_MARKS}:
-                    cure += ", fill such cells with --missing fill"
-                elif field.role in GROUPS:
-                    cure += f", read the column as labels with --{field.role} '{field.name}:label'"
+            self._first_fault = f"{place}: {_fault(field, text)}."
+            if field.role in ("context", *GROUPS) and spelt(text).lower() in {"", *DOUBTFUL_MARKS}:
+                cure += ", fill such cells with --missing fill"
+            elif field.role in GROUPS:
+                cure += f", read the column as labels with --{field.role} '{field.name}:label'"
         if not self.options.skip_bad_rows:
             raise ValueError(
-                f"{self.first_fault} {cure}, or leave such rows out with --skip-bad-rows."
+                f"{self._first_fault} {cure}, or leave such rows out with --skip-bad-rows."
             )
 
 
-def _parsed(field: Field, labels: np.ndarray) -> np.ndarray:
+def _parsed(field: Field, values: np.ndarray) -> np.ndarray:
     if field.role == "available":
-        return np.array([TRUTHS.get(label.lower(), np.nan) for label in labels])
-    return readings(labels.tolist()) if field.role == "time" else labels
+        return np.array([TRUTHS.get(label.lower(), np.nan) for label in values])
+    return readings(values.tolist()) if field.role == "time" and field.text else values
 
 
 def _bad_numbers(values: np.ndarray, may_be_empty: bool) -> Bool[np.ndarray, "..."]:

@@ -1,7 +1,8 @@
 """What the user asked for, and where that is among a table's columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from .labels import Label, listed, order, tidy, typed
@@ -14,6 +15,12 @@ USUAL_NAMES = {
     "propensity": ("propensity", "pscore", "probability", "propensity_score"),
 }
 """The first name of each role wins over the others, which may then be columns of another kind."""
+
+GROUPS = ("rows", "columns", "covariates")
+"""The roles that any number of columns may have."""
+
+ID = re.compile(r"(?i:(^|[ _.-])id)$|[a-z]I[dD]$")
+"""The end of a name such as user_id or itemId."""
 
 
 class Options(NamedTuple):
@@ -51,6 +58,56 @@ class Options(NamedTuple):
         cells = {plain(cell) for cell in line if cell}
         roles = [role for role in USUAL_NAMES if not isinstance(getattr(self, role), float)]
         return sum(not cells.isdisjoint(self.candidates(role)) for role in roles)
+
+
+class Field(NamedTuple):
+    """A column in one role, which is a keyword of `read_log`."""
+
+    role: str
+    name: str
+    position: int
+    text: bool = False
+    """Whether it is read as labels."""
+    declared: bool = False
+    """Whether the user said so, with :label or :number."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.role} {self.position} {self.text}"
+
+
+def lay_out(
+    header: Sequence[str], options: Options, hold_text: Callable[[list[int]], dict[int, bool]]
+) -> list[Field]:
+    """The fields to read. The propensity has none if it is one number, or to be estimated."""
+    estimated = options.propensity == "estimate" and not has_column(header, "estimate")
+    roles = ["action", "reward"]
+    roles += [] if estimated or isinstance(options.propensity, float) else ["propensity"]
+    roles += [role for role in ("available", "unit", "time") if getattr(options, role) is not None]
+    fields = []
+    for role in roles:
+        position = find_role(header, role, options)
+        fields.append(
+            Field(role, header[position], position, role in ("action", "available", "unit"))
+        )
+    fields += [_feature(header, role, name) for role in GROUPS for name in getattr(options, role)]
+    for own, field in product(fields[:2], fields):
+        if field.position == own.position and field.role != own.role:
+            raise ValueError(
+                f"Column {field.name!r} is given as both --{own.role} and --{field.role}. "
+                f"The {own.role} needs a column of its own."
+            )
+    unsure = [f for f in fields if f.role in ("time", *GROUPS) and not (f.text or f.declared)]
+    texts = hold_text([field.position for field in unsure])
+    fields = [f._replace(text=texts[f.position]) if f in unsure else f for f in fields]
+    return list({field.key: field for field in fields}.values())
+
+
+def _feature(header: Sequence[str], role: str, name: str) -> Field:
+    declared = not has_column(header, name) and re.fullmatch(r"(.*):\s*(label|number)", name)
+    position = find_column(header, role, declared[1] if declared else name)
+    text = declared[2] == "label" if declared else bool(ID.search(header[position]))
+    return Field(role, header[position], position, text, bool(declared))
 
 
 def plain(name: str) -> str:

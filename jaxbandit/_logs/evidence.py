@@ -7,13 +7,11 @@ S = sum(x - 1) and V = sum((x - 1)^2). The evidence is that bound at the best st
 independence between rounds, no normality and no knowledge of the other arms' chances.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from .._core.arrays import special
-from .log import Batch, Log, batches
+from .log import Log
 
 MIN_EVIDENCE = 13.0
 """Like 5.1 standard errors: a sound log reaches it a few times in ten million."""
@@ -45,33 +43,17 @@ def winnings(ratios: Float[np.ndarray, " n"]) -> Float[np.ndarray, " 2"]:
 
 def fixed_split(log: Log) -> Float[np.ndarray, " arms"] | None:
     """Each arm's propensity, if that is the same in all its rounds."""
-    actions, propensities = log.actions, log.propensities
+    actions, propensities = log._rounds.actions, log._rounds.propensities
     split = np.zeros(len(log.arms))
     split[actions] = propensities
     return split if np.all(split[actions] == propensities) else None
 
 
-def assigned_by_unit(log: Log) -> bool:
-    """Whether most of the units that have several rounds keep one arm throughout."""
-    if not log.unit_count:
-        return False
-    sums = np.zeros((3, log.unit_count))
-    for batch in batches(log, contexts=False):
-        for power in range(3):
-            np.add.at(sums[power], batch.units, batch.actions.astype(float) ** power)
-    counts, totals, squares = sums[:, sums[0] > 1]
-    return 2 * np.sum(counts * squares == totals**2) > len(counts)
-
-
-def draws(log: Log, by_unit: bool) -> Iterator[Batch]:
-    """The rounds in which an arm was drawn: all of them, or each unit's first."""
-    seen = np.zeros(log.unit_count, bool)
-    for batch in batches(log, contexts=False):
-        if not by_unit:
-            yield batch
-            continue
-        units, firsts = np.unique(batch.units, return_index=True)
-        firsts = np.sort(firsts[~seen[units]])
-        seen[units] = True
-        if len(firsts):
-            yield Batch(*(part[firsts] for part in batch))
+def draws(log: Log) -> Int[np.ndarray, " n"] | slice:
+    """The rounds in which an arm was drawn: each unit's first, if most units keep their arm."""
+    if not log.unit_count or log._from_folder:
+        return slice(None)
+    units, actions = log._rounds.units, log._rounds.actions
+    _, firsts, counts = np.unique(units, return_index=True, return_counts=True)
+    loyal = np.bincount(units, actions != actions[firsts][units]) == 0
+    return np.sort(firsts) if 2 * np.sum(loyal[counts > 1]) > np.sum(counts > 1) else slice(None)

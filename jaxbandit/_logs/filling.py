@@ -15,8 +15,9 @@ from jaxtyping import Bool, Float
 
 from .._core.progress import progress_bar
 from .._core.threads import one_blas_thread
+from .log import context_fields
 from .source import batch_length
-from .store import Fields, Store
+from .store import Fields, Store, sampled
 
 MAX_BLOCK = 400
 """A larger context is cut into blocks of consecutive entries, each with a model of its own."""
@@ -37,38 +38,42 @@ class Normal(NamedTuple):
     precision: Float[np.ndarray, "p p"]
 
 
-def fill(store: Store, fields: Sequence[str], names: Sequence[str], progress: bool) -> None:
-    """Replace each NaN in these fields, whose numbers are called `names`, end to end."""
-    rounds = min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // len(names))
-    sampled = store.sample(rounds, fields)
-    sample = side_by_side(sampled)
+def filled(
+    store: Store, covariates: Float[np.ndarray, "rounds q"], names: Sequence[str], progress: bool
+) -> Store:
+    """The contexts without a NaN. The covariates are filled in place. Both have their `names`."""
+
+    def side_by_side(parts: Fields, rounds: np.ndarray | slice) -> Float[np.ndarray, "n numbers"]:
+        return np.hstack([*(x.reshape(len(x), -1) for x in parts.values()), covariates[rounds]])
+
+    fields, size = context_fields(store), len(names) - covariates.shape[1]
+    rounds = sampled(store.rounds, min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // len(names)))
+    sample = side_by_side(store.take(rounds, fields), rounds)
     if (unseen := np.isnan(sample).all(axis=0)).any():
         raise ValueError(
             f"{names[int(unseen.argmax())]} is empty in all or nearly all rounds, so nothing "
             "shows how to fill it. Leave it out."
         )
-    covariates = sampled["covariates"].shape[1] if "covariates" in sampled else 0
-    entries, shared = np.split(np.arange(len(names)), [len(names) - covariates])
-    blocks = np.array_split(entries, max(math.ceil(len(entries) / MAX_BLOCK), 1))
-    blocks = [np.concatenate([block, shared]) for block in blocks]
-    model = cache(lambda number: fit_normal(sample[:, blocks[number]].astype(np.float64)))
+    blocks = np.array_split(np.arange(size), max(math.ceil(size / MAX_BLOCK), 1))
+    blocks = [np.r_[block, size : len(names)] for block in blocks]
+    model, whole = cache(lambda number: fit_normal(sample[:, blocks[number]])), Store()
 
     with one_blas_thread(), progress_bar("Filling empty cells", store.rounds, progress) as advance:
-        for chunk, parts in enumerate(store.read(*fields)):
-            cells = side_by_side(parts).astype(np.float64)
-            filled = cells.copy()
+        for parts in store.read(*fields):
+            rounds = slice(whole.rounds, whole.rounds + len(parts[fields[0]]))
+            cells = side_by_side(parts, rounds)
+            found = cells.copy()
             for number, block in enumerate(blocks):
                 if np.isnan(values := cells[:, block]).any():
-                    filled[:, block] = conditional_means(values, model(number))
-            edges = np.cumsum([part[0].size for part in parts.values()])
-            for (field, part), values in zip(parts.items(), np.hsplit(filled, edges), strict=False):
-                if np.isnan(part).any():
-                    store.update(chunk, **{field: values.reshape(part.shape).astype(part.dtype)})
+                    found[:, block] = conditional_means(values, model(number))
+            *own, covariates[rounds] = np.hsplit(
+                found, np.cumsum([x[0].size for x in parts.values()])
+            )
+            for part, values in zip(parts.values(), own, strict=True):
+                part[:] = values.reshape(part.shape)
+            whole.append(**parts)
             advance(len(cells))
-
-
-def side_by_side(fields: Fields) -> Float[np.ndarray, "n numbers"]:
-    return np.hstack([values.reshape(len(values), -1) for values in fields.values()])
+    return whole
 
 
 def conditional_means(cells: Float[np.ndarray, "n p"], model: Normal) -> Float[np.ndarray, "n p"]:

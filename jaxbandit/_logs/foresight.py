@@ -1,48 +1,35 @@
 """Whether contexts or covariates foretell the arm better than the propensities allow."""
 
 import math
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from .evidence import MAX_RATIO, MIN_EVIDENCE, beyond_chance, draws, evidence, winnings
 from .labels import listed
-from .log import CONTEXT_FIELDS, Log, contexts_in, only
+from .log import Log, changed, rounds_at
+from .propensities import standardise
 from .source import batch_length
+from .store import sampled
 
 SAMPLED_ROUNDS, STRETCHES = 20_000, 16
 
 MAX_ARMS = 100
 
 
-def about_foresight(log: Log, by_unit: bool) -> list[str]:
+def about_foresight(log: Log) -> list[str]:
     """Bet on the arm that earlier rounds of like features played more than was to be expected.
 
     Whatever arm is picked beforehand, such a bet cannot expect to win: see `evidence.py`.
     """
-    store, size = log._store, math.prod(log.shape) + len(log.covariate_labels)
+    size = math.prod(log.shape) + len(log.covariate_labels)
     if not size or len(log.arms) > MAX_ARMS:
         return []
-    rounds: Any = range(log.rounds)
-    if by_unit:
-        rounds = np.sort(np.unique(store.whole("units"), return_index=True)[1])
-    stride = -(-len(rounds) // min(SAMPLED_ROUNDS, batch_length(size)))
-    names = "rows", "actions", "propensities", "covariates", *CONTEXT_FIELDS
-    sample = store.take(
-        np.array(rounds[::stride]), [name for name in names if name in store.fields]
-    )
-    count, actions = len(sample["rows"]), sample["actions"]
-    features = np.column_stack(
-        [contexts_in(sample).reshape(count, -1), sample.get("covariates", np.zeros((count, 0)))]
-    )
-    # Subtracting its mean may not leave a constant column at exactly 0.
-    features = np.subtract(features, features[0], dtype=float)
-    features -= features.mean(axis=0)
-    features /= np.where(np.any(features, axis=0), features.std(axis=0), 1)
-    ratios = np.eye(len(log.arms))[actions] / sample["propensities"][:, None]
+    drawn = np.arange(log.rounds)[draws(log)]
+    sample = rounds_at(log, drawn[sampled(len(drawn), min(SAMPLED_ROUNDS, batch_length(size)))])
+    standardise(features := sample.features)
+    ratios = np.eye(len(log.arms))[sample.actions] / sample.propensities[:, None]
     ratios, slopes, won = np.minimum(ratios, MAX_RATIO), np.zeros((size, len(log.arms))), []
-    for rows in np.array_split(np.arange(count), STRETCHES):
+    for rows in np.array_split(np.arange(len(ratios)), STRETCHES):
         if slopes.any():
             won.append(ratios[rows, np.argmax(features[rows] @ slopes, axis=1)])
         slopes += features[rows].T @ (ratios[rows] - 1)
@@ -57,7 +44,7 @@ def about_foresight(log: Log, by_unit: bool) -> list[str]:
     ]
 
 
-def without_late_covariates(log: Log, by_unit: bool, scale: float) -> Log:
+def without_late_covariates(log: Log, scale: float) -> Log:
     """The log less the covariates that the arm has moved. Adjusting for one would hide its effect.
 
     For a covariate z from before the draw, 1{a} / propensity times the part of z above its mean
@@ -67,32 +54,24 @@ def without_late_covariates(log: Log, by_unit: bool, scale: float) -> Log:
     arms, count = len(log.arms), len(log.covariate_labels)
     if not count or arms < 2:
         return log
-    gains, variances = np.zeros((2, 2, count, arms))
-    for batch in draws(log, by_unit):
-        weights = np.minimum(1 / batch.propensities, MAX_RATIO * arms) / scale
-        for side, parts in enumerate(np.maximum([batch.covariates.T, -batch.covariates.T], 0)):
-            for place, part in enumerate(parts):
-                ratios = weights * part
-                gains[side, place] += np.bincount(batch.actions, ratios, arms) - part.sum()
-                variances[side, place] += np.bincount(batch.actions, ratios * (ratios - part), arms)
+    drawn, (gains, variances) = draws(log), np.zeros((2, 2, count, arms))
+    actions, covariates = log._rounds.actions[drawn], log._rounds.covariates
+    weights = np.minimum(1 / log._rounds.propensities[drawn], MAX_RATIO * arms) / scale
+    for side, place in np.ndindex(2, count):
+        part = np.maximum((-1) ** side * covariates[drawn, place], 0)
+        gains[side, place] = np.bincount(actions, weights * part, arms) - part.sum()
+        variances[side, place] = np.bincount(actions, weights * (weights - 1) * part**2, arms)
     high, low = gains[0, :, :, None], gains[1, :, None, :]
     spread = variances[0, :, :, None] + variances[1, :, None, :]
     pairs = ~np.eye(arms, dtype=bool)
     late = beyond_chance((high + low)[:, pairs], spread[:, pairs]).any(axis=1)
     if not late.any():
         return log
-    log, old = only(log, np.arange(log.rounds)), log.covariate_encoding
-    for chunk, fields in enumerate(log._store.read("covariates")):
-        log._store.update(chunk, covariates=fields["covariates"][:, ~late])
-    labels, kept = np.array(old.labels, object), ~late
-    log.covariate_encoding = replace(
-        old,
-        labels=labels[kept].tolist(),
-        **{name: getattr(old, name)[kept] for name in ("sources", "levels", "centre")},
-    )
+    log, encoding = changed(log, covariates=covariates[:, ~late]), log.covariate_encoding
+    log.covariate_encoding = encoding.only(~late)
     log.notes.append(
-        f"Left out of --covariates: {listed(labels[late].tolist())}. Each differs between the arms "
-        "by more than the propensities allow, so the arm has moved it, and adjusting for it would "
-        "bias the effects. If it came first and swayed the choice, use --propensity estimate."
+        f"Left out of --covariates: {listed(encoding.only(late).labels)}. Each differs between the "
+        "arms by more than the propensities allow, so the arm has moved it, and adjusting for it "
+        "would bias the effects. If it came first and swayed the choice, use --propensity estimate."
     )
     return log

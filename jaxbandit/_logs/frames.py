@@ -52,11 +52,6 @@ def labelled(value: Any) -> list[tuple[Any, Any]] | None:
     return [(name, value[name]) for name in names] if names else None
 
 
-def as_mapping(value: Any) -> dict[Any, Any] | None:
-    items = labelled(value)
-    return None if items is None else dict(items)
-
-
 def as_vector(values: Any) -> np.ndarray:
     """A NumPy array in which every missing value can still be seen, and every digit is kept."""
     kind = type_of(values)

@@ -76,16 +76,21 @@ def check_ids(column: str, labels: Iterable[Label]) -> None:
         )
 
 
-def doubtful(labels: Iterable[Label]) -> list[Label]:
-    """The labels that may be marks for a missing value."""
-    return [label for label in labels if str(label).lower() in DOUBTFUL_MARKS]
-
-
-def twins(labels: Sequence[Label]) -> list[Label]:
-    """The labels that differ from another only in case, in width or by a full stop."""
-    keys = [unicodedata.normalize("NFKC", str(label)).casefold().strip(".\0") for label in labels]
+def about_labels(where: str, labels: Sequence[Label], doubted: bool = True) -> list[str]:
+    """Warnings of labels that look alike; and if `doubted`, of those that may mark a gap."""
+    warnings = []
+    marks = [label for label in labels if str(label).lower() in DOUBTFUL_MARKS]
+    if doubted and marks:
+        warnings.append(
+            f"{where}, {listed(marks)} is read as a label, but may mark a missing value. If it "
+            "does, empty those cells. If it is a name, renaming it ends this warning."
+        )
+    names = [label for label in labels if isinstance(label, str)]
+    keys = [unicodedata.normalize("NFKC", name).casefold().strip(".\0") for name in names]
     uses = Counter(keys)
-    return [label for label, key in zip(labels, keys, strict=True) if uses[key] > 1]
+    if twins := [name for name, key in zip(names, keys, strict=True) if uses[key] > 1]:
+        warnings.append(f"{where}, {listed(twins)} look like one name, and are kept apart.")
+    return warnings
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

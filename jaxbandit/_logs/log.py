@@ -1,33 +1,48 @@
 """A checked log, and the passes over it."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from .._core.pytree import take
 from .._model import Model
-from .encoding import Encoding
+from .encoding import encoding_of
 from .labels import Label
 from .offers import Offers
-from .store import Fields, Store
+from .source import batch_length
+from .store import Store
+
+FACTORS = ("row_factors", "column_factors")
+"""What a store holds in place of contexts that are outer products."""
 
 
 class Batch(NamedTuple):
-    """Rounds that follow each other in the order for analysis."""
+    """Some of a log's rounds, in the order for analysis."""
 
     rows: Int[np.ndarray, " n"]
     actions: Int[np.ndarray, " n"]
     rewards: Float[np.ndarray, " n"]
     propensities: Float[np.ndarray, " n"]
     contexts: Float[np.ndarray, "n rows columns"]
-    places: Int[np.ndarray, " n"] = np.zeros(0, int)
+    places: Int[np.ndarray, " n"]
     """Each round's position in the log's public arrays."""
-    covariates: Float[np.ndarray, "n q"] = np.zeros((0, 0))
-    units: Int[np.ndarray, " n"] = np.zeros(0, np.int32)
+    covariates: Float[np.ndarray, "n q"]
+    units: Int[np.ndarray, " n"]
+    times: Float[np.ndarray, " n"]
+    fingerprints: Float[np.ndarray, " n"]
+    """Rounds with the same contexts and covariates have the same."""
+    stored: Int[np.ndarray, " n"]
+    """Where the log's store has each context."""
+
+    @property
+    def features(self) -> Float[np.ndarray, "n entries+q"]:
+        """All that was known before the choice."""
+        return np.hstack([self.contexts.reshape(len(self.rows), -1), self.covariates])
 
 
 class Overlap(NamedTuple):
@@ -76,18 +91,23 @@ class Log:
     """
 
     def __init__(
-        self, name: str, store: Store, arms: list[Label], labels: tuple[list[Label], list[Label]]
+        self,
+        name: str,
+        rounds: Batch,
+        store: Store,
+        arms: list[Label],
+        labels: tuple[list[Label], list[Label]],
     ) -> None:
-        self.name, self.arms, self.rounds = name, arms, store.rounds
-        self.row_labels, self.column_labels = labels
-        self.covariate_encoding = Encoding()
+        self.name, self.arms, (self.row_labels, self.column_labels) = name, arms, labels
+        self.covariate_encoding = encoding_of([])
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
-        self.shuffled = self._pooled = self._misreported = self._from_folder = False
+        self.shuffled = self._timed = self._misreported = self._from_folder = False
         self._stated = Model((0, 0))
         self.overlap: Overlap | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
-        self._store = store
+        self._rounds, self._store = rounds, store
+        """Every round, but for its context, which is in the store."""
         self._offers: Offers | None = None
         self._as_read: Any = None
         """The log before it was screened, which is done differently for a shared matrix."""
@@ -95,6 +115,10 @@ class Log:
         """The rows that were skipped, unavailable, unrewarded or copies."""
         self._index: Any = None
         """The pandas index of all the rows, if they came with one."""
+
+    @property
+    def rounds(self) -> int:
+        return len(self._rounds.rows)
 
     @property
     def model(self) -> Model:
@@ -124,7 +148,7 @@ class Log:
     @property
     def rows(self) -> Int[np.ndarray, " rounds"]:
         """Each round's row, counted from 1 below the header. Empty rows are not counted."""
-        return self._whole("rows")
+        return self._rounds.rows[self._turns]
 
     @property
     def ids(self) -> Int[np.ndarray, " rounds"] | None:
@@ -134,119 +158,79 @@ class Log:
     @property
     def actions(self) -> Int[np.ndarray, " rounds"]:
         """Each round's arm, as a position in `arms`."""
-        return self._whole("actions")
+        return self._rounds.actions[self._turns]
 
     @property
     def rewards(self) -> Float[np.ndarray, " rounds"]:
         """Each round's reward."""
-        return self._whole("rewards")
+        return self._rounds.rewards[self._turns]
 
     @property
     def propensities(self) -> Float[np.ndarray, " rounds"]:
         """The probability that each round's arm had of being played."""
-        return self._whole("propensities")
+        return self._rounds.propensities[self._turns]
 
     @property
     def contexts(self) -> Float[np.ndarray, "rounds rows columns"]:
         """Every context, in memory at once."""
-        return self._whole("contexts").astype(np.float64, copy=False)
+        return rounds_at(self, self._turns).contexts.astype(np.float64, copy=False)
 
     @property
     def covariates(self) -> Float[np.ndarray, "rounds q"]:
         """Each round's covariates, centred over the log."""
-        return self._whole("covariates")
+        return self._rounds.covariates[self._turns]
 
     @property
     def units(self) -> Int[np.ndarray, " rounds"]:
         """Each round's unit, numbered from 0 in the order of the file; all 0 without `unit`."""
-        return self._whole("units")
+        return self._rounds.units[self._turns]
 
     def __repr__(self) -> str:
         return f"Log({self.name!r}, rounds={self.rounds}, shape={self.shape}, arms={self.arms})"
 
-    def _whole(self, field: str) -> np.ndarray:
-        parts = batches(self, contexts=field == "contexts")
-        values = np.concatenate([getattr(batch, field) for batch in parts])
-        moved = "places" in self._store.fields
-        return values[np.argsort(self._store.whole("places"))] if moved else values
+    @property
+    def _turns(self) -> Int[np.ndarray, " rounds"]:
+        """For each place in the public arrays, its round's position in the order for analysis."""
+        return np.argsort(self._rounds.places, kind="stable")
 
 
-def analyse_in_order(log: Log, order: Int[np.ndarray, " rounds"]) -> None:
-    """Rearrange the order for analysis. The log's public arrays keep theirs."""
-    if "places" not in log._store.fields:
-        log._store.put("places", np.arange(log.rounds))
-    log._store = log._store.reordered(order)
-
-
-def only(log: Log, turns: Int[np.ndarray, " n"]) -> Log:
-    """A copy with some of the rounds, by their rising positions in the order for analysis."""
+def changed(log: Log, **fields: np.ndarray) -> Log:
+    """A copy whose rounds have other values for some fields. Units must be numbered from 0."""
     view = copy.copy(log)
-    view._store, view.rounds = log._store.reordered(turns), len(turns)
+    view._rounds = log._rounds._replace(**fields)
     view.warnings, view.notes = list(log.warnings), list(log.notes)
-    for name in ("places", "units"):
-        if name in view._store.fields:
-            numbers = np.unique(view._store.whole(name), return_inverse=True)[1]
-            view._store.put(name, numbers.astype(np.int32))
-            view.unit_count = int(numbers.max()) + 1 if name == "units" else view.unit_count
+    view.unit_count = int(fields["units"].max()) + 1 if "units" in fields else log.unit_count
     return view
 
 
-def with_units(log: Log, units: Int[np.ndarray, " rounds"]) -> Log:
-    """A copy whose units, numbered from 0, are these in the order for analysis."""
-    view = only(log, np.arange(log.rounds))
-    view._store.put("units", units.astype(np.int32))
-    view.unit_count = int(units.max()) + 1
+def only(log: Log, turns: Int[np.ndarray, " n"]) -> Log:
+    """A copy that analyses these rounds in this order. Its public arrays keep their own."""
+    rounds = take(log._rounds, turns)
+    places, units = (np.unique(x, return_inverse=True)[1] for x in (rounds.places, rounds.units))
+    view = changed(log, **rounds._replace(places=places, units=units.astype(np.int32))._asdict())
+    view.unit_count = view.unit_count if log.unit_count else 0
     return view
 
 
 def pooled(log: Log) -> Log:
     """The log as if it had one arm, for a matrix that all arms share."""
-    view: Any = copy.copy(log)
-    view.arms, view._pooled = ["shared"], True
+    view = changed(log, actions=np.zeros(log.rounds, np.int32))
+    view.arms = ["shared"]
     return view
 
 
-CONTEXT_FIELDS = ("contexts", "row_factors", "column_factors")
+def context_fields(store: Store) -> tuple[str, ...]:
+    return FACTORS if FACTORS[0] in store.fields else ("contexts",)
 
 
-def batches(log: Log, *, contexts: bool = True) -> Iterator[Batch]:
-    """One pass in the order for analysis. Without `contexts` it is much quicker."""
-    wanted = [name for name in Batch._fields if name != "contexts"]
-    wanted += CONTEXT_FIELDS if contexts else ()
-    start = 0
-    for fields in log._store.read(*(name for name in wanted if name in log._store.fields)):
-        count = len(fields["rows"])
-        defaults = {
-            "places": np.arange(start, start + count),
-            "covariates": np.zeros((count, 0)),
-            "units": np.zeros(count, np.int32),
-        }
-        whole = defaults | fields | {"contexts": contexts_in(fields)}
-        if log._pooled:
-            whole["actions"] = np.zeros_like(whole["actions"])
-        yield Batch(*(whole[name] for name in Batch._fields))
-        start += count
+def rounds_at(log: Log, turns: Int[np.ndarray, " n"] | slice) -> Batch:
+    """The rounds at some positions in the order for analysis, with their contexts."""
+    batch = take(log._rounds, turns)
+    first, *second = log._store.take(batch.stored, context_fields(log._store)).values()
+    return batch._replace(contexts=first[:, :, None] * second[0][:, None] if second else first)
 
 
-def contexts_in(fields: Fields) -> Float[np.ndarray, "n rows columns"]:
-    if "row_factors" in fields:
-        return fields["row_factors"][:, :, None] * fields["column_factors"][:, None, :]
-    return fields.get("contexts", np.empty((len(fields["rows"]), 0, 0)))
-
-
-def stretches(log: Log, count: int) -> Iterator[Iterator[tuple[slice, Batch]]]:
-    """One pass, as equal stretches of batches with their slices. Finish each before the next."""
-    remaining = batches(log)
-    batch, first = next(remaining), 0
-
-    def stretch(start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
-        nonlocal batch, first
-        while start < stop:
-            if start == first + len(batch.rows):
-                batch, first = next(remaining), start
-            piece = Batch(*(part[start - first : stop - first] for part in batch))
-            yield slice(start, start + len(piece.rows)), piece
-            start += len(piece.rows)
-
-    for start, stop in pairwise(log.rounds * edge // count for edge in range(count + 1)):
-        yield stretch(start, stop)
+def batches(log: Log) -> Iterator[Batch]:
+    """One pass in the order for analysis."""
+    length = batch_length(math.prod(log.shape) + len(log.covariate_labels))
+    return (rounds_at(log, slice(x, x + length)) for x in range(0, log.rounds, length))

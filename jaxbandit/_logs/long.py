@@ -1,5 +1,6 @@
 """Long tables, which have one line for each cell of a context."""
 
+import math
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,10 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.progress import progress_bar
-from .columns import Options, check_entries, find_column
+from .columns import Field, Options, check_entries, find_column
 from .labels import check_ids, sorted_labels
-from .layout import Field
-from .source import Cells, Codebook, Labels, Table, batch_length, coded, place
+from .source import Cells, Codebook, Labels, Table, batch_length, place
 
 PEEKS = (4096, 100_000)
 """How many of a table's first lines show whether it is long."""
@@ -26,43 +26,44 @@ class Pivoted(Table):
     def __init__(
         self, table: Table, fields: Sequence[Field], options: Options, progress: bool
     ) -> None:
-        self.header = table.header
-        *self._keys, value = (find_column(self.header, "long", name) for name in options.long)
-        if len({*self._keys, value}) < 4:
+        self.header, self._fields = table.header, fields
+        positions = [find_column(self.header, "long", name) for name in options.long]
+        if len(set(positions)) < 4:
             raise ValueError("--long needs four different columns.")
-        labels = [field.position for field in fields if field.text]
-        numbers = [field.position for field in fields if not field.text]
-        self._read = partial(table.cells, self._keys + labels, [*numbers, value], batch_length(0))
-        self._books = [Codebook() for _ in (*self._keys, *labels)]
+        *self._keys, value = (
+            Field("long", self.header[p], p, p != positions[3]) for p in positions
+        )
+        read = [*fields, value, *self._keys]
+        self._read = partial(table.cells, read, batch_length(0))
+        self._books = {field: Codebook() for field in read if field.text}
         # For each round, its first line and what that line holds.
         self._first, lines = np.zeros((0, 1 + len(fields))), []
         with progress_bar("Reading lines", None, progress) as advance:
             for cells in self._read():
-                codes = self._coded(cells)
-                held = np.column_stack([cells.rows, codes[:, 3:], cells.numbers[:, :-1]])
-                self._agree(codes[:, 0], held, [*labels, *numbers])
-                lines.append((codes[:, :3].copy(), cells.numbers[:, -1].copy()))
-                advance(len(codes))
+                *held, values, rounds, rows, columns = (
+                    self._books[field].codes(column) if field.text else column
+                    for field, column in zip(read, cells.columns, strict=True)
+                )
+                lines.append((np.column_stack([rounds, rows, columns]), values))
+                self._check_keys(cells, lines[-1][0])
+                self._agree(rounds, np.column_stack([cells.rows, *held]))
+                advance(len(rounds))
         if not lines:
             raise ValueError("The log has no rows.")
-        check_ids(self.header[self._keys[0]], self._books[0])
+        check_ids(self._keys[0].name, self._books[self._keys[0]])
         self._spread(*map(np.concatenate, zip(*lines, strict=True)))
 
-    def _coded(self, cells: Cells) -> Int[np.ndarray, "n labels"]:
-        codes = np.column_stack(list(map(coded, cells.labels, self._books)))
+    def _check_keys(self, cells: Cells, codes: Int[np.ndarray, "n 3"]) -> None:
         for row in cells.rows[cells.overflowing][:1]:
             raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
-        for line, key in np.argwhere(codes[:, :3] < 0)[:1].tolist():
+        for line, key in np.argwhere(codes < 0)[:1].tolist():
             raise ValueError(
-                f"{place(int(cells.rows[line]), self.header[self._keys[key]])}: the cell is "
+                f"{place(int(cells.rows[line]), self._keys[key].name)}: the cell is "
                 "empty, so the line's value has no place. Correct or remove the line."
             )
-        check_entries(len(self._books[1]) * len(self._books[2]), known=False)
-        return codes
+        check_entries(math.prod(len(self._books[key]) for key in self._keys[1:]), known=False)
 
-    def _agree(
-        self, rounds: Int[np.ndarray, " n"], held: Float[np.ndarray, "n _"], positions: list[int]
-    ) -> None:
+    def _agree(self, rounds: Int[np.ndarray, " n"], held: Float[np.ndarray, "n _"]) -> None:
         """Take note of each new round's first line, and hold every line to its round's."""
         keys, firsts = np.unique(rounds, return_index=True)
         self._first = np.concatenate([self._first, held[firsts[keys >= len(self._first)]]])
@@ -71,13 +72,14 @@ class Pivoted(Table):
         for line, column in np.argwhere(differing[:, 1:])[:1]:
             raise ValueError(
                 f"Data rows {first[line, 0]:.0f} and {held[line, 0]:.0f} have the same "
-                f"{self.header[self._keys[0]]!r}, but differ in "
-                f"{self.header[positions[column]]!r}. The lines of one round must agree, and the "
-                "first column of --long must tell every round from every other."
+                f"{self._keys[0].name!r}, but differ in {self._fields[column].name!r}. The lines "
+                "of one round must agree, and the first column of --long must tell every round "
+                "from every other."
             )
 
     def _spread(self, codes: Int[np.ndarray, "lines 3"], values: np.ndarray) -> None:
-        (rows, down), (columns, across) = (sorted_labels(list(book)) for book in self._books[1:3])
+        books = (list(self._books[key]) for key in self._keys[1:])
+        (rows, down), (columns, across) = map(sorted_labels, books)
         self.labels, size = (rows, columns), len(rows) * len(columns)
         places = (
             codes[:, 0].astype(int) * size + down[codes[:, 1]] * len(columns) + across[codes[:, 2]]
@@ -92,16 +94,17 @@ class Pivoted(Table):
             )
         self._values = np.concatenate([[np.nan], values])
 
-    def cells(self, labels: Sequence[int], numbers: Sequence[int], length: int) -> Generator[Cells]:
-        """The columns are those of the fields that it was made with."""
-        levels = [np.array([*book, ""], object) for book in self._books[3:]]
+    def cells(self, fields: Sequence[Field], length: int) -> Generator[Cells]:
+        """The fields must be those that it was made with."""
+        levels = {f: np.array([*self._books[f], ""], object) for f in fields if f.text}
         for start in range(0, len(self._first), length):
-            first = self._first[start : start + length]
-            rows, *codes = first[:, : 1 + len(labels)].astype(int).T
+            rows, *held = self._first[start : start + length].T
             yield Cells(
-                rows,
-                list(map(np.take, levels, codes)),
-                first[:, 1 + len(labels) :],
+                rows.astype(int),
+                [
+                    levels[f][x.astype(int)] if f.text else x
+                    for f, x in zip(fields, held, strict=True)
+                ],
                 self._values[self._lines[start : start + length]],
                 np.zeros(len(rows), bool),
                 partial(self._in_lines, start),
@@ -109,38 +112,38 @@ class Pivoted(Table):
 
     def _in_lines(self, start: int, row: int, column: int) -> tuple[str, str]:
         """A round's cell, from the line that it came from."""
-        number, fields = start + row, self._first.shape[1] - 1
+        number, fields = start + row, len(self._fields)
         line = self._first[number, 0] if column < fields else self._lines[number, column - fields]
         if not line:
             return f"No line holds {self._entry(number, column - fields)}", ""
         cells = next(cells for cells in self._read() if line in cells.rows)
-        return cells.cell(int(line) - cells.rows[0], 3 + min(column, fields))
+        return cells.cell(int(line) - cells.rows[0], min(column, fields))
 
     def _entry(self, number: int, entry: int) -> str:
         row, column = divmod(entry, len(self.labels[1]))
-        labels = list(self._books[0])[number], self.labels[0][row], self.labels[1][column]
-        return ", ".join(f"{self.header[k]} {v}" for k, v in zip(self._keys, labels, strict=True))
+        key = list(self._books[self._keys[0]])[number]
+        labels = key, self.labels[0][row], self.labels[1][column]
+        return ", ".join(f"{k.name} {v}" for k, v in zip(self._keys, labels, strict=True))
 
 
 def refuse_if_long(table: Table, fields: Sequence[Field]) -> None:
     """A table without contexts is long if a key fixes action and reward, over a grid of lines."""
     taken = {field.position for field in fields}
-    spare = [p for p, name in enumerate(table.header) if name and p not in taken]
+    spare = [Field("", x, p, True) for p, x in enumerate(table.header) if x and p not in taken]
     if len(spare) < 4:
         return
-    spare = spare[:MAX_PEEKED_COLUMNS]
+    peeked = [fields[0], fields[1]._replace(text=True), *spare[:MAX_PEEKED_COLUMNS]]
     grid = None
     # A spare column that cannot be read is no reason to refuse the log.
     with suppress(ValueError, StopIteration):
         for length in PEEKS:
-            cells = next(table.cells([fields[0].position, fields[1].position, *spare], [], length))
-            action, reward, *columns = cells.labels
+            action, reward, *columns = next(table.cells(peeked, length)).columns
             grid = _grid(action, reward, columns) if _distinct(reward) > 1 else None
             # If all rounds come for one cell before the next, the grid shows further down.
             if grid or sum(_distinct(column) == 1 for column in columns) < 2:
                 break
     if grid:
-        names = [table.header[spare[column]] for column in grid]
+        names = [spare[column].name for column in grid]
         raise ValueError(
             f"This looks like a long table: the lines of each {names[0]!r} share one action and "
             "one reward. Name the columns of the round, the row, the column and the value, as in "

@@ -8,7 +8,8 @@ from jaxtyping import Float, Int
 from .._core.progress import progress_bar
 from .._core.threads import one_blas_thread
 from .labels import listed
-from .log import Batch, Log, Overlap, batches
+from .log import Log, Overlap, batches, rounds_at
+from .store import sampled
 
 FOLDS = 5
 
@@ -29,21 +30,19 @@ def estimate_propensities(log: Log, progress: bool) -> None:
     arms, actions = len(log.arms), log.actions
     folds = _folds(actions, log.units if log.unit_count else np.arange(log.rounds))
     size = math.prod(log.shape) + len(log.covariate_labels)
-    sampled = np.zeros(log.rounds, bool)
-    sampled[log._store.sampled(min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // (size + 1)))] = True
-    _check_spread(log, actions[sampled], folds[sampled])
+    sample = sampled(log.rounds, min(MAX_SAMPLED_ROUNDS, MAX_SAMPLED_NUMBERS // (size + 1)))
+    _check_spread(log, actions[sample], folds[sample])
 
-    features = np.concatenate([_features(batch)[sampled[batch.places]] for batch in batches(log)])
-    mean, scale = features.mean(axis=0), features.std(axis=0)
-    scale = np.where(scale > 1e-11 * np.abs(mean), scale, np.inf)
-    features -= mean
-    features /= scale
-    models = _cross_fit(features, actions[sampled], folds[sampled], arms, progress)
+    features = rounds_at(log, sample).features
+    mean, scale = standardise(features)
+    models = _cross_fit(features, actions[sample], folds[sample], arms, progress)
     chances = np.concatenate(
-        [_held_out(models, (_features(b) - mean) / scale, folds[b.places]) for b in batches(log)]
+        [_held_out(models, (b.features - mean) / scale, folds[b.places]) for b in batches(log)]
     )
-    played = chances[np.arange(log.rounds), actions]
-    log._store.put("propensities", np.clip(played, MIN_CHANCE / arms, 1 - MIN_CHANCE / arms))
+    played = np.clip(
+        chances[np.arange(log.rounds), actions], MIN_CHANCE / arms, 1 - MIN_CHANCE / arms
+    )
+    log._rounds = log._rounds._replace(propensities=played)
     quantiles = np.quantile(chances, LEVELS, axis=0).T
     log.overlap = Overlap(LEVELS, quantiles.tolist(), np.mean(chances < 0.05, axis=0).tolist())
     log.notes.append(
@@ -55,8 +54,13 @@ def estimate_propensities(log: Log, progress: bool) -> None:
     log.warnings += _about_overlap(log, chances)
 
 
-def _features(batch: Batch) -> Float[np.ndarray, "n features"]:
-    return np.hstack([batch.contexts.reshape(len(batch.rows), -1), batch.covariates])
+def standardise(features: Float[np.ndarray, "n features"]) -> tuple[np.ndarray, np.ndarray]:
+    """In place, with the means and scales that do it. A constant becomes exactly 0."""
+    mean, scale = features.mean(axis=0), features.std(axis=0)
+    scale = np.where(scale > 1e-11 * np.abs(mean), scale, np.inf)
+    features -= mean
+    features /= scale
+    return mean, scale
 
 
 def _folds(actions: Int[np.ndarray, " n"], units: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -9,11 +9,10 @@ from .._core.checks import check_choice
 from .._core.files import printable
 from .assembly import assemble
 from .checking import LARGEST, Rounds
-from .columns import Options, plain
+from .columns import Options, lay_out, plain
 from .formats import open_table
 from .formats.experiment import Recorded
 from .labels import listed
-from .layout import lay_out
 from .log import Log
 from .long import Pivoted, refuse_if_long
 from .propensities import estimate_propensities
@@ -116,14 +115,12 @@ def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
     with open_table(source, options) as table:
         recorded = table if isinstance(table, Recorded) else None
         options = recorded.options if recorded else options
-        fields = lay_out(table, options)
+        fields = lay_out(table.header, options, table.hold_text)
         if options.long:
             table = Pivoted(table, fields, options, progress)
         elif options.wide and not table.labels[0]:
             refuse_if_long(table, fields)
-        rounds = Rounds(table, fields, options)
-        rounds.read(progress)
-        log = assemble(name, rounds, progress)
+        log = assemble(name, Rounds(table, fields, options, progress), progress)
         if recorded:
             recorded.annotate(log)
     if options.propensity == "estimate" and all(field.role != "propensity" for field in fields):

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .evidence import MIN_EVIDENCE, evidence, winnings
-from .log import Log, only, with_units
+from .log import Log, changed, only
 
 MAX_FINGERPRINTED = 16
 """Of a context's entries, evenly spread. That many tell all but the sparsest contexts apart."""
@@ -14,12 +14,12 @@ MIN_DISTINCT = 25
 
 
 def fingerprints(
-    entries: Float[np.ndarray, "n entries"], *others: Float[np.ndarray, "n _"]
+    entries: Float[np.ndarray, "n entries"], others: list[Float[np.ndarray, " n"]]
 ) -> Float[np.ndarray, " n"]:
     """One number for each round, which rounds with the same features share."""
     picked = entries[:, :: entries.shape[1] // MAX_FINGERPRINTED + 1]
     total = np.zeros(len(entries))
-    for number, column in enumerate(c for part in (picked, *others) for c in part.T):
+    for number, column in enumerate([*picked.T, *others]):
         total += np.exp(np.sin(number + 1.0)) * np.where(np.isnan(column), np.pi, column)
     return total
 
@@ -29,8 +29,8 @@ def without_repeats(log: Log, shared: bool) -> Log:
 
     With `shared`, features include the played arm's, so those that are alike have the same arm.
     """
-    names = "fingerprints", "actions", "rewards", "propensities"
-    features, actions, rewards, propensities = map(log._store.whole, names)
+    rows, actions, rewards, propensities = log._rounds[:4]
+    features = log._rounds.fingerprints
     order = np.lexsort([rewards, actions, features])
     changes = np.any([np.diff(part[order]) != 0 for part in (features, actions, rewards)], axis=0)
     starts = np.flatnonzero(np.r_[True, changes])
@@ -44,7 +44,7 @@ def without_repeats(log: Log, shared: bool) -> Log:
     if not (copies.any() or shared) and _keep_their_arm(features, actions, propensities):
         distinct, units = np.unique(features, return_inverse=True)
         if len(distinct) < len(starts):
-            log = with_units(log, units)
+            log = changed(log, units=units.astype(np.int32))
             log.notes.append(
                 "Rows with the same features keep their arm, as one person's would. So they are "
                 f"taken as {log.unit_count:,} units. To name the units yourself, give --unit."
@@ -53,7 +53,7 @@ def without_repeats(log: Log, shared: bool) -> Log:
         copies = earlier_copies > 0
     if not copies.any():
         return log
-    left_out = np.append(log._left_out, log._store.whole("rows")[order[copies]])
+    left_out = np.append(log._left_out, rows[order[copies]])
     log = only(log, np.sort(order[~copies]))
     log._left_out = left_out
     log.notes.append(

@@ -1,23 +1,13 @@
 """Signs that a log, though it can be read, is not what it claims to be; and what cures them."""
 
-import copy
-
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from .evidence import (
-    MAX_RATIO,
-    MIN_EVIDENCE,
-    assigned_by_unit,
-    beyond_chance,
-    draws,
-    evidence,
-    fixed_split,
-)
+from .evidence import MAX_RATIO, MIN_EVIDENCE, beyond_chance, draws, evidence, fixed_split
 from .foresight import about_foresight, without_late_covariates
-from .labels import doubtful, listed, twins
-from .log import Log
-from .ordering import MIN_PULLS, mend_order
+from .labels import about_labels, listed
+from .log import Log, changed
+from .ordering import MIN_PULLS, in_a_sound_order
 from .repeats import without_repeats
 
 STANDARD_ERRORS = 4.5
@@ -25,7 +15,6 @@ STANDARD_ERRORS = 4.5
 
 LARGEST_SHARE = 0.1
 """Of all the weight, that one round may carry."""
-
 
 ROUNDING = 1.05
 """Propensities that were rounded for the file may be too small by this factor."""
@@ -36,93 +25,82 @@ def screened(read: Log, shared: bool = False) -> Log:
 
     With `shared`, a round's context holds the features of the arm that was played.
     """
-    log, shared = copy.copy(read), shared or read.model.shared
-    log._as_read, log.warnings, log.notes = read, list(read.warnings), list(read.notes)
+    log, shared = changed(read), shared or read.model.shared
+    log._as_read = read
     if not (log.unit_count or log._from_folder):
         log = without_repeats(log, shared)
     log.warnings += [] if shared else _about_arms(log)
     # An experiment made its own draws, in its own order. Only its rewards can go missing.
     if log._from_folder and not len(log._left_out):
         return log
-    by_unit = not log._from_folder and assigned_by_unit(log)
-    moments, readings = _moments(log, by_unit)
-    split, misfit = fixed_split(log), []
+    split = fixed_split(log)
     # The sum of a fixed split shows how it was rounded.
     scale = ROUNDING if split is None else float(np.clip(1 / split.sum(), 1, ROUNDING))
-    if np.all(log._store.whole("propensities") == 1):
-        misfit = [
-            "Every propensity is 1: the log says that no arm was chosen at random, so nothing in "
-            "it shows what another arm would have given. Give the probabilities with which the "
-            "arms were drawn."
-        ]
-    elif not log.propensities_estimated:
-        misfit = _about_reading(log, readings) or _about_totals(log, moments, scale)
-    log.warnings += misfit
+    log.warnings += (misfit := _about_propensities(log, scale))
     if not log._from_folder:
-        log.warnings += _about_rarest(log) + mend_order(log, moments[0], by_unit)
+        log.warnings += _about_rarest(log)
+        log = in_a_sound_order(log)
         if not (misfit or shared or log.propensities_estimated):
-            cured = without_late_covariates(log, by_unit, scale)
+            cured = without_late_covariates(log, scale)
             # If the contexts foretell the arm too, it is the propensities that are wrong.
-            log.warnings += (misfit := about_foresight(cured, by_unit))
+            log.warnings += (misfit := about_foresight(cured))
             log = log if misfit else cured
     log._misreported = bool(misfit)
     return log
 
 
-def _moments(log: Log, by_unit: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each arm's sums of 1 / propensity to the powers 0, 1 and 2; and `_misfit` of each reading."""
-    arms = len(log.arms)
-    moments, readings = np.zeros((3, arms)), np.zeros((3, 2))
-    for batch in draws(log, by_unit):
-        actions, propensities = batch.actions, batch.propensities
-        weights = np.minimum(1 / propensities, MAX_RATIO * arms)
-        moments += [np.bincount(actions, power, arms) for power in (None, weights, weights**2)]
-        if arms == 2:
-            flipped = np.where(actions == 0, propensities, 1 - propensities)
-            readings += [_misfit(reading) for reading in (flipped, 1 - flipped, propensities)]
-    return moments, readings
+def _about_propensities(log: Log, scale: float) -> list[str]:
+    if np.all(log._rounds.propensities == 1):
+        return [
+            "Every propensity is 1: the log says that no arm was chosen at random, so nothing in "
+            "it shows what another arm would have given. Give the probabilities with which the "
+            "arms were drawn."
+        ]
+    if log.propensities_estimated:
+        return []
+    drawn = draws(log)
+    choices = log._rounds.actions[drawn], log._rounds.propensities[drawn]
+    return _about_reading(log, *choices) or _about_totals(log, *choices, scale)
 
 
 def _about_rarest(log: Log) -> list[str]:
-    weights = 1 / log._store.whole("propensities")
+    weights = 1 / log._rounds.propensities
     if (share := weights.max() / weights.sum()) <= max(LARGEST_SHARE, 10 / log.rounds):
         return []
     return [
-        f"Data row {log._store.whole('rows')[weights.argmax()]} has a propensity of "
+        f"Data row {log._rounds.rows[weights.argmax()]} has a propensity of "
         f"{1 / weights.max():.3g}, so this one round carries {share:.0%} of all the weight. Check "
         "it: whatever is weighted rests on it."
     ]
 
 
 def _about_arms(log: Log) -> list[str]:
-    warnings, pulls = [], np.bincount(log._store.whole("actions"))
+    warnings, pulls = [], np.bincount(log._rounds.actions)
     if rare := np.flatnonzero(pulls < MIN_PULLS).tolist():
         counts = ", ".join(f"arm {log.arms[arm]!r} has {pulls[arm]:.0f}" for arm in rare[:8])
         more = f", and {len(rare) - 8} more arms have under {MIN_PULLS}" * (len(rare) > 8)
         warnings.append(
             f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
         )
-    if alike := twins(log.arms):
-        warnings.append(f"The arms {listed(alike)} look like one name, and are kept apart.")
     # One of two arms cannot be the missing value, since nothing would be left to compare.
-    if len(log.arms) > 2 and (marks := doubtful(log.arms)):
-        warnings.append(
-            f"{listed(marks)} is read as an arm, but may mark a missing action. If it does, empty "
-            "those cells and use --skip-bad-rows. If it is a name, renaming it ends this warning."
-        )
-    return warnings
+    return warnings + about_labels("Among the arms", log.arms, doubted=len(log.arms) > 2)
 
 
-def _misfit(p: Float[np.ndarray, " n"]) -> tuple[float, float]:
-    """A sum with mean 0 if one of two arms was drawn, with probability p; and its variance."""
-    terms = (1 - p) * (2 * p - 1)
-    return float(terms.sum()), float(terms @ (p * (2 * p - 1)))
+def _about_reading(
+    log: Log, actions: Int[np.ndarray, " n"], propensities: Float[np.ndarray, " n"]
+) -> list[str]:
+    """Whether the column fits better as one of two arms' probability than as the played arm's."""
 
+    def misfit(p: Float[np.ndarray, " n"]) -> float:
+        """The standard errors of a sum that has mean 0 if the arms were drawn with chances p."""
+        terms = (1 - p) * (2 * p - 1)
+        # No term exceeds 1 in size, so with 1 added to the variance a few odd rows cannot decide.
+        return abs(terms.sum()) / np.sqrt(terms @ (p * (2 * p - 1)) + 1)
 
-def _about_reading(log: Log, readings: Float[np.ndarray, "3 2"]) -> list[str]:
-    """Whether the column fits better as one arm's probability than as the played arm's."""
-    # No term exceeds 1 in size, so with 1 added to the variance a few odd rows cannot decide.
-    *as_one_arm, as_played = np.abs(readings[:, 0]) / np.sqrt(readings[:, 1] + 1)
+    if len(log.arms) != 2:
+        return []
+    flipped = np.where(actions == 0, propensities, 1 - propensities)
+    *as_one_arm, as_played = map(misfit, (flipped, 1 - flipped, propensities))
     if not min(as_one_arm) < STANDARD_ERRORS < as_played:
         return []
     meant = int(np.argmin(as_one_arm))
@@ -132,20 +110,24 @@ def _about_reading(log: Log, readings: Float[np.ndarray, "3 2"]) -> list[str]:
     ]
 
 
-def _about_totals(log: Log, moments: Float[np.ndarray, "3 arms"], scale: float) -> list[str]:
+def _about_totals(
+    log: Log, actions: Int[np.ndarray, " n"], propensities: Float[np.ndarray, " n"], scale: float
+) -> list[str]:
     """An arm's inverse propensities add up to the number of rounds in which it had a chance.
 
     So no set of arms can average more than the log's length, unless other rounds are missing. The
     sets tried are each arm, and all but each. For a fixed split that is the binomial test.
     """
-    arms, rounds = len(log.arms), moments[0].sum()
-    means = moments[1] / rounds
+    arms, rounds = len(log.arms), len(actions)
+    weights = np.minimum(1 / propensities, MAX_RATIO * arms)
+    moments = np.array([np.bincount(actions, weights**power, arms) for power in (1, 2)])
+    means = moments[0] / rounds
     # Of many arms, some go unplayed by chance, and the evidence must outweigh the choice of which.
     unplayed = max(means.sum() - arms, 0)
-    total, squares = moments[1:].sum(axis=1) / [arms, arms**2]
+    total, squares = moments.sum(axis=1) / [arms, arms**2]
     absent = evidence(total - rounds, squares - 2 * total + rounds)
 
-    own = moments[1:] / [[scale], [scale**2]]
+    own = moments / [[scale], [scale**2]]
     sums = np.stack([own, own.sum(axis=1, keepdims=True) - own], axis=1)[:, : 1 + (arms > 2)]
     sizes = np.array([[1], [arms + round(unplayed) - 1]])[: sums.shape[1]]
     gains = sums[0] - sizes * rounds

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .columns import Options, find_entries
+from .columns import Field, Options, find_entries
 from .frames import as_numbers, as_vector, rows_of, type_of
 from .labels import DOUBTFUL_MARKS, spelt, tidy
 from .numerals import are_labels, decimal_marks
@@ -24,8 +24,16 @@ SAMPLED_CELLS = 100_000
 Labels = np.ndarray
 """A tidy string for each row, which is empty if the value is missing."""
 
-Codebook = dict[str, int]
-"""Numbers the labels of a column in the order in which they first appear."""
+
+class Codebook(dict[str, int]):
+    """Numbers the labels of a column in the order in which they first appear."""
+
+    def __missing__(self, label: str) -> int:
+        return self.setdefault(label, len(self)) if label else -1
+
+    def codes(self, labels: Labels) -> Int[np.ndarray, " n"]:
+        """Each label's code, or -1 where it is missing."""
+        return np.fromiter(map(self.__getitem__, labels), np.int32)
 
 
 class Piece(NamedTuple):
@@ -41,12 +49,12 @@ class Cells(NamedTuple):
 
     rows: Int[np.ndarray, " n"]
     """Counted from 1 below the header."""
-    labels: list[Labels]
-    numbers: Float[np.ndarray, "n numbers"]
+    columns: list[np.ndarray]
+    """Each field's `Labels` or numbers."""
     entries: Float[np.ndarray, "n entries"]
     overflowing: Bool[np.ndarray, " n"]
     cell: Callable[[int, int], tuple[str, str]]
-    """A cell's place and text, by its row here and its column among labels, numbers and entries."""
+    """A cell's place and text, by its row here and its column among the fields and entries."""
 
 
 class Table:
@@ -90,30 +98,39 @@ class Table:
                 break
         return dict.fromkeys(tops, False) | found
 
-    def cells(self, labels: Sequence[int], numbers: Sequence[int], length: int) -> Generator[Cells]:
-        """These columns and the contexts' entries, `length` rows at a time."""
-        used, marks, seen = [*labels, *numbers, *self._entries], None, 0
+    def cells(self, fields: Sequence[Field], length: int) -> Generator[Cells]:
+        """These fields and the contexts' entries, `length` rows at a time."""
+        used, marks, seen = [field.position for field in fields] + self._entries, None, 0
+        numeric = [i for i in range(len(used)) if i >= len(fields) or not fields[i].text]
         for columns, overflowing in self.pieces(used, length):
-            places = np.arange(len(columns[0]))
-            empty = places if self.has_empty_rows else places[:0]
-            for column in columns:
-                if len(empty):
-                    empty = empty[_each(_written, as_vector(column)[empty]) == ""]
-            if not (count := len(places) - len(empty)):
+            kept = self._filled_rows(columns)
+            overflowing = np.broadcast_to(overflowing, len(columns[0]))[kept]
+            if not (count := len(overflowing)):
                 continue
-            kept = np.delete(places, empty) if len(empty) else slice(None)
             rows, seen = np.arange(count) + seen + 1, seen + count
-            written = columns[len(labels) :]
-            marks = marks or self._marks(written, used[len(labels) :])
-            values = [self.numbers(*pair)[kept] for pair in zip(written, marks, strict=True)]
+            marks = marks or self._marks(columns, used, numeric)
+            values = [
+                self.numbers(column, marks[i])[kept]
+                if i in marks
+                else _each(self.label, as_vector(column)[kept])
+                for i, column in enumerate(columns)
+            ]
+            own, entries = values[: len(fields)], values[len(fields) :]
             yield Cells(
                 rows,
-                [_each(self.label, as_vector(column)[kept]) for column in columns[: len(labels)]],
-                _side_by_side(values[: len(numbers)], count).astype(np.float64),
-                _side_by_side(values[len(numbers) :], count),
-                np.broadcast_to(overflowing, len(places))[kept],
+                [x if x.dtype == object else x.astype(np.float64).ravel() for x in own],
+                _side_by_side(entries, count),
+                overflowing,
                 partial(self._cell, rows, kept, columns, used),
             )
+
+    def _filled_rows(self, columns: Sequence[Any]) -> Any:
+        """An index for the rows that are more than spacing."""
+        empty = np.arange(len(columns[0]) if self.has_empty_rows else 0)
+        for column in columns:
+            if len(empty):
+                empty = empty[_each(_written, as_vector(column)[empty]) == ""]
+        return np.delete(np.arange(len(columns[0])), empty) if len(empty) else slice(None)
 
     def _cell(
         self, rows: Any, kept: Any, columns: Sequence[Any], used: list[int], row: int, column: int
@@ -124,16 +141,17 @@ class Table:
         suffix = str(list(divmod(entry, len(self.labels[1])))) if values.ndim == 2 else ""
         return place(rows[row], self.header[used[column]] + suffix), _written(values.flat[entry])
 
-    def _marks(self, columns: Sequence[Any], positions: Sequence[int]) -> list[str | None]:
-        """The decimal marks of columns that must hold numbers, or text that spells them."""
-        length = max(20, SAMPLED_CELLS // max(len(columns), 1))
-        tops = [as_vector(rows_of(column, 0, length)) for column in columns]
-        for position, top in zip(positions, tops, strict=True):
+    def _marks(self, columns: Sequence[Any], used: list[int], numeric: list[int]) -> dict[int, Any]:
+        """The decimal marks of the columns that must hold numbers, or text that spells them."""
+        length = max(20, SAMPLED_CELLS // max(len(numeric), 1))
+        tops = {i: as_vector(rows_of(columns[i], 0, length)) for i in numeric}
+        for i, top in tops.items():
             if top.dtype.kind in "cmM" or top.dtype.names:
                 raise ValueError(
-                    f"{self.header[position]!r} holds {top.dtype}. Convert it with .astype(float)."
+                    f"{self.header[used[i]]!r} holds {top.dtype}. Convert it with .astype(float)."
                 )
-        return decimal_marks([top if top.dtype.kind in "OUT" else () for top in tops])
+        marks = decimal_marks([top if top.dtype.kind in "OUT" else () for top in tops.values()])
+        return dict(zip(numeric, marks, strict=True))
 
 
 def _each(spell: Callable[[object], str], cells: np.ndarray) -> Labels:
@@ -153,11 +171,6 @@ def _side_by_side(columns: Sequence[np.ndarray], count: int) -> Float[np.ndarray
     if len(columns) == 1:
         return columns[0].reshape(count, -1)
     return np.array([column.ravel() for column in columns]).reshape(-1, count).T.copy()
-
-
-def coded(labels: Labels, book: Codebook) -> Int[np.ndarray, " n"]:
-    """Each label's code, or -1 where it is missing. New labels are added to the book."""
-    return np.fromiter((book.setdefault(x, len(book)) if x else -1 for x in labels), np.int32)
 
 
 def place(row: int, column: str) -> str:

@@ -7,13 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import (
-    check_choice,
-    check_count,
-    check_probability,
-    check_rank,
-    check_value,
-)
+from .._core.checks import check_choice, check_count, check_probability, check_rank, check_value
 from .._core.pytree import take
 from .._core.status import Status, flag
 from .._inference.diagnosis import Diagnosis
@@ -21,7 +15,7 @@ from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY, LINKS, Link
 from .._logs.labels import Label, arm_position, listed
-from .._logs.log import Log, only, pooled, with_units
+from .._logs.log import Log, only, pooled
 from .._logs.read import as_log
 from .._logs.screening import screened
 from .._model import Model
@@ -29,22 +23,12 @@ from .._numerics.spectral import tangent_dimension
 from .analysis import Analysis, ArmDiagnostics, Details
 from .asked import OfLog
 from .effects import allocation, effect
-from .fitted import ArmChecks, Fitted, Request
+from .fitted import Fitted, Request
 from .glm.fit import fit_glm
 from .glm.pilot import MAX_PARAMETERS
-from .judge import (
-    about_covariates,
-    about_effects,
-    about_ranks,
-    better_link,
-    judge,
-    thin_covariates,
-    with_findings,
-)
-from .means import STRETCHES
+from .judge import about_covariates, about_effects, about_ranks, better_link, judge
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
-from .timeline import Timeline, timeline
 from .value import ESTIMATORS, PolicyValue, Trial, check_rewards
 
 METHODS = {
@@ -132,7 +116,7 @@ def analyze(
     method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
 
     request = Request(log, by_arm(log), word, weight_power, LINKS[link], progress, shared)
-    fitted, course = _fit(request, method)
+    fitted = METHODS[method](request)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
     pairs = [np.array([arm, reference]) for arm in arms if arm != reference]
@@ -140,14 +124,14 @@ def analyze(
     # The fit measures the covariates from their means, and the intercept is where they are 0.
     terms[0, 1:] = -log.covariate_encoding.centre
     intercept, covariates = (_combinations(fit, x) for x in (terms[0], terms[1:]))
-    thin = flag(Status.FEW_OBSERVATIONS, thin_covariates(log, fitted))
+    thin = flag(Status.FEW_OBSERVATIONS, fitted.checks.thin_covariates)
     covariates = replace(covariates, status=covariates.status | thin)
     # A table for a shared matrix does not hold the contexts of the arms that were not played.
     always = {} if shared else {f"always {arm}": {arm: 1} for arm in log.arms}
     rivals = {x: x for x in ("learnt", "uniform") if not shared or log.model.shared} | always
     policies, valued = {"logged": "logged"} | rivals, played if log.model.shared else log
     trial = Trial(valued, request.rounds, request.link, policies, minimise, progress)
-    drift = np.bitwise_or(*course.statuses()) & int(Status.DRIFT)
+    drift = np.bitwise_or(*fitted.timeline.found.statuses()) & int(Status.DRIFT)
     values = {x: _doubted(trial.compare(x).value(), drift.max()) for x in policies}
     leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
     names = list(always)
@@ -155,6 +139,7 @@ def analyze(
     gains = stacked(x.reward for x in effects.values()) if pairs else take(entries, np.s_[:0, 0, 0])
     gains = replace(gains, status=gains.status | np.delete(drift, reference) | drift[reference])
 
+    checks = _diagnosis(log, fitted)
     asked = OfLog(
         Model(log.shape, fixed, link, len(log.covariate_labels), shared),
         fit,
@@ -164,7 +149,7 @@ def analyze(
         log.covariate_encoding,
         method != "paper",
         trial.reward_range,
-        _diagnosis(log, fitted, course),
+        checks,
     )
     ranks = about_ranks(asked, fitted, method, "as asked" if rank else "as in the experiment")
     reasons = [reason, *ranks, *fitted.reasons]
@@ -176,8 +161,8 @@ def analyze(
         row_labels=log.row_labels,
         column_labels=log.column_labels,
         method=method,
-        weight_power=float(fitted.weight_power),
-        rank=[int(arm.evidence.rank) for arm in fitted.checks],
+        weight_power=fitted.weight_power,
+        rank=checks.rank.tolist(),
         baseline=log.arms[reference],
         level=float(level),
         rate=float(rate),
@@ -186,14 +171,11 @@ def analyze(
         differences=take(entries, slice(0)) if shared else stacked(map(fit.entries, pairs)),
         policy_values=values,
         policy_leads=leads,
-        diagnostics=[
-            _diagnostics(len(rounds.rewards), arm)
-            for rounds, arm in zip(request.rounds, fitted.checks, strict=True)
-        ],
+        diagnostics=_diagnostics(log, fitted, checks),
         reasons=[*reasons, *trial.reasons, *log.notes, *filter(None, [better_link(request)])],
         warnings=[
             *log.warnings,
-            *judge(request, method, fitted, entries, course),
+            *judge(request, method, fitted, entries),
             *about_covariates(log, fitted, covariates),
             *about_effects(effects),
         ],
@@ -209,28 +191,9 @@ def analyze(
             list(effects.values()),
             allocation(log, asked.low, -1 if minimise else 1, level),
             log.overlap,
-            course,
+            fitted.timeline,
         ),
     )
-
-
-def _fit(request: Request, method: str) -> tuple[Fitted, Timeline]:
-    """The fit and its checks in time. If neighbours depend on each other, stretches are units."""
-    log, fitted = request.log, METHODS[method](request)
-    course = fitted.timeline or timeline(
-        log, request.rounds, fitted.joint, request.link, fitted.weight_power
-    )
-    if not course.correlation or log.unit_count or method not in ("glm", "gram"):
-        return with_findings(fitted, course, method), course
-    stretches = np.arange(log.rounds) * STRETCHES // log.rounds
-    rounds = [arm._replace(units=stretches[arm.turns]) for arm in request.rounds]
-    again = request._replace(log=with_units(log, stretches), rounds=rounds)
-    reason = (
-        f"Each residual has a correlation of {course.correlation:.2g} with the next, so the fit "
-        f"takes {STRETCHES} stretches of the log as its units."
-    )
-    fitted, course = _fit(again, method)
-    return fitted._replace(reasons=[*fitted.reasons, reason]), course
 
 
 def _in_period(log: Log, period: Any, shared: bool) -> Log:
@@ -241,9 +204,9 @@ def _in_period(log: Log, period: Any, shared: bool) -> Log:
         raise ValueError(
             f"period must be a first and a last round, such as (1000, None), but is {period!r}."
         ) from None
-    if log.shuffled and "times" not in log._store.fields:
+    if log.shuffled and not log._timed:
         raise ValueError(f"{log.name} looks sorted, so it has no periods. Give --time.")
-    absent = set(range(len(log.arms))) - set(log._store.whole("actions")[chosen].tolist())
+    absent = set(range(len(log.arms))) - set(log._rounds.actions[chosen].tolist())
     if absent and not (shared and len(chosen)):
         raise ValueError(
             f"The period holds {len(chosen):,} of {log.rounds:,} rounds, and none of arm "
@@ -327,11 +290,12 @@ def _combinations(fit: JointFit, weights: Any) -> Estimate:
     return stacked(fit.combination(arm, weights) for arm in np.arange(len(fit.status))[:, None])
 
 
-def _diagnosis(log: Log, fitted: Fitted, course: Timeline) -> Diagnosis:
+def _diagnosis(log: Log, fitted: Fitted) -> Diagnosis:
     """The checks, as `diagnose` gives them for a state."""
-    joint, found = fitted.joint, course.found
-    status, evidence = joint.status | joint.level_status, [arm.evidence for arm in fitted.checks]
-    _, rank, effective, noise, p_value, share = np.array(evidence, float).T
+    status, found = fitted.joint.status | fitted.joint.level_status, fitted.timeline.found
+    # A method that has no such measure leaves it NaN.
+    columns = (np.full(len(status), x, float) for x in fitted.checks.evidence)
+    _, rank, effective, noise, p_value, share = columns
     measured: Any = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
     steps: Any = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
     return Diagnosis(
@@ -339,15 +303,10 @@ def _diagnosis(log: Log, fitted: Fitted, course: Timeline) -> Diagnosis:
     )
 
 
-def _diagnostics(pulls: int, checks: ArmChecks) -> ArmDiagnostics:
-    evidence = checks.evidence
-    return ArmDiagnostics(
-        pulls,
-        float(evidence.effective_observations),
-        float(evidence.noise_to_signal),
-        np.nan if evidence.fit_p_value is None else float(evidence.fit_p_value),
-        float(checks.linearity_p_value),
-    )
+def _diagnostics(log: Log, fitted: Fitted, checks: Any) -> list[ArmDiagnostics]:
+    pulls, tests = np.bincount(log._rounds.actions), (checks.fit_p_value, fitted.linearity_p_values)
+    columns = pulls, checks.effective_observations, checks.noise_to_signal, *tests
+    return list(map(ArmDiagnostics, *(column.tolist() for column in columns)))
 
 
 def _doubted(value: PolicyValue, status: Any) -> PolicyValue:

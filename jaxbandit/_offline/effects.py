@@ -1,11 +1,10 @@
 """Each arm's average effect, which comes from the design; and who the fit says gains from it."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from .._core.status import NO_INTERVAL, has
 from .._core.threads import one_blas_thread
@@ -13,7 +12,8 @@ from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
 from .._links import IDENTITY
 from .._logs.labels import Label
-from .._logs.log import Batch, Log, batches
+from .._logs.log import Log, rounds_at
+from .._logs.store import sampled
 from .rounds import with_constant
 from .value import Trial
 
@@ -53,14 +53,6 @@ class Share(NamedTuple):
     low: list[str]
 
 
-def scored(log: Log, fit: JointFit) -> Iterator[tuple[Batch, Float[np.ndarray, "arms n"]]]:
-    """One pass, with every arm's score. The batches' covariates begin with the intercept's 1."""
-    arms = np.arange(len(log.arms))
-    for batch in batches(log):
-        batch = batch._replace(covariates=with_constant(batch.covariates))
-        yield batch, np.asarray(fit.scores(arms, batch.contexts, batch.covariates))
-
-
 def effect(trial: Trial, arm: str, baseline: str) -> Effect:
     """The lead of one of a trial's policies over another, in the whole log and in its periods."""
     log, whole = trial.log, trial.compare(arm, baseline)
@@ -84,13 +76,9 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
     if len(usable) < 2:
         return []
     size = min(SAMPLED_ROUNDS, SAMPLED_NUMBERS // max(np.prod(log.shape), 1))
-    chosen = np.zeros(log.rounds, bool)
-    chosen[np.random.default_rng(0).choice(log.rounds, min(size, log.rounds), replace=False)] = True
-    parts = [
-        [part[chosen[batch.places]] for part in (batch.contexts, batch.covariates, scores.T)]
-        for batch, scores in scored(log, fit)
-    ]
-    contexts, covariates, scores = map(np.concatenate, zip(*parts, strict=True))
+    sample = rounds_at(log, sampled(log.rounds, int(size)))
+    contexts, covariates = sample.contexts, with_constant(sample.covariates)
+    scores = np.asarray(fit.scores(np.arange(len(log.arms)), contexts, covariates)).T
     pairs = usable[np.argsort(-sign * scores[:, usable], axis=1)[:, :2]]
     clear = np.zeros(len(pairs), bool)
     for pair in np.unique(pairs, axis=0):
@@ -102,8 +90,7 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
 
     names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]
     names += map(str, log.covariate_labels)
-    traits = np.column_stack([contexts.reshape(len(contexts), -1), covariates[:, 1:]])
-    groups = {log.arms[arm]: pairs[:, 0] == arm for arm in usable}
+    groups, traits = {log.arms[arm]: pairs[:, 0] == arm for arm in usable}, sample.features
     shares = [
         Share(arm, group.mean(), np.mean(group & clear), *_telling(traits, group, names))
         for arm, group in groups.items()

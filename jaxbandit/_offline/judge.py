@@ -1,13 +1,8 @@
 """Every reason to doubt a log's fit, in words. A reason that concerns many arms is said once."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import reduce
-from operator import or_
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool
 
 from .._core.status import MESSAGES, Status, flag, has
 from .._inference.estimate import Estimate
@@ -16,9 +11,9 @@ from .._logs.labels import Label, listed
 from .._logs.log import Log
 from .._numerics.linalg import divide
 from .asked import OfLog
-from .covariances import MIN_UNITS
 from .effects import Effect
 from .fitted import Fitted, Request
+from .means import MIN_UNITS
 from .timeline import Timeline
 
 MAX_CHANGES = 3
@@ -28,17 +23,6 @@ MIN_GAIN = 0.05
 
 TOLD_IN_FULL = Status.DRIFT | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
 """Findings that have a warning of their own, with what was seen."""
-
-
-def with_findings(fitted: Fitted, found: Timeline, method: str) -> Fitted:
-    """The fit, with what its timeline shows on the answers that it spoils."""
-    joint: Any = fitted.joint
-    matrix, level = found.statuses()
-    # A rank that is refuted is then not assumed, so only the method that always cuts need warn.
-    cured = flag(Status.RANK_TOO_LOW, method != "paper")
-    return fitted._replace(
-        joint=replace(joint, status=(joint.status | matrix) & ~cured, level_status=level)
-    )
 
 
 def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[str]:
@@ -57,20 +41,10 @@ def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[
         if isinstance(asked.word, int)
         else "Each arm's rank is the lowest that leaves only noise, and is taken as if known."
     ]
-    refuted = [has(arm.evidence.status, Status.RANK_TOO_LOW) for arm in fitted.checks]
-    kept = [method != "paper" and (arm.evidence.share or 0) > 0 for arm in fitted.checks]
-    causes = {
-        "The data refute that rank for arm {}, so its intervals assume none.": np.logical_and(
-            kept, refuted
-        ),
-        "The weakest direction of arm {} is near the noise, so its intervals lean less on the "
-        "rank, and are longer. If a lower rank is known, state that.": np.greater(kept, refuted),
-    }
-    return reasons + [
-        cause.format(listed(asked.arms[arm] for arm in np.flatnonzero(arms)))
-        for cause, arms in causes.items()
-        if arms.any()
-    ]
+    evidence = fitted.checks.evidence
+    kept = np.nan_to_num(np.array(evidence.share, float)) * (method != "paper") > 0
+    refuted = has(evidence.status, Status.RANK_TOO_LOW)
+    return reasons + _said_of(asked.arms, {_REFUTED: kept & refuted, _NEAR_NOISE: kept & ~refuted})
 
 
 def _what_a_rank_would_gain(asked: OfLog) -> str:
@@ -90,59 +64,52 @@ def _what_a_rank_would_gain(asked: OfLog) -> str:
     )
 
 
-def judge(
-    request: Request, method: str, fitted: Fitted, entries: Estimate, found: Timeline
-) -> list[str]:
+def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> list[str]:
     """The warnings about a fit."""
-    log, checks = request.log, fitted.checks
+    log, (_, separated, units, _) = request.log, fitted.checks
     statuses = np.bitwise_or.reduce(np.asarray(entries.status), axis=(1, 2)) | fitted.joint.status
-    flat = [np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds]
-    few = [arm.effective_units is not None and arm.effective_units < MIN_UNITS for arm in checks]
-    doubts = {
-        _NEVER_VARIES: flat,
-        _SEPARATED: [arm.separated for arm in checks],
-        _FEW_UNITS: few,
-    }
+    flat = np.array([np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds])
+    doubts = {_NEVER_VARIES: flat, _SEPARATED: separated, _FEW_UNITS: units < MIN_UNITS}
     # Those name the cause better than the status that they bring with them.
-    statuses &= ~(np.array(flat) * int(Status.NO_INFORMATION))
-    statuses &= ~(np.logical_or(few, doubts[_SEPARATED]) * int(Status.FEW_OBSERVATIONS))
+    statuses &= ~flag(Status.NO_INFORMATION, flat)
+    statuses &= ~flag(Status.FEW_OBSERVATIONS, separated | (units < MIN_UNITS))
     statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else 0)
-    for finding in Status(int(reduce(or_, statuses))):
-        doubts[_message(finding, method)] = list(statuses & int(finding))
-    warnings = [*_about_misfit(request, fitted), *_about_time(log, found)]
-    if method == "streaming" and fitted.weight_power != 1:
-        warnings.append(_BIASED)
-    return warnings + [
-        f"Arm {listed(log.arms[arm] for arm in np.flatnonzero(arms))}. {message}"
-        for message, arms in doubts.items()
-        if any(arms)
+    doubts |= {_message(finding, method): has(statuses, finding) for finding in Status}
+    return [
+        *_about_misfit(request, fitted),
+        *_about_time(log, fitted.timeline),
+        *[_BIASED] * (method == "streaming" and fitted.weight_power != 1),
+        *_said_of(log.arms, {f"Arm {{}}. {message}": arms for message, arms in doubts.items()}),
     ]
 
 
-def about_covariates(log: Log, fitted: Fitted, covariates: Estimate) -> list[str]:
+def _said_of(labels: list[Label], findings: dict[str, np.ndarray]) -> list[str]:
+    """Each finding that concerns some arms, with their labels in place of its braces."""
+    return [x.replace("{}", _named(labels, arms), 1) for x, arms in findings.items() if arms.any()]
+
+
+def _named(labels: list[Label], chosen: np.ndarray) -> str:
+    return listed(labels[place] for place in np.flatnonzero(chosen))
+
+
+def about_covariates(log: Log, fitted: Fitted, covariates: Estimate) -> Iterator[str]:
     """The warnings about coefficients that too little of the log bears on."""
-    warnings = []
     absent = has(covariates.status, Status.NOT_IDENTIFIED)
-    for found, message in ((absent, _ABSENT), (thin_covariates(log, fitted) & ~absent, _THIN)):
+    for found, message in ((absent, _ABSENT), (fitted.checks.thin_covariates & ~absent, _THIN)):
         if found.any():
-            arms = listed(log.arms[arm] for arm in np.flatnonzero(found.any(axis=1)))
-            labels = listed(log.covariate_labels[j] for j in np.flatnonzero(found.any(axis=0)))
-            warnings.append(f"Arm {arms}, covariate {labels}. {message}")
-    return warnings
-
-
-def thin_covariates(log: Log, fitted: Fitted) -> Bool[np.ndarray, "arms q"]:
-    """Which coefficients rest on too few rounds, units or events."""
-    count = len(log.covariate_labels)
-    return np.array([np.broadcast_to(arm.thin_covariates, count) for arm in fitted.checks])
+            labels = _named(log.covariate_labels, found.any(axis=0))
+            yield f"Arm {_named(log.arms, found.any(axis=1))}, covariate {labels}. {message}"
 
 
 def better_link(request: Request) -> str | None:
     """Advice, if the rewards are 0 or 1, or counts, and the link is the identity."""
-    if request.link is not IDENTITY:
-        return None
-    rewards = np.concatenate([arm.rewards for arm in request.rounds])
-    if rewards.min() < 0 or np.any(rewards % 1) or not np.ptp(rewards):
+    rewards = request.log._rounds.rewards
+    if (
+        request.link is not IDENTITY
+        or rewards.min() < 0
+        or np.any(rewards % 1)
+        or not np.ptp(rewards)
+    ):
         return None
     kind, link = ("0 or 1", "logit") if rewards.max() == 1 else ("counts", "log")
     return f'The rewards are {kind}, for which link="{link}" (--link {link}) usually fits better.'
@@ -157,6 +124,11 @@ def about_effects(effects: dict[Label, Effect]) -> list[str]:
     return [f"Effects in doubt: arm {listed(doubted)}. For {first!r}: {doubted[first]}"]
 
 
+_REFUTED = "The data refute that rank for arm {}, so its intervals assume none."
+_NEAR_NOISE = (
+    "The weakest direction of arm {} is near the noise, so its intervals lean less on the rank, "
+    "and are longer. If a lower rank is known, state that."
+)
 _NEVER_VARIES = (
     "Its rewards never vary, as when an arm has no successes, so it gets no interval. "
     "Collect more rounds, or pool it with another arm."
@@ -198,11 +170,11 @@ def _message(finding: Status, method: str) -> str:
     return f"{cause}. {cures[finding]}" if finding in cures else MESSAGES[finding]
 
 
-def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
+def _about_misfit(request: Request, fitted: Fitted) -> Iterator[str]:
     scale = "" if request.link is IDENTITY else f" on the {request.link.name} scale"
-    if not len(fitted.curved):
+    if not fitted.curved.any():
         return
-    arms = listed(request.log.arms[arm] for arm in fitted.curved)
+    arms = _named(request.log.arms, fitted.curved)
     found = f"the reward is not linear in the context{scale} for arm {arms}"
     estimand = (
         "So each round is weighted by 1 / propensity, and the estimates are not of a true matrix: "
@@ -222,7 +194,7 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterable[str]:
     yield f"The fit test rejects the model: {found}. {estimand} {advice}".strip()
 
 
-def _about_time(log: Log, found: Timeline) -> Iterable[str]:
+def _about_time(log: Log, found: Timeline) -> Iterator[str]:
     for change in found.changes[:MAX_CHANGES]:
         rise = change.strength > 0
         what = (
@@ -241,7 +213,7 @@ def _about_time(log: Log, found: Timeline) -> Iterable[str]:
         yield f"Drift: the rewards of arm {listed(others)} change too."
     if found.correlation:
         cure = "Name larger units, such as days." if log.unit_count else "Leave the method out."
-        spoilt = "the fit's intervals" if found.alike_contexts else "the intervals of predictions"
+        spoilt = "the fit's intervals" if found.found.alike[1] else "the intervals of predictions"
         yield (
             f"Rounds depend on their neighbours: each residual has a correlation of "
             f"{found.correlation:.2g} with the next, so {spoilt} may be too short. {cure}"

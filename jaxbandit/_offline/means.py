@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 from .._core.status import Status
 from .._inference.estimate import Estimate, from_variance
 from .._numerics.linalg import divide
-from .covariances import degrees_of_freedom
 
 STRETCHES = 25
 """Where neighbours depend on each other, the log is cut into so many stretches. Fewer would hold
@@ -17,6 +16,19 @@ more of the dependence, but make the standard error itself uncertain."""
 
 MIN_BLOCKS, DEPENDENT = 128, 3.0
 """Dependence is sought between so many blocks of rounds or more, at so many standard errors."""
+
+MIN_UNITS = 20
+"""Effective units, under which a standard error is itself too uncertain to go unremarked."""
+
+
+def effective_count(weights: Float[np.ndarray, " n"]) -> float:
+    """How many equal weights would give a mean as precise as these do (Kish, 1965)."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
+def degrees_of_freedom(units: Any) -> Any:
+    """Those of Student's t, for standard errors that rest on so many effective units."""
+    return None if units is None else np.maximum(np.subtract(units, 1), 1.0)
 
 
 class Mean(NamedTuple):

@@ -8,15 +8,15 @@ import numpy as np
 
 from .._core.arrays import float64_on_cpu
 from .._core.progress import progress_bar
-from .._core.pytree import take
-from .._logs.log import Batch, stretches
+from .._logs.log import Batch, rounds_at
 from .._logs.source import batch_length
 from .._online.driver import replay
 from .._online.init import init
 from .._online.state import State
 from ..estimators._debiased.nuclear import nuclear_start
+from ..estimators._debiased.paper import Paper
 from ..schedules import Power
-from .fitted import ArmChecks, Fitted, Request, Word
+from .fitted import Checks, Fitted, Request, watched
 from .glm.pilot import MAX_CHOSEN_RANK
 from .hosted import Hosted, fitted_on_host
 
@@ -41,7 +41,7 @@ def fit_streaming(request: Request) -> Fitted:
         weight_power=power,
     )
     reason = f"Weight power {power:g}{', which holds under any logging policy' * (power == 1)}."
-    return _replayed(state, _blocks(request), request.rank, power, reason)
+    return _replayed(request, state, _blocks(request), power, reason)
 
 
 @float64_on_cpu()
@@ -72,7 +72,7 @@ def fit_paper(request: Request) -> Fitted:
         f"The first {len(first.rows):,} rounds gave the start, and the rest the estimates. This "
         "method has no intercepts, and weights each round by 1 / propensity."
     )
-    return _replayed(state, blocks, request.rank, 1.0, reason)
+    return _replayed(request, state, blocks, 1.0, reason)
 
 
 def _stated(request: Request) -> int | None:
@@ -84,19 +84,23 @@ def _blocks(request: Request) -> Iterator[Batch]:
     log = request.log
     count = max(MIN_BLOCKS, -(-log.rounds // batch_length(math.prod(log.shape))))
     with progress_bar("Replaying rounds", log.rounds, request.progress) as advance:
-        for stretch in stretches(log, min(count, log.rounds)):
-            block = Batch(*map(np.concatenate, zip(*(piece for _, piece in stretch), strict=True)))
+        for turns in np.array_split(np.arange(log.rounds), min(count, log.rounds)):
+            block = rounds_at(log, turns)
             yield block._replace(contexts=block.contexts.astype(np.float64))
             advance(len(block.rows))
 
 
 def _replayed(
-    state: State, blocks: Iterator[Batch], rank: Word, weight_power: float, reason: str
+    request: Request, state: State, blocks: Iterator[Batch], weight_power: float, reason: str
 ) -> Fitted:
     for block in blocks:
         rounds = block.contexts, block.actions, block.rewards, block.propensities
         state, _ = jax.block_until_ready(replay(state, *rounds))
-    arms = fitted_on_host(state, rank)
+    arms, never = fitted_on_host(state, request.rank), np.zeros((state.arms, 0), bool)
     evidence = arms.fits.evidence._replace(status=arms.status)
-    checks = [ArmChecks(take(evidence, arm)) for arm in range(state.arms)]
-    return Fitted(Hosted(jax.device_get(state), arms, arms.status), checks, weight_power, [reason])
+    checks = Checks(evidence, never.any(axis=1), np.full(state.arms, np.inf), never)
+    joint, cuts = (
+        Hosted(jax.device_get(state), arms, arms.status),
+        isinstance(state.estimator, Paper),
+    )
+    return watched(request, joint, checks, float(weight_power), cuts)._replace(reasons=[reason])

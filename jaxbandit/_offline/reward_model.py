@@ -3,6 +3,7 @@
 They only shorten the intervals of effects and values, so a wrong model does no harm.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from .._links import Link
 from .._logs.log import Batch, Log
 from .._logs.offers import Offer
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS
-from .covariances import covariance_for
 from .glm.pilot import pilot
 from .glm.rows import Problem
 from .rounds import ArmRounds, with_constant
@@ -60,8 +60,8 @@ def cross_fitted(log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
     add no noise, and a log with none gets each arm's mean.
     """
     count = FOLDS_IF_SHORT if log.rounds < SHORT_LOG else 2
-    model = _fit_folds(log, rounds, link, count if min(log.shape) or log.covariate_labels else 1)
-    overall = np.concatenate([arm.rewards for arm in rounds]).mean()
+    count = count if min(log.shape) or log.covariate_labels else 1
+    model, overall = _fit_folds(log, rounds, link, count, log.rounds), log._rounds.rewards.mean()
     for place, arm in enumerate(rounds):
         folds, scores = model.folds[arm.turns], arm.covariates @ model.coefficients[:, place].T
         for rows, block in arm.contexts:
@@ -77,34 +77,27 @@ def cross_fitted(log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
 
 def learnt_before(turn: int, log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
     """A model of the earlier rounds. A fit knows its units' noise, so it serves only the others."""
-    earlier = [arm.before(turn) for arm in rounds]
-    return _fit_folds(log, earlier, link, 2 if log.unit_count else 1)
+    return _fit_folds(log, rounds, link, 2 if log.unit_count else 1, turn)
 
 
-def _fit_folds(log: Log, rounds: list[ArmRounds], link: Link, count: int) -> RewardModel:
+def _fit_folds(log: Log, rounds: list[ArmRounds], link: Link, count: int, end: int) -> RewardModel:
+    """Rough likelihood fits to the rounds before `end`, at whatever rank from 0 they bear."""
     folds = np.random.default_rng(0).permutation(log.unit_count or log.rounds) % count
-    folds = folds[log._store.whole("units")] if log.unit_count else folds
-    rewards, terms = np.concatenate([arm.rewards for arm in rounds]), 1 + len(log.covariate_labels)
-    rewards = rewards if len(rewards) else np.zeros(1)
+    folds = folds[log._rounds.units] if log.unit_count else folds
+    rewards, terms = (
+        log._rounds.rewards[:end] if end else np.zeros(1),
+        1 + len(log.covariate_labels),
+    )
     matrices = np.zeros((count, len(rounds), *log.shape))
     coefficients = np.zeros((count, len(rounds), terms))
-    for place, arm in enumerate(rounds):
-        for fold in range(count):
-            seen = (folds[arm.turns] != fold) | (count == 1)
-            own = arm.rewards[seen]
-            coefficients[fold, place, 0] = link.level(own.sum() + rewards.mean(), len(own) + 1)
-            if (terms > 1 or matrices.size) and len(own) >= MIN_PULLS + terms and np.ptp(own):
-                # One matrix for all arms learns from every round alike.
-                found = _fit(log, arm.only(seen), link, weight_power=0.5 * (len(rounds) > 1))
-                matrices[fold, place], coefficients[fold, place] = found
+    # One matrix for all arms learns from every round alike.
+    power, prior = 0.5 * (len(rounds) > 1), rewards.mean()
+    for (place, arm), fold in product(enumerate(rounds), range(count)):
+        seen = ((folds[arm.turns] != fold) | (count == 1)) & (arm.turns < end)
+        own = arm.rewards[seen]
+        coefficients[fold, place, 0] = link.level(own.sum() + prior, len(own) + 1)
+        if (terms > 1 or matrices.size) and len(own) >= MIN_PULLS + terms and np.ptp(own):
+            point = pilot(Problem(arm.only(seen), arm.propensities[seen] ** -power, link)).point
+            matrices[fold, place], coefficients[fold, place] = point.matrix, point.coefficients
     lines = np.outer([0.0, 1.0], np.ones(len(rounds)))
     return RewardModel(link, folds, matrices, coefficients, (rewards.min(), rewards.max()), lines)
-
-
-def _fit(
-    log: Log, rounds: ArmRounds, link: Link, weight_power: float
-) -> tuple[Float[np.ndarray, "rows columns"], Float[np.ndarray, " terms"]]:
-    """M and b of a rough likelihood fit, at whatever rank from 0 the rounds bear."""
-    problem = Problem(rounds, rounds.propensities**-weight_power, link, covariance_for(log))
-    point = pilot(problem).point
-    return point.matrix, point.coefficients

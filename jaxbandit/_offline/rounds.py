@@ -1,6 +1,5 @@
 """A log's rounds, sorted by arm, so that an arm can be fitted in many passes over its own."""
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._logs.log import Log, batches
+from .._core.pytree import take
+from .._logs.log import Log, rounds_at
 from .._logs.store import Store
 
 MAX_NUMBERS_IN_MEMORY = 2**25
@@ -22,31 +22,18 @@ class Blocks:
     def __init__(self, numbers: int) -> None:
         self._store = Store() if numbers > MAX_NUMBERS_IN_MEMORY else None
         self._arrays: list[np.ndarray] = []
-        self._length = 0
 
     def append(self, block: np.ndarray) -> None:
-        self._length += len(block)
         if self._store is None:
             self._arrays.append(block)
         else:
             self._store.append(block=block)
 
-    def first(self, count: int) -> "Blocks":
-        """The first rows, without a copy."""
-        view = copy.copy(self)
-        view._length = count
-        return view
-
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block, after the rows that it holds."""
-        stored = () if self._store is None else self._store.read("block")
-        start = 0
+        stored, start = () if self._store is None else self._store.read("block"), 0
         for block in self._arrays or (fields["block"] for fields in stored):
-            if start >= self._length:
-                return
-            block = block[: self._length - start]
-            yield slice(start, start + len(block)), block
-            start += len(block)
+            yield slice(start, start := start + len(block)), block
 
 
 class ArmRounds(NamedTuple):
@@ -58,17 +45,9 @@ class ArmRounds(NamedTuple):
     propensities: Float[np.ndarray, " n"]
     covariates: Float[np.ndarray, "n terms"]
     """z: a 1, then the log's covariates."""
-    units: Int[np.ndarray, " n"]
+    units: Int[np.ndarray, " n"] | None
+    """A unit's rounds may depend on each other in any way, whichever arms they played."""
     contexts: Blocks
-
-    def before(self, turn: int) -> "ArmRounds":
-        """The rounds that came before a position in the whole log."""
-        return self.first(int(np.searchsorted(self.turns, turn)))
-
-    def first(self, count: int) -> "ArmRounds":
-        turns, rewards, propensities, covariates, units = (x[:count] for x in self[:-1])
-        contexts = self.contexts.first(count)
-        return ArmRounds(turns, rewards, propensities, covariates, units, contexts)
 
     def only(self, chosen: Bool[np.ndarray, " n"]) -> "ArmRounds":
         """Some of the rounds. Unless that is all of them, their contexts are copied."""
@@ -78,8 +57,7 @@ class ArmRounds(NamedTuple):
         for rows, block in self.contexts:
             if chosen[rows].any():
                 contexts.append(block[chosen[rows]])
-        turns, rewards, propensities, covariates, units = (x[chosen] for x in self[:-1])
-        return ArmRounds(turns, rewards, propensities, covariates, units, contexts)
+        return take(self._replace(contexts=None), chosen)._replace(contexts=contexts)
 
 
 def with_constant(covariates: Float[np.ndarray, "n q"]) -> Float[np.ndarray, "n q+1"]:
@@ -88,27 +66,14 @@ def with_constant(covariates: Float[np.ndarray, "n q"]) -> Float[np.ndarray, "n 
 
 
 def by_arm(log: Log) -> list[ArmRounds]:
-    """Each arm's rounds, from one pass over the log."""
-    entries = math.prod(log.shape)
+    """Each arm's rounds."""
+    entries, arms = math.prod(log.shape), []
     length = max(64, NUMBERS_IN_A_BLOCK // max(entries, 64))
-    contexts = [Blocks(log.rounds * entries) for _ in log.arms]
-    waiting = [np.empty((0, *log.shape), np.float32) for _ in log.arms]
-    columns = []
-    for batch in batches(log):
-        covariates = with_constant(batch.covariates)
-        columns.append((batch.actions, batch.rewards, batch.propensities, covariates, batch.units))
-        for arm in np.unique(batch.actions):
-            held = np.concatenate([waiting[arm], batch.contexts[batch.actions == arm]])
-            *full, rest = np.split(held, range(length, len(held), length))
-            for block in full:
-                contexts[arm].append(block)
-            waiting[arm] = rest.copy()
-
-    actions, *wholes = map(np.concatenate, zip(*columns, strict=True))
-    arms = []
-    for arm, blocks in enumerate(contexts):
-        blocks.append(waiting[arm])
-        turns = np.flatnonzero(actions == arm)
-        rewards, propensities, covariates, units = (whole[turns] for whole in wholes)
-        arms.append(ArmRounds(turns, rewards, propensities, covariates, units, blocks))
+    for arm in range(len(log.arms)):
+        turns, contexts = np.flatnonzero(log._rounds.actions == arm), Blocks(log.rounds * entries)
+        for start in range(0, len(turns), length):
+            contexts.append(rounds_at(log, turns[start : start + length]).contexts)
+        own = take(log._rounds, turns)
+        covariates, units = with_constant(own.covariates), own.units if log.unit_count else None
+        arms.append(ArmRounds(turns, own.rewards, own.propensities, covariates, units, contexts))
     return arms

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from .._core.status import Status
 from .._logs.screening import LARGEST_SHARE, STANDARD_ERRORS
 from ..estimators._base import MIN_EFFECTIVE
-from .covariances import effective_count
+from .means import effective_count
 
 BIASED = "The log gave some of the {}'s choices no chance, or next to none: {}."
 

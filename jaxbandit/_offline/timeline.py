@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.arrays import special
-from .._core.status import NO_INTERVAL, Status, has
+from .._core.status import NO_INTERVAL, has
 from .._core.threads import one_blas_thread
 from .._inference.joint import JointFit
 from .._inference.verdicts import Verdicts, verdicts
 from .._links import Link
-from .._logs.log import Log, batches
+from .._logs.log import Log
 from .._numerics.linalg import divide
 from .._online.watch import STRETCHES, Moments, Seen, Watched, moments, standardised
 from .rounds import ArmRounds
@@ -44,22 +44,10 @@ class Timeline(NamedTuple):
         return float(self.found.correlations[0] * self.found.alike[0])
 
     @property
-    def alike_contexts(self) -> bool:
-        return bool(self.found.alike[1])
-
-    @property
     def linearity_p_values(self) -> Float[np.ndarray, " arms"]:
         """NaN for an arm that has no such test."""
         degrees, squares = np.count_nonzero(self.found.bends, 1), np.sum(self.found.bends**2, 1)
         return np.where(degrees > 0, special().chdtrc(np.maximum(degrees, 1), squares), np.nan)
-
-    def statuses(self) -> tuple[Any, Any]:
-        """For each arm, the findings about all answers, and about those that involve its level.
-
-        A curve is not among them: it bears on the choice of weights, and is told with that.
-        """
-        matrix, level = self.found.statuses()
-        return matrix & ~int(Status.NOT_LINEAR), level
 
 
 @one_blas_thread()
@@ -69,15 +57,11 @@ def timeline(
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
     parts = [_seen(played, arm, fit, link, weight_power) for arm, played in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
-
-    def in_time(columns: Any) -> Any:
-        return np.concatenate(list(columns))[order]
-
-    seen = Seen(*map(in_time, zip(*parts, strict=True)))
-    units = in_time(played.units for played in rounds) if log.unit_count else np.arange(log.rounds)
+    seen = Seen(*(np.concatenate(columns)[order] for columns in zip(*parts, strict=True)))
+    units = log._rounds.units if log.unit_count else np.arange(log.rounds)
     # If the model is wrong, a fit depends on the policy, and then the residuals follow the
     # propensity. A policy that saw the cells which are now empty ties them together anyway.
-    rarity = in_time(played.propensities for played in rounds) ** -0.5 * (not log.filled)
+    rarity = log._rounds.propensities**-0.5 * (not log.filled)
     probes = np.column_stack([seen.probes(), rarity, rarity * seen.score])
     stretches = np.arange(log.rounds) * (1 if log.shuffled else STRETCHES) // log.rounds
 
@@ -95,10 +79,8 @@ def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: 
         fit.scores(np.array([arm]), block, rounds.covariates[rows])[0]
         for rows, block in rounds.contexts
     ]
-    means, weights = (
-        np.asarray(link.mean(np.concatenate(scores))),
-        rounds.propensities**-weight_power,
-    )
+    means = np.asarray(link.mean(np.concatenate(scores)))
+    weights = rounds.propensities**-weight_power
     residuals, centred = rounds.rewards - means, means - means[0]
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
     return standardised(weights / weights.mean(), residuals, centred, usual)
@@ -141,5 +123,5 @@ def _change(log: Log, turns: Int[np.ndarray, " n"], seen: Any, found: Verdicts, 
     shares /= shares[-1]
     gains = divide((sums - shares * sums[-1]) ** 2, shares * (1 - shares))
     turn = int(turns[np.argmax(gains[edge:-edge]) + edge + 1])
-    row = np.concatenate([batch.rows for batch in batches(log, contexts=False)])[turn]
+    row = log._rounds.rows[turn]
     return Change(arm, in_matrix, float(found.steps[arm, int(in_matrix)]), turn, int(row))

@@ -26,8 +26,7 @@ from .._logs.source import batch_length
 from .._logs.store import Store
 from ..estimators._base import MIN_EFFECTIVE
 from .choices import Chooser, Target, chooser
-from .covariances import MIN_UNITS, effective_count
-from .means import STRETCHES, Groups, Mean, depend_in_time, total
+from .means import MIN_UNITS, STRETCHES, Groups, Mean, depend_in_time, effective_count, total
 from .reward_model import cross_fitted, learnt_before
 from .rounds import ArmRounds, by_arm
 from .support import BIASED, about_weights
@@ -183,10 +182,8 @@ class Trial:
             key: chooser(key if key == "baseline" else "policy", given, log)
             for key, given in policies.items()
         }
-        self.rows, self.rewards, self.propensities = (
-            log._store.whole(name) for name in ("rows", "rewards", "propensities")
-        )
-        self.units = log._store.whole("units") if log.unit_count else None
+        self.rows, _, self.rewards, self.propensities = log._rounds[:4]
+        self.units = log._rounds.units if log.unit_count else None
         clicks = link is IDENTITY and np.all((self.rewards == 0) | (self.rewards == 1))
         self.link, link = link, LINKS["logit"] if clicks else link
         self.reward_range = link.reward_range

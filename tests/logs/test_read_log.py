@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import jaxbandit as jb
 from jaxbandit._logs import source
-from jaxbandit._logs.log import stretches
+from jaxbandit._logs.log import batches
 
 from .samples import cells, columns, planted, simulate, text
 
@@ -298,24 +298,24 @@ def test_sound_logs_get_no_warning():
 
 
 @given(st.integers(1, 300), st.integers(1, 40))
-def test_stretches_hold_every_round_once(rounds, count):
+def test_batches_hold_every_round_once_however_it_was_stored(rounds, length):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * 17)
         log = jb.read_log({name: values[:rounds] for name, values in ARRAYS.items()})
-    found = [list(stretch) for stretch in stretches(log, count)]
-    assert np.ptp([sum(len(batch.rows) for _, batch in stretch) for stretch in found]) <= 1
-    pieces = [piece for stretch in found for piece in stretch]
-    assert [row for _, batch in pieces for row in batch.rows] == list(range(1, rounds + 1))
-    assert all(np.array_equal(ARRAYS["reward"][place], batch.rewards) for place, batch in pieces)
+        patch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * length)
+        found = list(batches(log))
+    assert [row for batch in found for row in batch.rows] == list(range(1, rounds + 1))
+    assert all(np.array_equal(ARRAYS["context"][x.rows - 1], x.contexts) for x in found)
 
 
-def test_memory_does_not_grow_with_the_rounds(monkeypatch):
+def test_memory_holds_a_few_numbers_for_each_round_and_not_its_context(monkeypatch):
     monkeypatch.setattr(source, "NUMBERS_IN_A_BATCH", 64 * 2000)
-    peaks = []
-    for copies in (20, 200):
-        arrays = {name: np.concatenate([values] * copies) for name, values in ARRAYS.items()}
+    generator, peaks = np.random.default_rng(0), []
+    for rounds in (3000, 30_000):
+        arrays = {"context": generator.normal(size=(rounds, 16, 16))}
+        arrays["action"], arrays["reward"] = generator.integers(2, size=(2, rounds))
         tracemalloc.start()
-        jb.read_log(arrays)
+        jb.read_log(arrays, propensity=0.5)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert peaks[1] - peaks[0] < 27_000 * 30 * 8

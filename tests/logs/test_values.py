@@ -176,7 +176,7 @@ def test_marks_in_text_are_missing_or_doubted_and_names_are_kept(tmp_path):
     for name in ("None", "null", "N/A"):
         assert (read("a", name).arms, read("a", name).warnings) == (["a", name], [])
         (warning,) = read("a", "b", name).warnings
-        assert f"{name!r} is read as an arm, but may mark a missing action" in warning
+        assert f"the arms, {name!r} is read as a label, but may mark a missing value" in warning
     assert read("a", "b", "control").warnings == []
 
 
@@ -258,11 +258,11 @@ def test_threads_share_a_log_and_pickles_copy_it(monkeypatch):
     assert copy.covariate_encoding.encode({"age": 1}) == log.covariate_encoding.encode([1])
 
 
-@given(st.permutations(range(20)), st.integers(1, 20))
-def test_a_store_gives_its_rounds_in_any_order(order, length):
+@given(st.lists(st.integers(0, 19), min_size=1))
+def test_a_store_gives_its_rounds_in_any_order(order):
     store, values = Store(), np.arange(60.0).reshape(20, 3)
     for part in np.split(values, [1, 8, 8, 15]):
         store.append(odd=part[:, 0].astype(np.int8), values=part, none=part[:, :0])
-    copy = store.reordered(np.array(order), length)
-    np.testing.assert_array_equal(copy.whole("values"), values[order])
-    assert max(len(fields["none"]) for fields in copy.read("none")) == length
+    taken = store.take(np.array(order), ["values", "none"])
+    np.testing.assert_array_equal(taken["values"], values[order])
+    assert taken["none"].shape == (len(order), 0)

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import jaxbandit as jb
-from jaxbandit._offline import covariances, rounds
+from jaxbandit._offline import rounds
+from jaxbandit._offline.glm import design as designs
 from jaxbandit._offline.glm import pilot
 
 from ..logs.samples import planted
@@ -76,7 +77,7 @@ def flat(found, field):
 def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
     link, unit, monkeypatch
 ):
-    monkeypatch.setattr(covariances, "ROUNDS_AT_ONCE", 300)
+    monkeypatch.setattr(designs, "ROUNDS_AT_ONCE", 300)
     monkeypatch.setattr(rounds, "NUMBERS_IN_A_BLOCK", 64 * 100)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0.5, covariates=["age"], unit=unit)
@@ -111,7 +112,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
 @pytest.mark.parametrize("link", MEANS)
 @pytest.mark.parametrize("unit", [None, "person"])
 def test_without_the_corrections_it_is_statsmodels_own_sandwich(link, unit, monkeypatch):
-    monkeypatch.setattr(covariances, "_inflated", lambda residuals, *_: residuals)
+    monkeypatch.setattr(designs, "_inflated", lambda residuals, *_: residuals)
     monkeypatch.setattr("jaxbandit._offline.glm.rows.Pass.penalty_weights", 0.0)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0, covariates=["age"], unit=unit)

@@ -66,7 +66,7 @@ class Recorded(Arrays):
     def annotate(self, log: Log) -> None:
         """Tell a log how the experiment was set up, and what became of its other decisions."""
         log._stated, log._from_folder = self._model, True
-        log._store.put("rows", self._ids[log._store.whole("rows") - 1] + 1)
+        log._rounds = log._rounds._replace(rows=self._ids[log._rounds.rows - 1] + 1)
         log._left_out = np.setdiff1d(np.arange(1, 1 + self._decisions), log.rows)
         self._add_offers(log)
         log.unavailable += self._empty
@@ -93,7 +93,8 @@ class Recorded(Arrays):
         if not (self._model.shared or masks or fewest < arms):
             return
         if self._model.shared:  # An item that was never played has a value all the same.
-            log._store.put("actions", np.array(log.arms, np.int32)[log._store.whole("actions")])
+            actions = np.array(log.arms, np.int32)[log._rounds.actions]
+            log._rounds = log._rounds._replace(actions=actions)
             log.arms = [*range(arms)]
         log._offers = Offers()
         for ids, (offered, actions, *_) in _lots(self._journal, self._ids, arms):

@@ -1,15 +1,18 @@
 """What an arm's `glm` fit shows about its own validity."""
 
+from typing import Any
+
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from ..._core.status import Status
 from ..._likelihood.fit import Solution
 from ..._links import IDENTITY
 from ..._numerics.rank import Kept
-from ...estimators._base import likelihood_evidence
-from ..covariances import MIN_UNITS, IndependentRounds, effective_count
-from ..fitted import ArmChecks
+from ...estimators._base import MIN_PULLS, Evidence, likelihood_evidence
+from ..fitted import Checks
+from ..means import MIN_UNITS, effective_count
+from ..rounds import ArmRounds
 from .rows import Pass
 
 MIN_SUPPORT = 10
@@ -19,24 +22,34 @@ SEPARATED = 0.05
 """Residuals whose variance along some direction is this share of the usual have vanished there."""
 
 
-def check_fit(here: Pass, solution: Solution, kept: Kept) -> ArmChecks:
-    """The checks of an arm that has rounds enough for intervals."""
-    rounds, weights, link, covariance = here.problem
-    units = covariance.effective_units(rounds.units, weights)
+def is_informative(rounds: ArmRounds, parameters: int = 0) -> bool:
+    """Whether an arm's rounds can show its noise, beside so many parameters."""
+    several = rounds.units is None or np.ptp(rounds.units) > 0
+    return bool(several and len(rounds.turns) >= parameters + MIN_PULLS and np.ptp(rounds.rewards))
+
+
+def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks:
+    """The checks of an arm whose rank is `lowest` or more."""
+    (rounds, weights, link), count = here.problem, effective_count(here.problem.weights)
+    groups = np.arange(len(weights)) if rounds.units is None else rounds.units
+    groups = np.unique(groups, return_inverse=True)[1]
+    units = np.inf if rounds.units is None else effective_count(np.bincount(groups, weights))
+    if not is_informative(rounds, solution.sample.expansion.layout.parameters(lowest)):
+        nothing: Any = Status.NO_INFORMATION, lowest, count, 0.0, np.nan, 0.0
+        return Checks(Evidence(*nothing), False, units, np.zeros(here.layout.terms - 1, bool))
     # A rare event is worth more than a round without one, so events are what must be many.
     rarity = min(1, 4 * here.design.weights.sum() / weights.sum() / here.dispersion)
-    evidence = likelihood_evidence(solution, kept, effective_count(weights), rarity)
+    evidence = likelihood_evidence(solution, kept, count, rarity)
     separated = link is not IDENTITY and _is_separated(here)
-    if separated or (units is not None and units < MIN_UNITS):
+    if separated or units < MIN_UNITS:
         evidence = evidence._replace(status=evidence.status | Status.FEW_OBSERVATIONS)
-    return ArmChecks(evidence, np.nan, separated, units, _thin_covariates(here))
+    return Checks(evidence, separated, units, _thin_covariates(here, groups))
 
 
-def _thin_covariates(here: Pass) -> Bool[np.ndarray, " q"]:
+def _thin_covariates(here: Pass, groups: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " q"]:
     """Which coefficients rest on so few groups or events that their residuals show too little."""
-    (rounds, weights, _, covariance), design, size = here.problem, here.design, here.layout.size
-    count, groups = here.layout.terms - 1, covariance.groups(rounds.units)
-    slopes = design.solve(np.eye(size, count, count - size))
+    design, weights, count = here.design, here.problem.weights, here.layout.terms - 1
+    slopes = design.basis @ design.basis[here.layout.size - count :].T
     # Each round's share in each coefficient's variance, summed within the groups.
     shares, events = np.zeros((groups.max() + 1, count)), np.zeros(count)
     for rows, block in design.features:
@@ -52,12 +65,9 @@ def _is_separated(here: Pass) -> bool:
 
     The likelihood then has no maximum, and only the penalty keeps the estimate finite.
     """
-    rounds, weights, link, _ = here.problem
+    rounds, weights, link = here.problem
     if link.reward_range[1] == 1 and np.all(rounds.rewards == (here.scores > 0)):
         return True
-    basis, rows = here.design.basis, IndependentRounds()
-    sums, errors = rows.empty(basis.shape[1]), here.residuals / np.sqrt(weights)
-    for place, block in here.design.features:
-        rows.add(sums, rounds.units[place], block @ basis * errors[place, None])
-    variances = np.linalg.eigvalsh(sums) / here.dispersion
+    basis, squares = here.design.basis, here.design.outer(here.residuals / np.sqrt(weights))
+    variances = np.linalg.eigvalsh(basis.T @ squares @ basis) / here.dispersion
     return bool(variances[0] < SEPARATED * min(variances[-1], 1))

@@ -1,20 +1,21 @@
-"""Fit a log's arms with `glm`."""
+"""Fit a log's arms with `glm`, and choose its weights."""
 
 import math
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from ..._core.progress import progress_bar
-from ..._core.status import Status
+from ..._core.status import Status, flag
 from ..._core.threads import one_blas_thread
+from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, plain_point
-from ...estimators._base import MIN_PULLS, Evidence
-from ..covariances import covariance_for, degrees_of_freedom, effective_count
-from ..fitted import ArmChecks, Fitted, Request, Word, fit_with_weights
-from .checks import check_fit
+from ..._logs.log import changed
+from ..fitted import Checks, Fitted, Request, Word, watched
+from ..means import STRETCHES, degrees_of_freedom
+from .checks import check_fit, is_informative
 from .pilot import MAX_CHOSEN_RANK, pilot, settled
 from .rows import Pass, Problem
 from .sandwich import ArmEstimate, Sandwich, estimate_at
@@ -25,45 +26,91 @@ PRECISE = 1e-4
 
 @one_blas_thread()
 def fit_glm(request: Request, whole: bool = False) -> Fitted:
-    """Weighted maximum likelihood, with reduced bias and a sandwich covariance."""
-    whole = whole or math.prod(request.log.shape) <= MAX_WHOLE
-    return fit_with_weights(request, partial(_fit_arms, request, whole))
+    """Weighted maximum likelihood, with reduced bias and a sandwich covariance.
+
+    If neighbours turn out to depend on each other, stretches of the log are the units.
+    """
+    log, whole = request.log, whole or math.prod(request.log.shape) <= MAX_WHOLE
+    fitted = _with_chosen_weights(request, whole)
+    if log.unit_count:
+        errors = (
+            f"Standard errors allow for any dependence within each of {log.unit_count:,} units."
+        )
+    elif correlation := fitted.timeline.correlation:
+        stretches = np.arange(log.rounds) * STRETCHES // log.rounds
+        rounds = [arm._replace(units=stretches[arm.turns]) for arm in request.rounds]
+        again = request._replace(log=changed(log, units=stretches), rounds=rounds)
+        fitted = _with_chosen_weights(again, whole)
+        errors = (
+            f"Each residual has a correlation of {correlation:.2g} with the next, so the fit's "
+            f"standard errors allow for any dependence within each of {STRETCHES} stretches."
+        )
+    else:
+        errors = "Standard errors come from each round's own residual, so the noise may vary."
+    return fitted._replace(reasons=[*fitted.reasons, errors])
 
 
-def _fit_arms(request: Request, whole: bool, power: float) -> tuple[Sandwich, list[ArmChecks]]:
-    covariance, arms, checks = covariance_for(request.log), [], []
+def _with_chosen_weights(request: Request, whole: bool) -> Fitted:
+    """Weight rounds by 1 / propensity^gamma, with gamma = 1/2 unless there is cause for 1.
+
+    1/2 is the adaptive weighting of Zhang, Janson and Murphy (NeurIPS 2021). Only with 1 does a
+    wrong model aim at something that the logging policy cannot move.
+    """
+    power, reason = _first_weight_power(request)
+    fitted = _fit_arms(request, whole, power)
+    curved, p_values = fitted.timeline.found.curved, fitted.timeline.linearity_p_values
+    if request.weight_power is None and power == 0.5 and curved.any():
+        power, reason = 1.0, "1 in place of 1/2, because the fit test rejected the model."
+        if any(np.ptp(arm.propensities) for arm in request.rounds):
+            fitted = _fit_arms(request, whole, power)
+    joint: Any = fitted.joint
+    joint = replace(joint, status=joint.status | flag(Status.NOT_LINEAR, curved))
+    reasons = [f"Weight power {reason}"]
+    return Fitted(joint, fitted.checks, power, reasons, fitted.timeline, curved, p_values)
+
+
+def _first_weight_power(request: Request) -> tuple[float, str]:
+    if request.weight_power is not None:
+        return float(request.weight_power), f"{request.weight_power:g}, as asked."
+    if request.log.filled:
+        return 1.0, "1, because the logging policy may have seen the cells that are empty."
+    if request.shared:
+        return 0.0, (
+            "0: one matrix serves all arms, so every round bears on it alike, and weights for many "
+            "arms would rest the fit on a few rare choices."
+        )
+    return 0.5, (
+        "1/2, because the fit test did not reject the model. It allows for a logging policy that "
+        "learns, with shorter intervals than power 1."
+    )
+
+
+def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
+    fits = []
     with progress_bar("Fitting arms", len(request.rounds), request.progress) as advance:
         for rounds in request.rounds:
-            problem = Problem(rounds, rounds.propensities**-power, request.link, covariance)
-            arm, found = _fit_arm(problem, request.rank, whole)
-            arms.append(arm)
-            checks.append(found)
+            problem = Problem(rounds, rounds.propensities**-power, request.link)
+            fits.append(_fit_arm(problem, request.rank, whole))
             advance(1)
-    status = np.array([arm.evidence.status for arm in checks], np.int32)
-    units = [arm.effective_units for arm in checks] if request.log.unit_count else None
-    return Sandwich(arms, status, degrees_of_freedom(units)), checks
+    arms, checks = [arm for arm, _ in fits], stacked(checks for _, checks in fits)
+    degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
+    joint = Sandwich(arms, checks.evidence.status.astype(np.int32), degrees)
+    return watched(request, joint, checks, power)
 
 
-def _fit_arm(problem: Problem, rank: Word, whole: bool) -> tuple[ArmEstimate, ArmChecks]:
-    rounds, weights, _, covariance = problem
-    most = min(next(iter(rounds.contexts))[1].shape[1:])
+def _fit_arm(problem: Problem, rank: Word, whole: bool) -> tuple[ArmEstimate, Checks]:
+    most = min(next(iter(problem.rounds.contexts))[1].shape[1:])
     lowest = min(rank if isinstance(rank, int) else 1, most)
-    groups = covariance.groups(rounds.units).max() + 1
-    informed = len(weights) >= MIN_PULLS and groups > 1 and np.ptp(rounds.rewards) > 0
     highest = most if whole else max(lowest, MAX_CHOSEN_RANK)
-    start = pilot(problem, lowest, highest if informed else 0)
+    start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
     start = settled(start, PRECISE)
 
     # The pilot's residuals stand in for the noise, whatever rank is then assumed.
     here = _with_all_entries(start) if whole else start
-    meat = here.meat(start.left_out())
+    meat = here.meat(start.design.left_out(start.residuals, problem.rounds.units))
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
     arm, solution, kept = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
-    if informed and len(weights) >= here.layout.parameters(lowest) + MIN_PULLS:
-        return arm, check_fit(start, solution, kept)
-    nothing: Any = Status.NO_INFORMATION, lowest, effective_count(weights), 0.0, np.nan, 0.0
-    units = covariance.effective_units(rounds.units, weights)
-    return arm, ArmChecks(Evidence(*nothing), effective_units=units)
+    return arm, check_fit(start, solution, kept, lowest)
 
 
 def _with_all_entries(here: Pass) -> Pass:

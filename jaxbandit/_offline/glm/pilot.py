@@ -79,8 +79,10 @@ def _start(problem: Problem, highest: int) -> Pass:
     here, count = problem.null_point(), len(problem.weights)
     if count < SUBSET_FROM:
         return problem.at(here, 0)
-    rounds, weights = problem.rounds.first(count // 8), problem.weights[: count // 8]
-    early = pilot(problem._replace(rounds=rounds, weights=weights), 0, highest)
+    first = np.arange(count) < count // 8
+    early = pilot(
+        Problem(problem.rounds.only(first), problem.weights[first], problem.link), 0, highest
+    )
     frame, matrix = here.frame, early.point.matrix
     core = np.linalg.solve(frame.right, np.linalg.solve(frame.left, matrix).T).T
     terms = early.point.coefficients

@@ -12,9 +12,9 @@ from ..._likelihood.fit import Sample
 from ..._likelihood.frame import Form, Frame, Layout, Point
 from ..._likelihood.whitening import sample_whiteners
 from ..._links import IDENTITY, Link
-from ..covariances import Covariance, effective_count
-from ..design import Design
+from ..means import effective_count
 from ..rounds import ArmRounds, Blocks
+from .design import Design
 
 NUMBERS_TO_WHITEN, MIN_ROUNDS_TO_WHITEN = 2**18, 200
 
@@ -28,7 +28,6 @@ class Problem(NamedTuple):
     rounds: ArmRounds
     weights: Float[np.ndarray, " n"]
     link: Link
-    covariance: Covariance
 
     def null_point(self) -> Point:
         """No matrix and about the mean reward, in a frame that whitens a sample of the contexts."""
@@ -99,7 +98,7 @@ class Pass:
 
         For shares and amounts it depends on their unit, and so does the size of the bias.
         """
-        rounds, weights, link, _ = self.problem
+        rounds, weights, link = self.problem
         if link is IDENTITY or not np.any(rounds.rewards % 1):
             return 1.0
         squares = self.residuals @ (self.residuals / weights) + self.rounding
@@ -126,23 +125,19 @@ class Pass:
 
     def loss(self, scores: Float[np.ndarray, " n"]) -> float:
         """The penalised loss at other scores, with the leverages held as they are here."""
-        rounds, weights, link, _ = self.problem
+        rounds, weights, link = self.problem
         penalty = np.sum(self.penalty_weights * link.penalty(scores)[0])
         return float(weights @ link.loss(scores, rounds.rewards) + penalty)
 
-    def left_out(self) -> Float[np.ndarray, " n"]:
-        """Each w e as it would be if its round, or its unit, had been left out of the fit."""
-        rounds, _, _, covariance = self.problem
-        return covariance.left_out(self.design, rounds.units, self.residuals)
-
     def meat(self, residuals: Float[np.ndarray, " n"]) -> Meat:
         """From these stand-ins for w times the noise."""
-        present, units, covariance = self.problem.covariance.among(self.problem.rounds.units)
-        sums, information = covariance.empty(self.layout.size), self.design.information
-        for rows, block in self.design.features:
-            covariance.add(sums, units[rows], block * residuals[rows, None])
-        inside = covariance.meat(sums) + self.rounding / self.design.weights.sum() * information
-        return Meat(inside, present, None if present is None else sums)
+        design, units = self.design, self.problem.rounds.units
+        floor = self.rounding / design.weights.sum() * design.information
+        if units is None:
+            return Meat(design.outer(residuals) + floor, None, None)
+        present, own = np.unique(units, return_inverse=True)
+        totals = design.totals(residuals, own)
+        return Meat(totals.T @ totals + floor, present, totals)
 
     def sample(
         self, meat: Meat | None = None, adjusted: Float[np.ndarray, " n"] | None = None

@@ -97,6 +97,8 @@ class Sandwich(JointFit):
         return variances.reshape(stack)
 
     def entry_variances(self, arms: Arms) -> Any:
+        if not self.matrices.size:
+            return np.zeros((0, 0))
         asked = [self.arms[arm].estimated for arm in arms]
         variances = np.sum([fit.entry_variances() for fit in asked], axis=0)
         if (between := self._between(arms)) is not None:
