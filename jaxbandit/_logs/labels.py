@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import takewhile
 
 import numpy as np
 from jaxtyping import Int
@@ -26,12 +27,16 @@ DOUBTFUL_MARKS = frozenset(["na", "n/a", "none", "null", "\\n", "-", "--", ".", 
 The last is what R's missing integer becomes when its memory is handed to NumPy.
 """
 
+WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?")
+
 ROUNDED_ID = re.compile(r"-?([0-9][.,][0-9]+[eE]\+(1[1-9]|[2-9][0-9])|9[0-9]{15}\.0)")
 """Spreadsheets round from 1e11 on, and double precision from 9e15."""
 
 
 def tidy(label: str) -> str:
     """A label without the differences that no reader can see, and safe to print."""
+    if label.isascii() and label.isalnum():  # as most ids are, of which there may be millions
+        return label
     return printable(unicodedata.normalize("NFC", " ".join(label.split())))
 
 
@@ -56,8 +61,9 @@ def order(label: Label) -> tuple[object, ...]:
 
 def typed(labels: Sequence[str]) -> list[Label]:
     """Whole numbers if every label is one, however its zeros are written; otherwise the text."""
-    wholes = [re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?", label) for label in labels]
-    return [int(whole[1]) for whole in wholes if whole] if all(wholes) else list(labels)
+    wholes = takewhile(bool, map(WHOLE.fullmatch, labels))
+    numbers: list[Label] = [int(whole[1]) for whole in wholes if whole]
+    return numbers if len(numbers) == len(labels) else list(labels)
 
 
 def sorted_labels(texts: Sequence[str]) -> tuple[list[Label], Int[np.ndarray, " texts"]]:

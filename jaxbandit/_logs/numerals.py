@@ -10,6 +10,12 @@ from .labels import DOUBTFUL_MARKS, spelt
 EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 """Such as 1,234, whose mark could be a decimal one or group thousands."""
 
+SURE = {
+    mark: re.compile(rf"(?m)^(?!{EITHER}$)[+-]?[0-9{other}]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$")
+    for mark, other in (".,", ",.")
+}
+"""A line that holds a number whose decimal mark can only be this one."""
+
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,' ][0-9]{3})+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", *DOUBTFUL_MARKS], np.nan)
@@ -44,15 +50,7 @@ def are_labels(texts: Sequence[str], typed: bool) -> bool:
 
 def decimal_marks(columns: Sequence[Iterable[object]]) -> list[str | None]:
     """Each column's decimal mark: the one its cells leave no doubt of, or else the table's."""
-    leads = [sum(map(_evidence, cells)) for cells in columns]
+    texts = ["\n".join([x.strip() for x in cells if isinstance(x, str)]) for cells in columns]
+    leads = [len(SURE["."].findall(text)) - len(SURE[","].findall(text)) for text in texts]
     overall = sum(leads)
     return [{1: ".", -1: ","}.get(np.sign(lead or overall)) for lead in leads]
-
-
-def _evidence(cell: object) -> int:
-    """1 for a cell that can only have a decimal point, -1 for a decimal comma."""
-    text = cell.strip() if isinstance(cell, str) else ""
-    match = re.fullmatch(r"[+-]?[0-9.,]*([.,])[0-9]+([eE][+-]?[0-9]+)?", text)
-    if not match or text.count(match[1]) > 1 or re.fullmatch(EITHER, text):
-        return 0
-    return 1 if match[1] == "." else -1

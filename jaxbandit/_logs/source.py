@@ -160,7 +160,8 @@ def _each(spell: Callable[[object], str], cells: np.ndarray) -> Labels:
         levels, codes = np.unique(cells.ravel(), return_inverse=True)
         return np.fromiter(map(spell, levels), object)[codes]
     # Objects need not be sortable, and equal ones, such as 1 and True, need not be spelt alike.
-    return np.fromiter(map(cache(spell), map(_written, cells.flat)), object)
+    texts = [cell if type(cell) is str else _written(cell) for cell in cells.ravel().tolist()]
+    return np.fromiter(map(cache(spell), texts), object, len(texts))
 
 
 def _written(cell: object) -> str:

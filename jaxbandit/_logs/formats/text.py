@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Options, find_role
+from ..labels import spelt
 from ..numerals import number
 from ..source import Piece, Table
 
@@ -68,26 +70,28 @@ class Text(Table):
         """Python's strings are large and slow to gather, so few are made before Arrow gets them."""
         named = max(position for position, name in enumerate(self.header) if name) + 1
         records = islice(self._records(), self._above + 1, None)
+        pick = itemgetter(*positions, positions[0])  # Of one position it would give no tuple.
         while True:
-            parts, strings, overflowing = [], [], []
-            for cells, first, last in islice(records, length):
+            parts, strings, overflowing, count = [], [], [], 0
+            for count, (cells, first, last) in enumerate(islice(records, length), 1):
                 if last > first and self._holds_rows(cells):
                     raise _unclosed(first, f"the rows down to line {last} would be one cell")
-                overflowing.append(bool("".join(cells[named:]).strip()))
-                cells += [""] * (named - len(cells))
-                strings += [cells[position] for position in positions]
+                if len(cells) != named:
+                    overflowing += [count - 1] * bool("".join(cells[named:]).strip())
+                    cells += [""] * (named - len(cells))
+                strings += pick(cells)
                 if len(strings) > STRINGS_AT_ONCE:
                     parts.append(pa.array(strings, pa.large_string()))
                     strings.clear()
-            if not overflowing:
+            if not count:
                 return
             by_rows = pa.concat_arrays([*parts, pa.array(strings, pa.large_string())])
-            places = np.arange(len(by_rows)).reshape(len(overflowing), -1)
-            yield Piece([by_rows.take(column) for column in places.T], np.array(overflowing))
+            places = np.arange(len(by_rows)).reshape(count, -1).T[:-1]
+            yield Piece(list(map(by_rows.take, places)), np.isin(np.arange(count), overflowing))
 
     def label(self, cell: object) -> str:
         # R writes every missing value as NA.
-        return "" if (text := super().label(cell)) == "NA" else text
+        return "" if (text := spelt(cell)) == "NA" else text
 
     def numbers(self, column: pa.Array, mark: str | None) -> np.ndarray:
         if mark != ",":
