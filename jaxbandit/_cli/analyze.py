@@ -17,74 +17,47 @@ from .._offline.analyze import analyze
 from .._offline.findings import rounded
 from .._report import PAGE, write_report
 from .._report.tables import INTERVAL, TABLES
-from .common import bad_input_exits, print_table, warn
-
-
-def _option(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar)
+from .common import bad_input_exits, option, print_table, warn
 
 
 def analyze_command(
     log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, or an Experiment's folder.", metavar="LOG")],
-    out: Annotated[Path | None, _option("A folder for report.html and its CSV tables.", "DIR")] = None,
-    rank: Annotated[str | None, _option("The rank of every arm's matrix.", "R|auto|soft")] = None,
-    method: Annotated[str, _option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
-    weight_power: Annotated[float | None, _option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
-    baseline: Annotated[str | None, _option("The arm to compare the others with. By default, the first.", "ARM")] = None,
-    level: Annotated[float, _option("Of the intervals.", "P")] = 0.95,
-    rate: Annotated[float, _option("The false-discovery rate within each matrix.", "P")] = 0.05,
-    action: Annotated[str | None, _option("The column of the arms played.", "COLUMN")] = None,
-    reward: Annotated[str | None, _option("The column of the rewards.", "COLUMN")] = None,
-    propensity: Annotated[str | None, _option("The probability of the arm played: its column, one number, or 'estimate'.", "COLUMN|NUMBER")] = None,
-    context: Annotated[str | None, _option("What stands for x in x.<row>.<column>.", "NAME")] = None,
-    encoding: Annotated[str | None, _option("A text file's encoding, if it is not UTF-8.", "NAME")] = None,
+    out: Annotated[Path | None, option("A folder for report.html and its CSV tables.", "DIR")] = None,
+    rank: Annotated[str | None, option("The rank of every arm's matrix.", "R|auto|soft")] = None,
+    method: Annotated[str, option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
+    weight_power: Annotated[float | None, option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
+    baseline: Annotated[str | None, option("The arm to compare the others with. By default, the first.", "ARM")] = None,
+    level: Annotated[float, option("Of the intervals.", "P")] = 0.95,
+    rate: Annotated[float, option("The false-discovery rate within each matrix.", "P")] = 0.05,
+    action: Annotated[str | None, option("The column of the arms played.", "COLUMN")] = None,
+    reward: Annotated[str | None, option("The column of the rewards.", "COLUMN")] = None,
+    propensity: Annotated[str | None, option("The probability of the arm played: its column, one number, or 'estimate'.", "COLUMN|NUMBER")] = None,
+    context: Annotated[str | None, option("What stands for x in x.<row>.<column>.", "NAME")] = None,
+    encoding: Annotated[str | None, option("A text file's encoding, if it is not UTF-8.", "NAME")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out and count rows with a bad cell.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the text.")] = False,
-    link: Annotated[str | None, _option("identity, the default; logit for rewards of 0 or 1; or log for counts.", "NAME")] = None,
+    link: Annotated[str | None, option("identity, the default; logit for rewards of 0 or 1; or log for counts.", "NAME")] = None,
     shared: Annotated[bool, typer.Option("--shared", help="One matrix for all arms, with the played item's features in --columns.")] = False,
     minimise: Annotated[bool, typer.Option("--minimise", help="The reward is a cost: less is better.")] = False,
-    covariates: Annotated[str | None, _option("Columns that get a coefficient for each arm.", "A,B")] = None,
-    unit: Annotated[str | None, _option("The column of persons or sites, whose rounds may depend on each other.", "COLUMN")] = None,
-    time: Annotated[str | None, _option("The column that gives the rounds' order.", "COLUMN")] = None,
-    available: Annotated[str | None, _option("A column that is false where no choice was made.", "COLUMN")] = None,
-    rows: Annotated[str | None, _option("With --columns: the context is the outer product of these and those.", "A,B")] = None,
-    columns: Annotated[str | None, _option("See --rows. In both, numbers are labels if the name ends in id or :label.", "C,D")] = None,
-    long: Annotated[str | None, _option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
-    missing: Annotated[str, _option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
-    period: Annotated[str | None, _option("Only these rounds, in the order of time. Either end may be left out.", "START:STOP")] = None,
+    covariates: Annotated[str | None, option("Columns that get a coefficient for each arm.", "A,B")] = None,
+    unit: Annotated[str | None, option("The column of persons or sites, whose rounds may depend on each other.", "COLUMN")] = None,
+    time: Annotated[str | None, option("The column that gives the rounds' order.", "COLUMN")] = None,
+    available: Annotated[str | None, option("A column that is false where no choice was made.", "COLUMN")] = None,
+    rows: Annotated[str | None, option("With --columns: the context is the outer product of these and those.", "A,B")] = None,
+    columns: Annotated[str | None, option("See --rows. In both, numbers are labels if the name ends in id or :label.", "C,D")] = None,
+    long: Annotated[str | None, option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
+    missing: Annotated[str, option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
+    period: Annotated[str | None, option("Only these rounds, in the order of time. Either end may be left out.", "START:STOP")] = None,
 ) -> None:  # fmt: skip
     """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
+    # The other options are the keywords of `analyze`, as they stand.
+    keywords = {name: x for name, x in locals().items() if name not in ("out", "json")}
     with bad_input_exits():
         if out:
             _check_folder(out, log)
-        analysis = analyze(
-            log,
-            rank=None if rank is None else _number_or_text(rank, int),
-            method=method,
-            weight_power=weight_power,
-            baseline=baseline,
-            level=level,
-            rate=rate,
-            progress=True,
-            action=action,
-            reward=reward,
-            propensity=propensity and _number_or_text(propensity, float),
-            context=context,
-            encoding=encoding,
-            skip_bad_rows=skip_bad_rows,
-            link=link,
-            shared=shared or None,
-            minimise=minimise,
-            period=_period(period),
-            covariates=covariates,
-            unit=unit,
-            time=time,
-            available=available,
-            rows=rows,
-            columns=columns,
-            long=long,
-            missing=missing,
-        )
+        keywords |= {"rank": rank and _number_or_text(rank, int), "period": _period(period)}
+        keywords |= {"propensity": propensity and _number_or_text(propensity, float)}
+        analysis = analyze(**keywords | {"shared": shared or None, "progress": True})
         page = out and write_report(analysis, out, progress=True)
         if json:
             typer.echo(json_text(analysis.to_dict()))
@@ -97,8 +70,8 @@ def analyze_command(
 
 def example_command(
     log: Annotated[Path, typer.Argument(help="The CSV file to write.", metavar="LOG")] = Path("log.csv"),
-    rounds: Annotated[int, _option("How many rounds.", "N")] = 6000,
-    seed: Annotated[int, _option("Fixes the log.", "N")] = 0,
+    rounds: Annotated[int, option("How many rounds.", "N")] = 6000,
+    seed: Annotated[int, option("Fixes the log.", "N")] = 0,
 ) -> None:  # fmt: skip
     """Write the log of a made-up experiment, to try `analyze` on."""
     with bad_input_exits():

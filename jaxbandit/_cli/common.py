@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import typer
@@ -20,6 +21,11 @@ from .._core.compilation import cache_compilations
 from .._core.files import printable
 
 SHORTAGE, BAD_INPUT = 1, 2
+
+
+def option(help: str, metavar: str, shown: str | bool = True) -> Any:
+    """An option that takes a value. Its help shows its default, or `shown` if that is text."""
+    return typer.Option(help=help, metavar=metavar, show_default=shown)
 
 
 def prepare_process() -> None:
@@ -73,7 +79,7 @@ def warn(warnings: Iterable[str]) -> None:
         typer.echo(f"Warning: {printable(warning)}", err=True)
 
 
-def print_table(lines: Sequence[Sequence[str]], title: str = "", caption: str = "") -> None:
+def print_table(lines: Sequence[Sequence[str]], caption: str = "") -> None:
     """Print a header and its rows in full, however narrow the terminal, and never as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for name in lines[0]:
@@ -81,6 +87,5 @@ def print_table(lines: Sequence[Sequence[str]], title: str = "", caption: str = 
     for line in lines[1:]:
         table.add_row(*(Text(printable(cell)) for cell in line))
     console = Console(width=10_000)
-    for part in (Text(title), table, Text(caption)):
-        if part is table or part:
-            console.print(part)
+    console.print(table)
+    console.print(Text(caption))

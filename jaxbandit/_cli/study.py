@@ -1,10 +1,13 @@
 """`jaxbandit study`."""
 
+# One line for each option reads best.
+# ruff: noqa: E501
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import typer
@@ -13,76 +16,52 @@ from .._core.files import atomically, json_text
 from .._study.results import Study
 from .._study.run import study
 from ..environments import low_rank
-from .common import bad_input_exits, print_table, warn
+from .common import bad_input_exits, option, print_table, warn
 from .study_settings import DEFAULTS, resolve
 
 
-def _option(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=DEFAULTS[name] or False)
-
-
 # Options are text, so that they and a file's values are parsed and refused in one place.
-METHOD = _option(
-    "method",
-    "NAME",
-    "One or several of streaming, paper, gram, newton, uncorrected and least_squares.",
-)
-SHAPE = _option("shape", "ROWSxCOLUMNS", "The shape of a context.")
-RANK = _option("rank", "R", "The rank that is fitted: 3, or as many as the singular values.")
-VALUES = _option("singular_values", "LIST", "Those of every true matrix: 1, rank times.")
-ARMS = _option("arms", "K", "How many arms.")
-STEPS = _option("steps", "LIST", "Rounds after which to report.")
-REPS = _option("reps", "N", "How many replications.")
-SIGMA = _option("sigma", "LIST", "The noise level. Several make a grid.")
-EPSILON = _option("epsilon", "LIST", "The exploration rate. Several make a grid.")
-START = _option("start", "nuclear|cold", "Where the learner starts.")
-SEED = _option("seed", "N", "Fixes the truth, the start and every replication.")
-LINK = _option("link", "NAME", "logit for rewards of 0 or 1, or log for counts. Both need newton.")
-CONFIG = typer.Option(metavar="FILE.toml", help="A file of settings. Options override it.")
-OUT = typer.Option(metavar="DIR", help="A folder for the results, from which a study resumes.")
-JSON = typer.Option("--json", help="Print one JSON object in place of the table.")
-
-
 def study_command(
-    method: Annotated[str | None, METHOD] = None,
-    shape: Annotated[str | None, SHAPE] = None,
-    rank: Annotated[str | None, RANK] = None,
-    singular_values: Annotated[str | None, VALUES] = None,
-    arms: Annotated[str | None, ARMS] = None,
-    steps: Annotated[str | None, STEPS] = None,
-    reps: Annotated[str | None, REPS] = None,
-    sigma: Annotated[str | None, SIGMA] = None,
-    epsilon: Annotated[str | None, EPSILON] = None,
-    start: Annotated[str | None, START] = None,
-    seed: Annotated[str | None, SEED] = None,
-    config: Annotated[Path | None, CONFIG] = None,
-    out: Annotated[Path | None, OUT] = None,
-    json: Annotated[bool, JSON] = False,
-    link: Annotated[str | None, LINK] = None,
-) -> None:
+    method: Annotated[str | None, option("One or several of streaming, paper, gram, newton, uncorrected and least_squares.", "NAME", DEFAULTS["method"])] = None,
+    shape: Annotated[str | None, option("The shape of a context.", "ROWSxCOLUMNS", DEFAULTS["shape"])] = None,
+    rank: Annotated[str | None, option("The rank that is fitted: 3, or as many as the singular values.", "R")] = None,
+    singular_values: Annotated[str | None, option("Those of every true matrix: 1, rank times.", "LIST")] = None,
+    arms: Annotated[str | None, option("How many arms.", "K", DEFAULTS["arms"])] = None,
+    steps: Annotated[str | None, option("Rounds after which to report.", "LIST", DEFAULTS["steps"])] = None,
+    reps: Annotated[str | None, option("How many replications.", "N", DEFAULTS["reps"])] = None,
+    sigma: Annotated[str | None, option("The noise level. Several make a grid.", "LIST", DEFAULTS["sigma"])] = None,
+    epsilon: Annotated[str | None, option("The exploration rate. Several make a grid.", "LIST", DEFAULTS["epsilon"])] = None,
+    start: Annotated[str | None, option("Where the learner starts.", "nuclear|cold", DEFAULTS["start"])] = None,
+    seed: Annotated[str | None, option("Fixes the truth, the start and every replication.", "N", DEFAULTS["seed"])] = None,
+    config: Annotated[Path | None, option("A file of settings. Options override it.", "FILE.toml")] = None,
+    out: Annotated[Path | None, option("A folder for the results, from which a study resumes.", "DIR")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")] = False,
+    link: Annotated[str | None, option("logit for rewards of 0 or 1, or log for counts. Both need newton.", "NAME")] = None,
+) -> None:  # fmt: skip
     """Run a coverage study. The default world is the article's."""
-    options = {
-        name: text for name, text in locals().items() if name in DEFAULTS and text is not None
-    }
+    options = {name: x for name, x in locals().items() if name in DEFAULTS and x is not None}
     with bad_input_exits():
         world, arguments = resolve(options, config)
         _join_other_processes()
         with _chatter_to_stderr():
             result = study(low_rank(**world), **arguments, out=out)
-        if jax.process_index() != 0:
-            return
-        if out:
-            _draw(result, out / "standardised.png")
-    warn(result.warnings)
+        if jax.process_index() == 0:
+            if out:
+                _draw(result, out / "standardised.png")
+            warn(result.warnings)
+            _print(result, json)
+
+
+def _print(result: Study, json: bool) -> None:
     if json:
         keys = ("seconds_setup", "seconds_run", "devices", "rows")
         typer.echo(json_text({key: getattr(result, key) for key in keys}))
-    else:
-        caption = (
-            f"{arguments['reps']} replications; Monte Carlo standard errors in brackets. "
-            f"Set-up took {result.seconds_setup:.1f} s and the run {result.seconds_run:.1f} s."
-        )
-        print_table(result.table(), caption=caption)
+        return
+    caption = (
+        f"{result.regret.shape[1]} replications; Monte Carlo standard errors in brackets. "
+        f"Set-up took {result.seconds_setup:.1f} s and the run {result.seconds_run:.1f} s."
+    )
+    print_table(result.table(), caption=caption)
 
 
 def _join_other_processes() -> None:

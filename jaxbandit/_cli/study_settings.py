@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._core.checks import check_choice, check_count
+from .._core.checks import check_choice, check_count, check_rank
 from .._online.init import DEFAULT_METHOD
 
 DEFAULTS: dict[str, Any] = {
@@ -22,8 +22,6 @@ DEFAULTS: dict[str, Any] = {
     "seed": "0",
     "link": None,
 }
-LINKED = {"start": "cold"}
-"""The default that changes under a link, since the nuclear start is linear."""
 FILE_ONLY = ("weight_power", "step_size")
 MAX_ENTRIES = 10**6
 
@@ -32,7 +30,7 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
     """The arguments for `low_rank`, and those for `study`."""
     chosen = (_read(config) if config else {}) | options
     linked = chosen.get("link", "identity") != "identity"
-    given = DEFAULTS | (LINKED if linked else {}) | chosen
+    given = DEFAULTS | ({"start": "cold"} if linked else {}) | chosen  # A nuclear start is linear.
 
     def several(name: str, kind: Callable[[str], Any], separator: str = ",") -> list[Any]:
         value = given[name]
@@ -56,11 +54,7 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
         )
     rank = None if given["rank"] is None else one("rank", 1)
     values = None if given["singular_values"] is None else several("singular_values", float)
-    rank = rank or (len(values) if values else 3)
-    if rank > min(shape):
-        raise ValueError(
-            f"rank is {rank}, but a {shape[0]} x {shape[1]} matrix has at most {min(shape)}."
-        )
+    rank = check_rank(rank or (len(values) if values else 3), (shape[0], shape[1]))
     grid = {
         name: several(name, float) for name in ("sigma", "epsilon", *FILE_ONLY) if name in given
     }

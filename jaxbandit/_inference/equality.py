@@ -56,15 +56,9 @@ def equal_arms(source: Any, *, arm: Any = 1, baseline: Any = 0, rank: Rank = Non
 
 
 def _equal_arms(fit: JointFit, arms: Arms) -> Comparison:
-    xp, (statistic, degrees), status = (
-        namespace(fit.status),
-        fit.discrepancy(arms),
-        combined(fit.status[arms]),
-    )
-    sample = xp.min(fixed(fit.sample_sizes)[arms])
-    if (
-        fit.degrees_of_freedom is not None
-    ):  # The covariance came from so few units: Hotelling's law.
+    xp, status = namespace(fit.status), combined(fit.status[arms])
+    (statistic, degrees), sample = fit.discrepancy(arms), xp.min(fixed(fit.sample_sizes)[arms])
+    if fit.degrees_of_freedom is not None:  # The covariance came from so few units (Hotelling).
         statistic, sample = statistic * (sample - degrees + 1) / sample, sample - degrees + 1
     unusable = ~(xp.isfinite(statistic) & (degrees > 0) & (sample > 0))
     status |= flag(Status.NOT_IDENTIFIED, unusable & ~has(status, NO_INTERVAL))

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.arrays import special
+from .._core.pytree import take
 from .._core.status import NO_INTERVAL, has
 from .._core.threads import one_blas_thread
 from .._inference.joint import JointFit
@@ -15,8 +16,6 @@ from .._logs.log import Log
 from .._numerics.linalg import divide
 from .._online.watch import STRETCHES, Moments, Seen, Watched, moments, standardised
 from .rounds import ArmRounds
-
-ROUNDS_AT_ONCE = 50_000
 
 
 class Change(NamedTuple):
@@ -58,16 +57,7 @@ def timeline(
     parts = [_seen(played, arm, fit, link, weight_power) for arm, played in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
     seen = Seen(*(np.concatenate(columns)[order] for columns in zip(*parts, strict=True)))
-    units = log._rounds.units if log.unit_count else np.arange(log.rounds)
-    # If the model is wrong, a fit depends on the policy, and then the residuals follow the
-    # propensity. A policy that saw the cells which are now empty ties them together anyway.
-    rarity = log._rounds.propensities**-0.5 * (not log.filled)
-    probes = np.column_stack([seen.probes(), rarity, rarity * seen.score])
-    stretches = np.arange(log.rounds) * (1 if log.shuffled else STRETCHES) // log.rounds
-
-    sums = _by_stretch(seen, probes, units, stretches, rounds)
-    runs = _runs(seen, units, stretches) * (not log.shuffled)
-    found = verdicts(Watched(sums[..., :2, :2], sums.sum(axis=0), runs))  # pyright: ignore[reportArgumentType]
+    found = verdicts(_watched(log, seen))
     changed = np.flatnonzero(found.stepped.any(axis=1)).tolist()
     return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
@@ -86,33 +76,30 @@ def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: 
     return standardised(weights / weights.mean(), residuals, centred, usual)
 
 
-def _by_stretch(
-    seen: Seen, probes: Any, units: Any, stretches: Any, rounds: list[ArmRounds]
-) -> Float[np.ndarray, "stretches arms 6 probes probes"]:
-    """The `Moments`. In the meat each round's term multiplies the total of its unit's terms."""
-    factors, size = seen.factors(), probes.shape[1]
+def _watched(log: Log, seen: Seen) -> Watched:
+    """A state's sums, but in the meat each round's term multiplies the total of its unit's."""
+    units = log._rounds.units if log.unit_count else np.arange(log.rounds)
+    # If the model is wrong, a fit depends on the policy, and then the residuals follow the
+    # propensity. A policy that saw the cells which are now empty ties them together anyway.
+    rarity = log._rounds.propensities**-0.5 * (not log.filled)
+    probes = np.column_stack([seen.probes(), rarity, rarity * seen.score])
     terms = (seen.weight * seen.residual)[:, None] * probes
     totals = np.column_stack([np.bincount(units, term) for term in terms.T])
-    sums = np.zeros((STRETCHES, len(rounds), factors.shape[1], size, size))
-    for arm, played in enumerate(rounds):
-        ends = np.flatnonzero(np.diff(stretches[played.turns])) + 1
-        ends = np.union1d(ends, np.arange(ROUNDS_AT_ONCE, len(played.turns), ROUNDS_AT_ONCE))
-        for turns in filter(len, np.split(played.turns, ends)):
-            each = Moments(*moments(factors[turns], probes[turns]))
-            sums[stretches[turns[0]], arm] += each._replace(
-                meat=terms[turns].T @ totals[units[turns]]
-            )
-    return sums
+    follows = np.r_[False, np.diff(units) != 0] & (seen.weight > 0) & (not log.shuffled)
 
-
-def _runs(seen: Seen, units: Any, stretches: Any) -> Float[np.ndarray, "stretches 2 6"]:
-    """The sums over the rounds that follow one of another unit."""
-    turns = np.flatnonzero((np.diff(units) != 0) & (seen.weight[1:] > 0)) + 1
-    series, sums = np.column_stack([seen.residual, seen.score]), []
-    for stretch in range(STRETCHES):
-        own = turns[stretches[turns] == stretch]
-        sums.append(Seen(*(part[own] for part in seen)).runs(series[own - 1]).sum(axis=0))
-    return np.stack(sums)
+    sums: Any = np.zeros((STRETCHES, len(log.arms), len(Moments._fields), *[probes.shape[1]] * 2))
+    runs: Any = []
+    edges = np.searchsorted(np.arange(log.rounds) * STRETCHES // log.rounds, range(1, STRETCHES))
+    for stretch, turns in enumerate(np.split(np.arange(log.rounds), edges)):
+        for arm in np.unique(actions := log._rounds.actions[turns]):
+            own = turns[actions == arm]
+            each = Moments(*moments(take(seen, own).factors(), probes[own]))
+            meat = terms[own].T @ totals[units[own]]
+            sums[0 if log.shuffled else stretch, arm] += each._replace(meat=meat)
+        own = turns[follows[turns]]
+        before = np.column_stack([seen.residual[own - 1], seen.score[own - 1]])
+        runs.append(take(seen, own).runs(before).sum(axis=0))
+    return Watched(sums[..., :2, :2], sums.sum(axis=0), np.stack(runs))  # pyright: ignore[reportArgumentType]
 
 
 def _change(log: Log, turns: Int[np.ndarray, " n"], seen: Any, found: Verdicts, arm: int) -> Change:

@@ -55,11 +55,30 @@ class Study:
         A failed replication is one with no finite interval. It counts as a miss and as no
         rejection; only the averages, which it would make infinite, are over the others.
         """
-        parts = (self.estimates.value, self.estimates.stderr, self.estimates.status, self.regret)
+        each, flagged = self._measures(), np.count_nonzero(self.estimates.status, axis=1)
         return [
-            cell | _summarise(cell["truth"], self.level, *(np.asarray(x[i], float) for x in parts))
+            cell
+            | _summarise({name: x[i] for name, x in each.items()})
+            | {"flagged": int(flagged[i])}
             for i, cell in enumerate(self.cells)
         ]
+
+    def _measures(self) -> dict[str, np.ma.MaskedArray]:
+        """What each row's replications gave. A failed one's error and length are masked."""
+        value, stderr = (
+            np.asarray(x, float) for x in (self.estimates.value, self.estimates.stderr)
+        )
+        errors = value - np.array([[cell["truth"]] for cell in self.cells])
+        margins = NormalDist().inv_cdf((1 + self.level) / 2) * stderr
+        usable = np.isfinite(value) & np.isfinite(stderr)
+        return {
+            "bias": np.ma.array(errors, mask=~usable),
+            "reported_se": np.ma.array(stderr, mask=~usable),
+            "coverage": np.ma.array(usable & (np.abs(errors) <= margins), float),
+            "length": np.ma.array(2 * margins, mask=~usable),
+            "power": np.ma.array(usable & (np.abs(value) > margins), float),
+            "regret": np.ma.array(self.regret, float),
+        }
 
     @property
     def warnings(self) -> list[str]:
@@ -142,25 +161,14 @@ class Study:
         labels = [cell["method"] for cell in self.cells]
         for name, label in (("method", method), ("baseline", baseline)):
             check_choice(name, label, tuple(dict.fromkeys(labels)))
-        truths = np.array([[cell["truth"]] for cell in self.cells])
-        errors = np.asarray(self.estimates.value, float) - truths
-        margins = _critical(self.level) * np.asarray(self.estimates.stderr, float)
-        usable = np.isfinite(errors + margins)
-        measures = {
-            "coverage": 1.0 * (usable & (np.abs(errors) <= margins)),
-            "length": np.where(usable, 2 * margins, np.nan),
-            "squared_error": np.where(usable, errors**2, np.nan),
-            "regret": np.asarray(self.regret, float),
-        }
-        rows = []
+        each, rows = self._measures(), []
+        each["squared_error"] = each["bias"] ** 2
         # Every method has the same cells, in the same order.
-        for pair in zip(
-            *(np.flatnonzero(np.array(labels) == x) for x in (method, baseline)), strict=True
-        ):
-            rows.append(self.cells[pair[0]] | {"baseline": baseline})
-            for name, values in measures.items():
-                gaps = values[pair[0]] - values[pair[1]]
-                rows[-1][name], rows[-1][f"{name}_se"] = _mean(gaps[~np.isnan(gaps)])
+        places = (np.flatnonzero(np.array(labels) == x) for x in (method, baseline))
+        for own, other in zip(*places, strict=True):
+            rows.append(self.cells[own] | {"baseline": baseline})
+            for name in ("coverage", "length", "squared_error", "regret"):
+                rows[-1][name], rows[-1][f"{name}_se"] = _mean(each[name][own] - each[name][other])
         return _frame(rows)
 
     def __repr__(self) -> str:
@@ -205,42 +213,21 @@ def _text(row: dict[str, Any], name: str, digits: int) -> str:
     return cell_text(name, value)
 
 
-def _critical(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
-
-
-def _summarise(
-    truth: float,
-    level: float,
-    value: np.ndarray,
-    stderr: np.ndarray,
-    status: np.ndarray,
-    regret: np.ndarray,
-) -> dict[str, Any]:
-    usable = np.isfinite(value) & np.isfinite(stderr)
-    margin = _critical(level) * stderr
-    errors = value[usable] - truth
-    squares = (errors - errors.mean()) ** 2 if len(errors) else errors
+def _summarise(measures: dict[str, np.ma.MaskedArray]) -> dict[str, Any]:
+    found = {x: (_share if x in ("coverage", "power") else _mean)(y) for x, y in measures.items()}
+    errors, reps = measures["bias"].compressed(), len(measures["bias"])
+    squares = (errors - found["bias"][0]) ** 2
     variance, variance_error = _mean(squares * len(errors) / max(len(errors) - 1, 1))
     spread = variance**0.5 if len(errors) > 1 else np.nan
-    summaries = {
-        "bias": _mean(errors),
-        "empirical_se": (spread, variance_error / (2 * spread) if spread else 0.0),
-        "reported_se": _mean(stderr[usable]),
-        "coverage": _share(usable & (np.abs(value - truth) <= margin)),
-        "length": _mean(2 * margin[usable]),
-        "power": _share(usable & (np.abs(value) > margin)),
-        "regret": _mean(regret),
-    }
+    found["empirical_se"] = spread, variance_error / (2 * spread) if spread else 0.0
     row: dict[str, Any] = {}
-    for name, (summary, error) in summaries.items():
-        row |= {name: summary, f"{name}_se": error}
-    counts = {"reps": len(value), "failed": np.sum(~usable), "flagged": np.count_nonzero(status)}
-    return row | {name: int(count) for name, count in counts.items()}
+    for name in SHOWN:
+        row[name], row[f"{name}_se"] = found[name]
+    return row | {"reps": reps, "failed": reps - len(errors)}
 
 
 def _mean(sample: np.ndarray) -> tuple[float, float]:
-    size = len(sample)
+    size = len(sample := np.ma.compressed(sample))
     error = float(np.std(sample, ddof=1)) / size**0.5 if size > 1 else np.nan
     return float(np.mean(sample)) if size else np.nan, error
 

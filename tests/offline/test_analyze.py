@@ -12,7 +12,6 @@ from scipy.stats import norm
 import jaxbandit as jb
 from jaxbandit._logs import source
 from jaxbandit._logs.example import play
-from jaxbandit._offline import gram
 
 from ..logs.samples import columns, planted, simulate
 

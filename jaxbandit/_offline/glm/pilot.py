@@ -87,9 +87,8 @@ def _start(problem: Problem, highest: int) -> Pass:
     core = np.linalg.solve(frame.right, np.linalg.solve(frame.left, matrix).T).T
     terms = early.point.coefficients
     terms[0] += np.sum(matrix * frame.centre) + terms @ frame.covariate_centre
-    return problem.at(
-        _turned(here, early.layout.join(core, terms), early.layout.width), early.layout.width
-    )
+    rank = early.layout.width
+    return problem.at(_turned(here, early.layout.join(core, terms), rank), rank)
 
 
 def _can_afford(here: Pass, rank: int) -> bool:

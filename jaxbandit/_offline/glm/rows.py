@@ -107,11 +107,9 @@ class Pass:
     @cached_property
     def penalty_weights(self) -> Float[np.ndarray, " n"] | float:
         """For Firth's penalty: w times the leverage. Least squares has no bias to remove."""
-        return (
-            0.0
-            if self.problem.link is IDENTITY
-            else self.dispersion * self.problem.weights * self.design.leverages
-        )
+        if self.problem.link is IDENTITY:
+            return 0.0
+        return self.dispersion * self.problem.weights * self.design.leverages
 
     @cached_property
     def adjusted_residuals(self) -> Float[np.ndarray, " n"]:

@@ -1,5 +1,6 @@
 """The covariance of the arms' estimates, across arms too."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -37,11 +38,8 @@ def estimate_at(
     solution = solve(sample, *ranks, ranks[1], RIDGE)
     kept = solution.kept(soft=rank == "soft", assumed=rank is not None)
     estimated = sandwich(solution, kept, sample.expansion.meat, int(solution.rank))
-    return (
-        ArmEstimate(estimated, solution.bread(kept.deviation), sample, meat, highest),
-        solution,
-        kept,
-    )
+    arm = ArmEstimate(estimated, solution.bread(kept.deviation), sample, meat, highest)
+    return arm, solution, kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +76,16 @@ class Sandwich(JointFit):
         return replace(self, arms=[arm for arm, _, _ in found])
 
     def variance(self, functional: Functional, form: str = "tangent") -> Any:
-        arms, shape, terms = functional.arms, self.matrices.shape[1:], self.coefficients.shape[1]
-        targets: Any = functional.targets
-        covariates: Any = functional.covariates
-        stack = covariates.shape[1:-1] if targets is None else targets.shape[1:-2]
-        count = len(arms), int(np.prod(stack))
-        targets = np.zeros((*count, *shape)) if targets is None else targets.reshape(*count, *shape)
-        covariates = (
-            np.zeros((*count, terms)) if covariates is None else covariates.reshape(*count, terms)
-        )
+        arms, targets, terms = functional
+        stack = np.shape(terms)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
+
+        def flat(weights: Any, like: np.ndarray) -> np.ndarray:
+            shape = len(arms), math.prod(stack), *like.shape[1:]
+            return np.zeros(shape) if weights is None else weights.reshape(shape)
+
+        fits = [self.arms[arm].estimated for arm in arms]
         asked = list(
-            zip((self.arms[arm].estimated for arm in arms), targets, covariates, strict=True)
+            zip(fits, flat(targets, self.matrices), flat(terms, self.coefficients), strict=True)
         )
         variances = np.sum([fit.variances(*target) for fit, *target in asked], axis=0)
         if (between := self._between(arms)) is not None:
