@@ -14,6 +14,7 @@ from .._links import IDENTITY
 from .._logs.labels import Label
 from .._logs.log import Log, rounds_at
 from .._logs.store import sampled
+from .hosted import Hosted
 from .rounds import with_constant
 from .value import Trial
 
@@ -83,10 +84,10 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
     clear = np.zeros(len(pairs), bool)
     for pair in np.unique(pairs, axis=0):
         rounds = np.flatnonzero(np.all(pairs == pair, axis=1))
-        # Padding to a power of four keeps a compiled fit from compiling for every length.
-        padded = np.resize(rounds, 4 ** int(np.ceil(np.log2(len(rounds)) / 2)))
-        lead = fit.prediction(pair, contexts[padded], covariates[padded], IDENTITY)
-        clear[padded] = np.asarray(lead.p_value()) < 1 - level
+        if isinstance(fit, Hosted):  # Padding keeps it from compiling for every length.
+            rounds = np.resize(rounds, 4 ** int(np.ceil(np.log2(len(rounds)) / 2)))
+        lead = fit.prediction(pair, contexts[rounds], covariates[rounds], IDENTITY)
+        clear[rounds] = np.asarray(lead.p_value()) < 1 - level
 
     names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]
     names += map(str, log.covariate_labels)

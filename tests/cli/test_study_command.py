@@ -155,3 +155,13 @@ def test_a_link_gives_a_study_of_newton_on_clicks(tmp_path):
     rows = [row for row in jb.load_study(tmp_path).rows if row["target"] == "T1"]
     assert {row["method"] for row in rows} == {"newton"}
     assert min(row["coverage"] for row in rows) > 0.95 - 4 * (0.95 * 0.05 / 64) ** 0.5
+
+
+def test_an_error_in_printing_the_table_is_one_line(alone, monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("jaxbandit._cli.study.print_table", fail)
+    result = invoke("--reps", 64, "--out", alone[0])
+    assert result.exit_code == 1
+    assert result.stderr.splitlines()[-1].startswith("Error: Out of memory")

@@ -37,11 +37,11 @@ def measure(state):
     }
 
 
-def watch(matrices, sigma=(0.1, 0.1)):
+def watch(matrices, measure=measure, sigma=(0.1, 0.1), looks=LOOKS):
     """The public functions under the engine's `jit` and `vmap`, from a cold start."""
     world = jb.Environment(jnp.asarray(matrices), sigma)
     state = jb.init(SHAPE, RANK)
-    return jb.simulate(world, state, measure, steps=list(LOOKS), reps=REPS).measurements
+    return jb.simulate(world, state, measure, steps=list(looks), reps=REPS).measurements
 
 
 @jax.jit
@@ -65,12 +65,12 @@ def running():
 
 
 def test_equal_arms_are_seldom_rejected_after_a_cold_start():
-    test = watch(WORLD.matrices[jnp.array([0, 0])])["test"]
+    test = watch(WORLD.matrices[jnp.array([0, 0])], jb.equal_arms)
     assert all(at_most(share, 0.05) for share in np.mean(test.p_value <= 0.05, axis=0))
 
 
 def test_the_statistic_is_chi_squared_with_no_signal_and_unequal_noise():
-    test = watch(0 * WORLD.matrices, sigma=(0.1, 0.5))["test"]
+    test = watch(0 * WORLD.matrices, jb.equal_arms, sigma=(0.1, 0.5), looks=LOOKS[-1:])
     statistic, degrees = test.statistic[:, -1], test.degrees_of_freedom[:, -1]
     assert abs(np.mean((statistic - degrees) / np.sqrt(2 * degrees))) < 3 / REPS**0.5
     assert at_most(np.mean(test.p_value[:, -1] <= 0.05), 0.05)

@@ -12,6 +12,7 @@ from scipy.stats import norm
 import jaxbandit as jb
 from jaxbandit._logs import source
 from jaxbandit._logs.example import play
+from jaxbandit._offline import replaying
 
 from ..logs.samples import columns, planted, simulate
 
@@ -62,18 +63,17 @@ def test_full_rank_is_weighted_least_squares_with_the_leverage_sandwich(method, 
 
 def test_the_choices_are_made_from_the_data_and_explained(analysis):
     assert (analysis.method, analysis.rank, analysis.weight_power) == ("glm", [1, 1], 0.5)
-    assert [reason.split()[0] for reason in analysis.reasons[:2]] == ["Method", "Weight"]
+    assert [reason.split()[0] for reason in analysis.reasons[:3]] == ["Method", "No", "Weight"]
     mixed = np.stack([planted(2)[0], planted(1)[1], planted(3)[0]])
     found = jb.analyze(simulate(rounds=4000, matrices=mixed, mean=0))
     assert (found.rank, found.warnings) == ([2, 1, 3], [])
     assert found.verdict in found.summary()
 
 
-@pytest.mark.parametrize("method", ["glm", "gram"])
-def test_intervals_cover_under_noise_that_varies_with_the_context(method):
+def test_intervals_cover_under_noise_that_varies_with_the_context():
     covered, switched = [], 0
     for seed in range(60):
-        found = jb.analyze(simulate(seed, sigma=unequal), method=method)
+        found = jb.analyze(simulate(seed, sigma=unequal))
         assert np.isfinite(found.entries.stderr).all()
         covered.append(np.abs(found.entries.value - planted()) < 1.96 * found.entries.stderr)
         switched += found.weight_power == 1
@@ -95,11 +95,12 @@ def test_clicks_switch_to_the_best_linear_fit_over_all_contexts():
     assert errors[0].max() < 3.5 < errors[1].max()
 
 
-def test_too_low_a_rank_switches_too():
-    found = jb.analyze(simulate(matrices=planted(2)), rank=1)
-    assert (found.rank, found.weight_power) == ([1, 1], 1)
-    assert "the rank is too low for arm 0, 1" in found.warnings[0]
-    assert not np.any(found.entries.status & jb.Status.RANK_TOO_LOW)
+def test_a_rank_that_the_data_refute_is_not_assumed():
+    log = jb.read_log(simulate(matrices=planted(2)))
+    found, plain = jb.analyze(log, rank=1), jb.analyze(log)
+    assert (found.rank, found.warnings) == ([1, 1], [])
+    assert any("refute that rank for arm 0, 1" in reason for reason in found.reasons)
+    np.testing.assert_allclose(found.entries.conf_int(), plain.entries.conf_int(), atol=1e-4)
 
 
 def test_frames_and_labels_give_the_same_analysis(analysis):
@@ -145,9 +146,10 @@ def test_a_constant_reward_gives_no_interval():
 
 
 def test_streaming_takes_over_where_glm_has_no_room(monkeypatch):
-    monkeypatch.setattr(sys.modules["jaxbandit._offline.analyze"], "MAX_PARAMETERS", 5)
     log = simulate(rounds=5000, mean=0)
-    found, efficient = jb.analyze(log), jb.analyze(log, method="gram", weight_power=1)
+    efficient = jb.analyze(log, weight_power=1)
+    monkeypatch.setattr(sys.modules["jaxbandit._offline.analyze"], "MAX_PARAMETERS", 5)
+    found = jb.analyze(log)
     assert (found.method, found.rank) == ("streaming", [1, 1])
     assert np.all(np.abs(found.entries.value - planted()) < 4 * found.entries.stderr)
     assert np.all(found.entries.stderr < 2 * efficient.entries.stderr)
@@ -160,7 +162,7 @@ def test_streaming_takes_over_where_glm_has_no_room(monkeypatch):
 
 
 def test_gram_refuses_contexts_that_it_has_no_room_for():
-    with pytest.raises(ValueError, match="GiB of memory"):
+    with pytest.raises(ValueError, match="under 4,096 entries"):
         jb.analyze(
             {"context": np.ones((4, 90, 90)), "action": [0, 1] * 2, "reward": range(4)},
             propensity=0.5,
@@ -168,22 +170,18 @@ def test_gram_refuses_contexts_that_it_has_no_room_for():
         )
 
 
-def test_double_precision_is_asked_of_the_cpu_alone(monkeypatch):
-    devices, fit = [], gram._fit_moments
+def test_paper_starts_itself_in_any_unit_and_asks_double_precision_of_the_cpu(monkeypatch):
+    devices, replay = [], replaying.replay
 
-    def watched(*arguments, **settings):
+    def watched(*arguments):
         devices.append(jax.config.jax_default_device)
-        return fit(*arguments, **settings)
+        return replay(*arguments)
 
-    monkeypatch.setattr(gram, "_fit_moments", watched)
-    jb.analyze(ARRAYS, method="gram")
-    assert {device.platform for device in devices} == {"cpu"}
-
-
-def test_paper_starts_itself_in_any_unit():
+    monkeypatch.setattr(replaying, "replay", watched)
     log = simulate(rounds=5000, mean=0, sigma=0.1)
     log["reward"] = 1000 * (log["reward"] - log["action"] / 4)
     found = jb.analyze(log, method="paper")
+    assert {device.platform for device in devices} == {"cpu"}
     assert (found.rank, found.intercept) == ([1, 1], None)
     assert np.all(np.abs(found.entries.value - 1000 * planted()) < 4 * found.entries.stderr)
     assert found.entries.stderr.max() < 20
@@ -201,7 +199,7 @@ def test_paper_starts_itself_in_any_unit():
         ({}, {"propensity": 1.2}, r"propensity must be in \(0, 1\]"),
         ({"action": np.zeros(2000)}, {}, "from 2 to 100 arms, but dict has 1"),
         ({"action": np.arange(2000) % 101}, {}, "from 2 to 100 arms"),
-        ({"context": np.zeros((2000, 0, 0))}, {"method": "gram"}, "has no contexts"),
+        ({"context": np.zeros((2000, 0, 0))}, {"method": "streaming"}, "has no contexts"),
         ({}, {"link": "probit"}, "link must be one of identity, logit, log"),
         ({}, {"link": "log"}, "log link needs rewards of 0 or more, but data row"),
         ({"reward": np.arange(2000) % 3}, {"link": "logit"}, "0 to 1, but data row 3 .* has 2"),

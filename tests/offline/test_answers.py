@@ -267,9 +267,9 @@ def test_neighbours_that_depend_on_each_other_are_noticed():
 
 
 def test_advice_is_never_what_was_done_already():
-    log = logged(matrices=0 * DISTINCT)
-    (chosen,), (given,) = (warned(jb.analyze(log, rank=rank), "too weak") for rank in ("auto", 2))
-    assert 'rank="auto"' in given and "auto" not in chosen
+    log = logged(matrices=planted(1))
+    unstated, given = (jb.analyze(log, rank=rank).summary() for rank in (None, 1))
+    assert "(rank=1)" in unstated and "rank=" not in given
 
 
 def test_many_arms_are_warned_of_once():

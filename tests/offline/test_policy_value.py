@@ -90,11 +90,9 @@ def test_doubly_robust_intervals_cover_when_exploration_fades():
     first, second = planted().sum(axis=(1, 2)) + np.array([0, 0.25])
     truths, scores = [second, (first + second) / 2, second - first], []
     for seed in range(100):
-        log = jb.read_log(simulate(seed, 1500, epsilon=lambda t: t**-0.3))
-        analysis = jb.analyze(log, rank=1)
-        values = [analysis.policy_values[name] for name in ("always 1", "uniform")]
-        values.append(jb.policy_value(log, {1: 1}, baseline={0: 1}))
-        found = np.array([numbers(value)[2] for value in values])
+        analysis = jb.analyze(simulate(seed, 1500, epsilon=lambda t: t**-0.3), rank=1)
+        found = [numbers(analysis.policy_values[name])[2] for name in ("always 1", "uniform")]
+        found = np.array([*found, np.r_[analysis.effects.value, analysis.effects.stderr]])
         scores.append((found[:, 0] - truths) / found[:, 1])
     assert np.all(np.mean(np.abs(scores) < 1.96, axis=0) > 0.95 - 3 * (0.95 * 0.05 / 100) ** 0.5)
     assert np.all(np.abs(np.mean(scores, axis=0)) < 3 / 100**0.5)
