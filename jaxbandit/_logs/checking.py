@@ -137,7 +137,8 @@ class Rounds:
         if field.role == "propensity":
             return ~((values > 1 / LARGEST) & (values <= 1))
         # A date has two readings, and one that fits is enough.
-        return _bad_numbers(values, may_be_empty).reshape(len(values), -1).all(axis=1)
+        bad = _bad_numbers(values, may_be_empty)
+        return bad if bad.ndim == 1 else bad[:, 0] & bad[:, 1]
 
     def _check_limits(self) -> None:
         if len(self.codebooks[self.fields[0]]) > MAX_ARMS and not self.options.any_arms:

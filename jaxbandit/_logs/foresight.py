@@ -1,6 +1,7 @@
 """Whether contexts or covariates foretell the arm better than the propensities allow."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def without_late_covariates(log: Log, scale: float) -> Log:
     high, low = gains[0, :, :, None], gains[1, :, None, :]
     spread = variances[0, :, :, None] + variances[1, :, None, :]
     pairs = ~np.eye(arms, dtype=bool)
-    late = beyond_chance((high + low)[:, pairs], spread[:, pairs]).any(axis=1)
+    late: Any = beyond_chance((high + low)[:, pairs], spread[:, pairs]).any(axis=1)
     if not late.any():
         return log
     log, encoding = changed(log, covariates=covariates[:, ~late]), log.covariate_encoding

@@ -98,7 +98,8 @@ class Log:
         arms: list[Label],
         labels: tuple[list[Label], list[Label]],
     ) -> None:
-        self.name, self.arms, (self.row_labels, self.column_labels) = name, arms, labels
+        self.name, (self.row_labels, self.column_labels) = name, labels
+        self.arms: list[Label] = arms
         self.covariate_encoding = encoding_of([])
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
         self.shuffled = self._timed = self._misreported = self._from_folder = False

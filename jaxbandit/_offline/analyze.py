@@ -296,11 +296,10 @@ def _diagnosis(log: Log, fitted: Fitted) -> Diagnosis:
     # A method that has no such measure leaves it NaN.
     columns = (np.full(len(status), x, float) for x in fitted.checks.evidence)
     _, rank, effective, noise, p_value, share = columns
-    measured: Any = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
-    steps: Any = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
-    return Diagnosis(
-        *measured, rank.astype(np.int32), effective, noise, p_value, *steps, share=share
-    )
+    whole = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
+    in_time = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
+    measures: Any = *whole, rank.astype(np.int32), effective, noise, p_value, *in_time
+    return Diagnosis(*measures, share=share)  # pyright: ignore[reportArgumentType]
 
 
 def _diagnostics(log: Log, fitted: Fitted, checks: Any) -> list[ArmDiagnostics]:

@@ -49,7 +49,7 @@ class Fitted(NamedTuple):
     weight_power: float
     reasons: list[str]
     timeline: Timeline
-    curved: Bool[np.ndarray, " arms"]
+    curved: Bool[Any, " arms"]
     """Which arms failed the test of linearity, under the weights that were tried first."""
     linearity_p_values: Float[np.ndarray, " arms"]
     """NaN if the method has no such test."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.status import MESSAGES, Status, flag, has
 from .._inference.estimate import Estimate
@@ -88,7 +89,7 @@ def _said_of(labels: list[Label], findings: dict[str, np.ndarray]) -> list[str]:
     return [x.replace("{}", _named(labels, arms), 1) for x, arms in findings.items() if arms.any()]
 
 
-def _named(labels: list[Label], chosen: np.ndarray) -> str:
+def _named(labels: list[Label], chosen: ArrayLike) -> str:
     return listed(labels[place] for place in np.flatnonzero(chosen))
 
 

@@ -82,7 +82,7 @@ def _watched(log: Log, seen: Seen) -> Watched:
     # If the model is wrong, a fit depends on the policy, and then the residuals follow the
     # propensity. A policy that saw the cells which are now empty ties them together anyway.
     rarity = log._rounds.propensities**-0.5 * (not log.filled)
-    probes = np.column_stack([seen.probes(), rarity, rarity * seen.score])
+    probes: Any = np.column_stack([seen.probes(), rarity, rarity * seen.score])
     terms = (seen.weight * seen.residual)[:, None] * probes
     totals = np.column_stack([np.bincount(units, term) for term in terms.T])
     follows = np.r_[False, np.diff(units) != 0] & (seen.weight > 0) & (not log.shuffled)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -76,8 +76,8 @@ class Sandwich(JointFit):
         return replace(self, arms=[arm for arm, _, _ in found])
 
     def variance(self, functional: Functional, form: str = "tangent") -> Any:
-        arms, targets, terms = functional
-        stack = np.shape(terms)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
+        arms, targets, terms = cast(Any, functional)
+        stack = terms.shape[1:-1] if targets is None else targets.shape[1:-2]
 
         def flat(weights: Any, like: np.ndarray) -> np.ndarray:
             shape = len(arms), math.prod(stack), *like.shape[1:]
@@ -115,7 +115,7 @@ class Sandwich(JointFit):
         if (pair := (int(arms[0]), int(arms[1]))) not in self._pairs:
             own, other = (self.arms[arm] for arm in pair)
             meats: Any = own.meat, other.meat
-            _, *places = np.intersect1d(*(x.units for x in meats), True, return_indices=True)
+            _, *places = np.intersect1d(meats[0].units, meats[1].units, True, return_indices=True)
             first, second = (x.totals[place] for x, place in zip(meats, places, strict=True))
             self._pairs[pair] = own.bread @ (first.T @ second) @ other.bread.T
         return self._pairs[pair]
