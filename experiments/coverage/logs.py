@@ -11,13 +11,10 @@ from scipy.stats import norm
 
 import jaxbandit as jb
 from jaxbandit._core.progress import progress_bar
-from jaxbandit._links import IDENTITY
+from jaxbandit._links import LINKS
 from jaxbandit._logs.example import play
-from jaxbandit._logs.log import batches
-from jaxbandit._offline.fitted import Request
-from jaxbandit._offline.reward_model import RewardModel
+from jaxbandit._offline.reward_model import learnt_before
 from jaxbandit._offline.rounds import by_arm
-from jaxbandit._offline.value import REFITS, STRETCHES
 
 from ..tables import markdown, page_of
 
@@ -86,18 +83,11 @@ def worlds() -> dict[str, World]:
 
 def learnt_value(world: World, arrays: dict[str, np.ndarray]) -> float:
     """The true value of the policy that is learnt from the log's first half."""
-    half = jb.read_log({name: values[: world.rounds // 2] for name, values in arrays.items()})
-    model = RewardModel(Request(half, by_arm(half), None, None, IDENTITY, False))
-    for stretch in REFITS:
-        model.fit(world.rounds * stretch // STRETCHES)
-    size = len(world.population)
-    everyone = {
-        "contexts": world.population,
-        "rewards": np.zeros(size),
-        "covariates": np.zeros((size, 0)),
-        "units": np.zeros(size, int),
-    }
-    choices = model.predict(next(batches(half))._replace(**everyone)).argmax(axis=1)
+    log = jb.read_log(arrays)
+    link = LINKS["logit" if np.isin(log.rewards, (0, 1)).all() else "identity"]
+    model = learnt_before(log.rounds // 2, log, by_arm(log), link)
+    scores = np.einsum("aij,nij->na", model.matrices[0], world.population)
+    choices = model.means(scores + model.coefficients[0, :, 0]).argmax(axis=1)
     return world.means[np.arange(len(choices)), choices].mean()
 
 
