@@ -5,37 +5,36 @@ import io
 import math
 import os
 import platform
-import secrets
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from .._core.checks import check_count, is_traced
+from .._core.checks import is_traced
 from .._core.compilation import always, compiled
-from .._inference.sources import Source
-from .._offline.analyze import analyze
 from .._online.arms import Room, add_arm, room_for
 from .._online.driver import Available, Context, Covariates, act, replay
 from .._online.state import State
-from .._storage.journal import MAX_STATE_BYTES, Journal, Offered, Settings, create, holds_experiment
-from .._storage.states import read_state, write_state
+from .._storage.journal import (
+    MAX_STATE_BYTES,
+    Decided,
+    Journal,
+    Offered,
+    as_blobs,
+    holds_experiment,
+)
+from .._storage.states import read_state
 from ..estimators._base import BLOCK
 from .requests import checked_rewards, offered_in, padded, unit_labels, with_spare_arms
-
-Result = TypeVar("Result")
-Parameters = ParamSpec("Parameters")
-
-CHECKPOINT_EVERY = 100
-"""Calls of `observe`. Opening a folder learns again from no more than these."""
+from .service import Clock, Service, all_or_nothing
 
 MAX_CHUNK_ROUNDS, MAX_CHUNK_BYTES = 2000, 2**25
 """How many rounds, and how much of their contexts, are read back and learnt at once."""
@@ -63,34 +62,7 @@ def _in_room(call: int, state: State, room: Room) -> _Learnt:
     return _Learnt(call, state, room, room.widened(replace(state, sums=None)))
 
 
-def _all_or_nothing(
-    method: Callable[Concatenate["Experiment", Parameters], Result],
-) -> Callable[Concatenate["Experiment", Parameters], Result]:
-    """Calls take turns, and one that raises is taken back. Ctrl-C often comes after the commit."""
-
-    @wraps(method)
-    def call(self: "Experiment", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if os.getpid() != self._process:
-            raise ValueError(
-                "This Experiment belongs to the process that opened it. Open it after the fork."
-            )
-        with self._turns:
-            if not self._held:
-                raise ValueError(
-                    f"This Experiment is closed. Resume with Experiment({str(self.folder)!r})."
-                )
-            self._catch_up()
-            before = self._learnt, self._journal.decision_count()
-            try:
-                return method(self, *args, **kwargs)
-            except BaseException:
-                self._take_back(*before)
-                raise
-
-    return call
-
-
-class Experiment:
+class Experiment(Service):
     """A live experiment in a folder, which `analyze` reads as a log.
 
     A decision is on disk before `act` returns it, and a reward before `observe` returns, so a crash
@@ -103,6 +75,11 @@ class Experiment:
         state: The state to begin from. To resume, leave it out or give the same one again: that is
             needed if it holds your own policy, schedule or estimator.
         seed: Fixes the draws of a new experiment. By default it is drawn at random.
+        wait: Seconds after which a decision with no reward gets the default. Rewards are then
+            learnt in the order of the decisions, and a late or repeated one is only counted. The
+            folder keeps this setting. With none, a decision waits for ever.
+        default_reward: 0, unless the folder was given another.
+        clock: Gives the time in seconds.
 
     Examples:
         >>> with jb.Experiment("trial", jb.init((8, 6), 2)) as live:
@@ -113,59 +90,36 @@ class Experiment:
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], state: State | None = None, *, seed: int | None = None
+        self,
+        folder: str | os.PathLike[str],
+        state: State | None = None,
+        *,
+        seed: int | None = None,
+        wait: float | None = None,
+        default_reward: float | None = None,
+        clock: Clock = time.time,
     ) -> None:
-        from filelock import FileLock, Timeout  # It takes a while to import.
-
-        self.folder, self._turns = Path(folder).expanduser(), threading.RLock()
-        self._analysed: tuple[int, Source] | None = None
         if state is not None:
             _check_storable(state)
-        elif not holds_experiment(self.folder):
+        elif not holds_experiment(Path(folder).expanduser()):
             raise ValueError(
-                f"{self.folder} holds no experiment. To begin one, give a state from init as well."
+                f"{folder} holds no experiment. To begin one, give a state from init as well."
             )
-        seed = secrets.randbits(63) if seed is None else check_count("seed", seed, least=0)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as held:
-            try:
-                held.enter_context(FileLock(self.folder / "lock", timeout=0, thread_local=False))
-            except Timeout:
-                raise ValueError(
-                    f"{self.folder} is open in another Experiment. Close that one first, or share "
-                    "it between threads. analyze can read the folder at any time."
-                ) from None
-            if state is not None and not holds_experiment(self.folder):
-                create(self.folder, _settings(state, seed), _as_bytes(state))
-            self._journal = Journal(self.folder, writes=True)
-            held.callback(self._journal.close)
-            self._learnt = self._opened(state)
-            self._saved, self._process = self._learnt.call, os.getpid()
-            self._seed = np.random.SeedSequence(self._journal.settings.seed).generate_state(2)
-            self._catch_up()
-            self._held: ExitStack | None = held.pop_all()
+        super().__init__(folder, state, seed, wait, default_reward, clock)
+        self._seed = np.random.SeedSequence(self._journal.settings.seed).generate_state(2)
 
     @property
     def state(self) -> State:
-        """The state after every reward so far, of which any question can be asked."""
-        with self._turns:
-            return self._learnt.state
+        """The state after every reward that counts so far, of which any question can be asked."""
+        return self._latest().state
 
     @property
-    def _source(self) -> Source:
-        """Questions are answered from the log, which is analysed again after new rewards."""
-        call, analysed = self._learnt.call, self._analysed
-        if analysed is None or analysed[0] != call:
-            self._analysed = analysed = call, analyze(self.folder)._source
-        return analysed[1]
-
-    @property
-    @_all_or_nothing
+    @all_or_nothing
     def pending(self) -> Int[np.ndarray, " n"]:
         """The ids of the decisions whose rewards have not come."""
         return self._journal.pending()
 
-    @_all_or_nothing
+    @all_or_nothing
     def act(
         self,
         X: Context,
@@ -176,8 +130,8 @@ class Experiment:
     ) -> Choice:
         """Choose an arm for a context, or for each of a stack. The arguments are as for `jb.act`.
 
-        `unit` is the id of each context's person or site. Give it always or never: `analyze` then
-        allows for people who come back.
+        `unit` is the id of each context's person or site. `analyze` then allows for people who
+        come back, and takes each decision with none for a stranger's.
         """
         _, state, room, deciding = self._learnt
         offered, single = offered_in(state, X, covariates, available)
@@ -185,7 +139,6 @@ class Experiment:
         ids, units = np.arange(first, first + count), unit_labels(unit, count)
         if not count:
             return Choice(ids, ids, np.zeros(0))
-        self._check_units(unit)
         request = padded(with_spare_arms(offered, state, room.arms), count)
         decided = _decide(deciding, request, self._seed, np.uint32(first))
         actions, propensities = (np.array(part)[:count] for part in decided)
@@ -194,26 +147,28 @@ class Experiment:
                 "The policy's probabilities are negative or do not sum to 1, so no decision "
                 "was made. Check its settings, and its schedule at this round."
             )
-        self._journal.add_decisions(ids, offered, units, state.arms, actions, propensities)
+        about = ids.tolist(), repeat(float(self._clock())), units, repeat(state.arms)
+        chosen = actions.tolist(), propensities.tolist()
+        self._journal.add_decisions([*map(Decided, *about, *chosen, *as_blobs(offered))])
         parts = ids, actions, propensities
         return Choice(*(part.item() for part in parts)) if single else Choice(*parts)
 
-    @_all_or_nothing
+    @all_or_nothing
     def observe(self, id: ArrayLike, reward: ArrayLike) -> None:
         """Record the reward of a decision, or of several, and learn from it.
 
-        Rewards may come at any later time and in any order. Report those of 0 too: a decision that
-        never gets one is left out, which biases the results unless that happens at random.
+        Rewards may come in any order. With no `wait`, report those of 0 too: a decision that never
+        gets one is left out, which biases the results unless that happens at random.
         """
         ids, rewards = checked_rewards(self._learnt.state, self._journal, id, reward)
-        if self._learnt.call >= self._saved + CHECKPOINT_EVERY:
-            with suppress(OSError):  # The rewards may still fit, and the next call tries again.
-                self._checkpoint()
-        if ids:  # Learning comes first, so that what cannot be learnt is never recorded.
+        now = float(self._clock())
+        if self._window:
+            self._window.receive(now, zip(repeat("reward"), ids, rewards, strict=False))
+        elif ids:  # Learning comes first, so that what cannot be learnt is never recorded.
             self._learn(ids, rewards)
-            self._journal.add_rewards(self._learnt.call, ids, rewards)
+            self._journal.add_rewards(self._learnt.call, ids, rewards, now)
 
-    @_all_or_nothing
+    @all_or_nothing
     def add_arm(self, *, start: Float[ArrayLike, "rows columns"] | None = None) -> int:
         """Add an arm, as `jb.add_arm` does, and return its number."""
         grown = add_arm(self._learnt.state, start=start)
@@ -222,34 +177,6 @@ class Experiment:
         self._checkpoint()
         _release_memory()
         return grown.arms - 1
-
-    @_all_or_nothing
-    def summary(self) -> str:
-        """How many decisions were made, and what became of them."""
-        made, empty = self._journal.decision_count(), self._journal.empty_offers()
-        pending = len(self._journal.pending())
-        return (
-            f"Experiment in {self.folder}: {made:,} decisions, {made - empty - pending:,} rewards, "
-            f"{pending:,} pending" + f", {empty:,} with no arm on offer" * bool(empty) + "."
-        )
-
-    def close(self) -> None:
-        """Write a checkpoint and free the folder. Nothing is lost if this is never called."""
-        with self._turns:
-            if self._held and os.getpid() == self._process:
-                with self._held, suppress(OSError, ValueError):  # The next opening says why.
-                    self._held = None
-                    if self._learnt.call > self._saved:
-                        self._checkpoint()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return self.summary() if self._held else f"Experiment in {self.folder}: closed."
 
     def _opened(self, state: State | None) -> _Learnt:
         journal = self._journal
@@ -265,15 +192,11 @@ class Experiment:
 
     def _with_room(self, call: int, state: State) -> _Learnt:
         """Spare arms cost time, so they are kept only once an arm has been added under way."""
-        first = self._journal.first_decision()
-        has_grown = first is not None and first[0] < state.arms
+        has_grown = self._journal.rows(
+            "SELECT 1 FROM decisions WHERE id = 0 AND arms < ?", state.arms
+        )
         room = room_for(state, state.arms) if has_grown else Room(state.arms, {})
         return _in_room(call, state, room)
-
-    def _catch_up(self) -> None:
-        """Learn from the journal, call by call, so that a restart gives the very same bits."""
-        for call in range(self._learnt.call + 1, self._journal.last_call() + 1):
-            self._learn(*self._journal.rewards_of(call))
 
     def _learn(self, ids: Sequence[int], rewards: Sequence[float]) -> None:
         """Learn from one call's rewards, in chunks, so that any number of them fits in memory."""
@@ -292,23 +215,6 @@ class Experiment:
         # A checkpoint holds no spare arms, so a restart is the same only if they are made afresh.
         self._learnt = _in_room(call + 1, room.narrowed(roomy, state.arms), room)
 
-    def _checkpoint(self) -> None:
-        self._journal.put_checkpoint("latest", self._learnt.call, _as_bytes(self._learnt.state))
-        self._saved = self._learnt.call
-
-    def _take_back(self, learnt: _Learnt, decisions: int) -> None:
-        added_arm, self._learnt = self._learnt.state.arms > learnt.state.arms, learnt
-        with suppress(OSError, ValueError):  # If the file is out of reach, the first error says so.
-            self._journal.take_back(decisions, learnt.call)
-            if added_arm:
-                self._checkpoint()
-
-    def _check_units(self, unit: Any) -> None:
-        first = self._journal.first_decision()
-        if first is not None and (unit is not None) != first[1]:
-            had = "had a unit" if unit is None else "had none"
-            raise ValueError(f"Give unit with every decision or with none. The first one {had}.")
-
 
 @partial(compiled, optimise=always)
 def _decide(state: State, offered: Offered, seed: ArrayLike, first: ArrayLike) -> Any:
@@ -324,17 +230,6 @@ def _release_memory() -> None:
     """The arrays of fewer arms leave gaps too small to use again, which glibc would keep."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def _settings(state: State, seed: int) -> Settings:
-    count, link = state.estimator.covariate_count, getattr(state.estimator, "link", "identity")
-    return Settings(state.shape, state.dtype.name, state.shared, count, link, seed)
-
-
-def _as_bytes(state: State) -> bytes:
-    file = io.BytesIO()
-    write_state(state, file)
-    return file.getvalue()
 
 
 def _begins(journal: Journal, state: State) -> bool:

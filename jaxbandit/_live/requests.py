@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import jax
@@ -14,6 +16,8 @@ from .._online.inputs import contexts_of, offers_of
 from .._online.state import State
 from .._storage.journal import Journal, Offered
 from ..estimators._newton.shared import Outer
+
+LARGEST_REWARD = 1e18
 
 
 def offered_in(state: State, X: Any, covariates: Any, available: Any) -> tuple[Offered, bool]:
@@ -102,21 +106,33 @@ def with_spare_arms(offered: Offered, state: State, arms: int) -> Offered:
 
 
 def unit_labels(unit: Any, count: int) -> list[str | None]:
-    """One for each decision."""
+    """One for each decision, or None where it is missing."""
     if unit is None:
         return [None] * count
     units = np.asarray(unmasked(unit), object)
     check_shape("unit", units, (count,)[: units.ndim])
-    labels: list[Any] = [spelt(label) for label in np.broadcast_to(units, count)]
-    if not all(labels):
-        raise ValueError("A unit is missing. Give every decision the id of its person or site.")
-    return labels
+    return [spelt(label) or None for label in np.broadcast_to(units, count)]
+
+
+def checked_reward(name: str, reward: Any, state: State) -> float:
+    """One number that the state can learn from."""
+    low, high = state.estimator.reward_range
+    if not (isinstance(reward, Real | Decimal | np.bool_) and abs(float(reward)) < LARGEST_REWARD):
+        raise ValueError(
+            f"{name} must be a number under {LARGEST_REWARD:g}, but is {reward!r:.60}."
+        )
+    if not low <= float(reward) <= high:
+        raise ValueError(
+            f"{name} is {reward}, outside the link's range, {low:g} to {high:g}. For any "
+            'amounts, begin a new folder with link="identity" (--link identity).'
+        )
+    return float(reward)
 
 
 def checked_rewards(
     state: State, journal: Journal, id: Any, reward: Any
 ) -> tuple[list[int], list[float]]:
-    """Ids that await a reward, and rewards that the state can learn from."""
+    """Ids that can take a reward, and rewards that the state can learn from."""
     ids = np.asarray(unmasked(id))
     if ids.size and ids.dtype.kind not in "iu":
         raise ValueError(f"id must be a decision's id, or several, but is {id!r}.")
@@ -136,9 +152,10 @@ def checked_rewards(
         ].tolist(),
         "no such decision in this folder": [i for i, action, _ in found if action is None],
         "no arm was on offer, so there is no reward": [i for i, action, _ in found if action == -1],
-        "a reward has been recorded already": [i for i, _, earlier in found if earlier is not None],
-        "two rewards in one call": [i for i, count in Counter(ids.tolist()).items() if count > 1],
     }
+    if not journal.settings.wait:
+        faults["a reward has been recorded already"] = [i for i, _, x in found if x is not None]
+        faults["two rewards in one call"] = [i for i, n in Counter(ids.tolist()).items() if n > 1]
     for fault, which in faults.items():
         if which:
             raise ValueError(

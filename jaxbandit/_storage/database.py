@@ -14,6 +14,9 @@ SMALLEST_PAGE = 512
 TEMPORARY = ""
 """The address of a file that only one connection sees, and that never outlives it."""
 
+Change = tuple[str, Iterable[Any]]
+"""A statement, and the rows for which to run it."""
+
 
 def address_of(path: Path | str) -> str:
     """Never creates the file. If that is write-protected, SQLite opens it for reading."""
@@ -37,9 +40,9 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def rows(self, query: str, *parameters: Any) -> list[Any]:
+    def rows(self, query: str, *parameters: Any, **named: Any) -> list[Any]:
         with self._explained():
-            return self._connection.execute(query, parameters).fetchall()
+            return self._connection.execute(query, named or parameters).fetchall()
 
     def value(self, query: str, *parameters: Any) -> Any:
         return self.rows(query, *parameters)[0][0]
@@ -51,7 +54,7 @@ class Database:
             self._connection.execute("BEGIN")
             yield
 
-    def write(self, *changes: tuple[str, Iterable[Any]]) -> None:
+    def write(self, *changes: Change) -> None:
         """Run each statement for each of its rows. All are on disk when this returns, or none."""
         self.check_length()
         # Not `transaction`: Ctrl-C can strand a generator, and with it an open transaction.

@@ -6,9 +6,10 @@ price is that a reader holds the writer up, so readers take a copy, a little at 
 """
 
 import hashlib
+import io
 import json
 import os
-import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import repeat
@@ -21,9 +22,9 @@ from jaxtyping import Bool, Float, Int
 from .._core.files import atomically
 from .._core.progress import progress_bar
 from ..estimators._newton.shared import Outer
-from .database import TEMPORARY, Database, address_of
+from .database import TEMPORARY, Change, Database, address_of
 
-FILE, VERSION = "experiment.sqlite", 1
+FILE, VERSION = "experiment.sqlite", 2
 
 MAX_STATE_BYTES = 2**29
 """A checkpoint is one value, and SQLite holds none over a billion bytes."""
@@ -31,7 +32,7 @@ MAX_STATE_BYTES = 2**29
 LOT_BYTES = 2**22
 """About how much a reader copies at once, while the writer may have to wait."""
 
-GROWING = "catalogues", "decisions", "rewards"
+GROWING = "catalogues", "decisions", "rewards", "notices", "requests"
 """The tables whose rows never change, so that they need not be copied at one moment."""
 
 SCHEMA = (
@@ -44,10 +45,24 @@ SCHEMA = (
     "CREATE TABLE rewards (turn INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, "
     "call INTEGER NOT NULL, time REAL NOT NULL, reward REAL NOT NULL)",
     "CREATE INDEX rewards_by_call ON rewards (call)",
+)
+SINCE_VERSION_1 = (
+    "CREATE TABLE notices (turn INTEGER PRIMARY KEY, id INTEGER NOT NULL, kind TEXT NOT NULL, "
+    "time REAL NOT NULL, reward REAL)",
+    "CREATE INDEX notices_by_id ON notices (id)",
+    "CREATE TABLE requests (id INTEGER PRIMARY KEY, name TEXT UNIQUE, scores BLOB NOT NULL)",
     f"PRAGMA user_version = {VERSION}",
 )
 
 ROUND = "arms, action, propensity, context, catalogue, covariates, available"
+
+
+def noticed(kind: str) -> str:
+    """In SQL, whether the decision `d` has a notice of a kind."""
+    return f"EXISTS (SELECT 1 FROM notices n WHERE n.id = d.id AND kind = '{kind}')"
+
+
+UNSETTLED = f"action >= 0 AND id NOT IN (SELECT id FROM rewards) AND NOT {noticed('dropped')}"
 
 
 class Settings(NamedTuple):
@@ -59,6 +74,14 @@ class Settings(NamedTuple):
     covariates: int
     link: str
     seed: int
+    named: bool = False
+    """Whether a `Recommender` made the decisions, whose users and items are then JSON."""
+    inherited: int = 0
+    """How many of the first decisions were copied from another log, only to be learnt from."""
+    wait: float | None = None
+    default_reward: float = 0.0
+    wall: bool = True
+    """Whether the times are Unix times, so that a reader can tell which windows have closed."""
 
 
 class Offered(NamedTuple):
@@ -68,6 +91,21 @@ class Offered(NamedTuple):
     """Or an `Outer`."""
     covariates: Float[np.ndarray, "n *arms count"] | None
     available: Bool[np.ndarray, "n arms"] | None
+
+
+class Decided(NamedTuple):
+    """A row of the table of decisions, with its table of items in place of the digest."""
+
+    id: int
+    time: float
+    unit: str | None
+    arms: int
+    action: int
+    propensity: float
+    context: bytes
+    items: bytes | None
+    covariates: bytes | None = None
+    available: bytes | None = None
 
 
 class Rewarded(NamedTuple):
@@ -143,7 +181,8 @@ def _drafted(folder: Path, named: Path) -> Iterator[Database]:
 
 
 def _make_tables(draft: Database) -> None:
-    for statement in ("PRAGMA journal_mode = MEMORY", "PRAGMA synchronous = OFF", *SCHEMA):
+    quick = "PRAGMA journal_mode = MEMORY", "PRAGMA synchronous = OFF"
+    for statement in (*quick, *SCHEMA, *SINCE_VERSION_1):
         draft.rows(statement)
 
 
@@ -152,13 +191,14 @@ def _fill(copy: Database, path: Path) -> None:
     _make_tables(copy)
     copy.rows("ATTACH ? AS source", address_of(path))
     with copy.transaction():
-        ends = [copy.value(f"SELECT coalesce(max(rowid) + 1, 0) FROM source.{x}") for x in GROWING]
+        tables = [x for (x,) in copy.rows("SELECT name FROM source.sqlite_master") if x in GROWING]
+        ends = [copy.value(f"SELECT coalesce(max(rowid) + 1, 0) FROM source.{x}") for x in tables]
         for table in ("settings", "checkpoints"):
             copy.rows(f"INSERT INTO main.{table} SELECT * FROM source.{table}")
     lots = 1 + path.stat().st_size // LOT_BYTES
     with progress_bar("Copying the experiment", lots, shown=lots > 100) as advance:
         for lot in range(lots):
-            for table, end in zip(GROWING, ends, strict=True):
+            for table, end in zip(tables, ends, strict=True):
                 rows = f"SELECT * FROM source.{table} WHERE rowid >= ? AND rowid < ?"
                 bounds = end * lot // lots, end * (lot + 1) // lots
                 copy.rows(f"INSERT INTO main.{table} {rows}", *bounds)
@@ -194,6 +234,18 @@ class Journal(Database):
         self.rows("PRAGMA fullfsync = ON")
         self.rows("PRAGMA journal_mode = PERSIST")  # This takes in a write-ahead log, if any.
         self.rows(f"PRAGMA journal_size_limit = {LOT_BYTES}")
+        if self.value("PRAGMA user_version") < VERSION:
+            with self.transaction():
+                for statement in SINCE_VERSION_1:
+                    self.rows(statement)
+
+    def change(self, settings: Settings, *others: Change) -> None:
+        """Store other settings, together with any other changes."""
+        if settings != self.settings:
+            self.write(
+                ("UPDATE settings SET json = ?", [(json.dumps(settings._asdict()),)]), *others
+            )
+            self.settings = settings
 
     def put_checkpoint(self, name: str, call: int, state: bytes) -> None:
         self.write(("REPLACE INTO checkpoints VALUES (?, ?, ?)", [(name, call, state)]))
@@ -202,47 +254,41 @@ class Journal(Database):
         """A state, after the number of the last call of `observe` that it has learnt from."""
         return self.rows("SELECT call, state FROM checkpoints WHERE name = ?", name)[0]
 
+    def header(self, name: str) -> dict[str, Any]:
+        """That of a checkpoint, which can be read without the state's code."""
+        return json.loads(np.load(io.BytesIO(self.checkpoint(name)[1]))["header"].item())
+
+    def ends(self) -> tuple[int, int, int]:
+        """The number of decisions, the last call and the last notice."""
+        return self.rows(
+            "SELECT (SELECT coalesce(max(id) + 1, 0) FROM decisions), "
+            "(SELECT coalesce(max(call), 0) FROM rewards), "
+            "(SELECT coalesce(max(turn), 0) FROM notices)"
+        )[0]
+
     def decision_count(self) -> int:
-        return self.value("SELECT coalesce(max(id) + 1, 0) FROM decisions")
+        return self.ends()[0]
 
     def last_call(self) -> int:
-        return self.value("SELECT coalesce(max(call), 0) FROM rewards")
+        return self.ends()[1]
 
-    def first_decision(self) -> tuple[int, bool] | None:
-        """Its number of arms, and whether it had a unit."""
-        return next(iter(self.rows("SELECT arms, unit NOTNULL FROM decisions LIMIT 1")), None)
+    def notice_counts(self) -> Counter[str]:
+        return Counter(dict(self.rows("SELECT kind, count(*) FROM notices GROUP BY kind")))
 
     def pending(self) -> Int[np.ndarray, " n"]:
         """The decisions that played an arm, and have no reward."""
-        query = "SELECT id FROM decisions WHERE action >= 0 AND id NOT IN (SELECT id FROM rewards)"
+        query = f"SELECT id FROM decisions d WHERE {UNSETTLED} AND NOT {noticed('reward')}"
         return np.array(self.rows(query), np.int64).ravel()
 
     def empty_offers(self) -> int:
         return self.value("SELECT count(*) FROM decisions WHERE action < 0")
 
-    def add_decisions(
-        self, ids: np.ndarray, offered: Offered, units: Any, arms: int, *chosen: np.ndarray
-    ) -> None:
-        """`chosen` holds the actions and the propensities."""
-        if ids[0] < self._issued:
+    def add_decisions(self, decisions: Sequence[Decided], *others: Change) -> None:
+        """Record decisions, together with any other changes."""
+        if decisions[0].id < self._issued:
             raise self.damaged("it has lost decisions since it was opened")
-        contexts, catalogues, tables = offered.contexts, repeat(None), []
-        if isinstance(contexts, Outer):
-            contexts, (catalogues, tables) = contexts.user, _catalogues(np.asarray(contexts.items))
-        about = (
-            ids.tolist(),
-            repeat(time.time()),
-            units,
-            repeat(arms),
-            *(x.tolist() for x in chosen),
-        )
-        blobs = _blobs(contexts), catalogues, _blobs(offered.covariates), _blobs(offered.available)
-        rows = zip(*about, *blobs, strict=False)
-        self.write(
-            ("INSERT OR IGNORE INTO catalogues VALUES (?, ?)", tables),
-            ("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows),
-        )
-        self._issued = int(ids[-1]) + 1
+        self.write(*insertions(decisions), *others)
+        self._issued = decisions[-1].id + 1
 
     def statuses(self, ids: Sequence[int]) -> list[tuple[int, int | None, float | None]]:
         """Each id with its action and its reward. Either is None if there is none."""
@@ -252,8 +298,10 @@ class Journal(Database):
             json.dumps(ids),
         )
 
-    def add_rewards(self, call: int, ids: Sequence[int], rewards: Sequence[float]) -> None:
-        rows = zip(ids, repeat(call), repeat(time.time()), rewards, strict=False)
+    def add_rewards(
+        self, call: int, ids: Sequence[int], rewards: Sequence[float], now: float
+    ) -> None:
+        rows = zip(ids, repeat(call), repeat(now), rewards, strict=False)
         self.write(("INSERT INTO rewards VALUES (NULL, ?, ?, ?, ?)", rows))
 
     def rewards_of(self, call: int) -> tuple[Sequence[int], Sequence[float]]:
@@ -262,12 +310,14 @@ class Journal(Database):
         ids, rewards = zip(*rows, strict=True)
         return ids, rewards
 
-    def take_back(self, decisions: int, call: int) -> None:
-        """Keep so many decisions, and the rewards up to a call. The rest were never announced."""
-        if self.decision_count() > decisions or self.last_call() > call:
+    def take_back(self, decisions: int, call: int, notice: int) -> None:
+        """Go back to earlier `ends`. What came after them was never announced."""
+        if self.ends() != (decisions, call, notice):
             self.write(
                 ("DELETE FROM decisions WHERE id >= ?", [(decisions,)]),
+                ("DELETE FROM requests WHERE id >= ?", [(decisions,)]),
                 ("DELETE FROM rewards WHERE call > ?", [(call,)]),
+                ("DELETE FROM notices WHERE turn > ?", [(notice,)]),
             )
             self._issued = decisions
 
@@ -314,11 +364,24 @@ class Journal(Database):
         return Offered(_stacked(contexts, dtype, (*each, rows, columns)), covariates, available)
 
 
-def _catalogues(items: np.ndarray) -> tuple[Any, list[tuple[bytes, bytes]]]:
-    """Each decision's digest of its table of items, and the tables, which are stored only once."""
-    tables = _blobs(items.reshape(-1, *items.shape[-2:]))
-    digests = [hashlib.sha256(table).digest()[:16] for table in tables]
-    return repeat(digests[0]) if items.ndim == 2 else digests, [*zip(digests, tables, strict=True)]
+def insertions(decisions: Sequence[Decided]) -> tuple[Change, Change]:
+    """Each table of items is stored once, and a decision holds its digest."""
+    tables = {decision.items for decision in decisions} - {None}
+    digests = {table: hashlib.sha256(table or b"").digest()[:16] for table in tables}
+    rows = [(*x[:7], digests.get(x.items), *x[8:]) for x in decisions]
+    return (
+        ("INSERT OR IGNORE INTO catalogues (items, digest) VALUES (?, ?)", digests.items()),
+        ("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows),
+    )
+
+
+def as_blobs(offered: Offered) -> tuple[Any, ...]:
+    """The last four fields of some decisions."""
+    contexts, tables = offered.contexts, repeat(None)
+    if isinstance(contexts, Outer):
+        contexts, items = map(np.asarray, contexts)
+        tables = _blobs(items) if items.ndim == 3 else repeat(_blobs(items[None])[0])
+    return _blobs(contexts), tables, _blobs(offered.covariates), _blobs(offered.available)
 
 
 def _blobs(values: Any) -> Any:

@@ -25,3 +25,12 @@ def assert_same(first, second):
 def crashed(live, folder):
     """What a kill would leave at this moment."""
     return shutil.copytree(live.folder, folder)
+
+
+class Clock:
+    """Stands still until it is moved."""
+
+    now = 0.0
+
+    def __call__(self):
+        return self.now

@@ -1,6 +1,6 @@
 """An experiment that uses every table and column of its folder's format.
 
-`python -m tests.live.stored` writes that of the current format. Run it once for each new version.
+`python -m tests.live.stored` writes that of the current format. Run it as a format is released.
 The folder of a released version is never written again.
 
 `crashed-1` is what a kill left of version 0.2's service, whose calls were then in a write-ahead

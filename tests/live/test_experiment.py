@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxbandit as jb
 from experiments import kills
 from jaxbandit._core import compilation
-from jaxbandit._live import experiment
+from jaxbandit._live import experiment, service
 
 from ..online.test_compilation import lowered_programs
 from ..problems import SHAPE, answers, assert_rate, new_state
@@ -57,7 +57,7 @@ def test_a_crash_changes_neither_the_state_nor_the_draws_to_come(live, tmp_path)
 
 
 def test_opening_learns_again_only_what_came_after_the_last_checkpoint(live, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiment, "CHECKPOINT_EVERY", 5)
+    monkeypatch.setattr(service, "CHECKPOINT_EVERY", 5)
     for start in range(12):
         serve(live, start, start + 1)
     calls = []
@@ -87,14 +87,12 @@ def test_kills_lose_nothing(tmp_path):
         (lambda live: live.act(np.ma.masked_greater(XS[0], 1)), "Context 0 .* masked"),
         (lambda live: live.act([XS[0], np.ma.masked_greater(XS[0], 1)]), "Context 1 .* masked"),
         (lambda live: live.act(XS[0], np.ma.array([True, True], mask=[0, 1])), "none masked"),
-        (lambda live: live.act(XS[:2], unit=np.ma.masked_equal(["a", "b"], "b")), "is missing"),
         (lambda live: live.add_arm(start=np.ma.masked_greater(XS[0], 1)), "start must be finite"),
         (lambda live: live.observe(3, 1.0), "Id 3: no arm was on offer"),
         (lambda live: live.observe(1.5, 1.0), "id must be a decision's id"),
         (lambda live: live.observe([1, 2], [1, 2, 3]), "one for each of the 2 ids"),
         (lambda live: live.act(np.stack([XS[0], XS[0] * np.nan])), "Context 1 .* NaN"),
         (lambda live: live.act(XS[0].T), "shape"),
-        (lambda live: live.act(XS[0], unit="ann"), "with every decision or with none"),
         (lambda live: jb.Experiment(live.folder), "open in another Experiment"),
     ],
 )
@@ -222,10 +220,10 @@ def test_a_reward_may_come_after_an_arm_was_added(live, tmp_path):
         assert (resumed.state.arms, resumed.state.round, resumed.state.skipped) == (3, 200, 0)
 
 
-@pytest.mark.parametrize("version", range(1, stored.VERSION + 1))
-def test_a_stored_folder_opens_whole_and_goes_on(version, tmp_path):
-    folder = shutil.copytree(stored.FOLDER / f"experiment-{version}", tmp_path / "copy")
-    expected = json.loads((stored.FOLDER / f"experiment-{version}.json").read_text())
+@pytest.mark.parametrize("record", sorted(stored.FOLDER.glob("*.json")), ids=lambda x: x.stem)
+def test_a_stored_folder_opens_whole_and_goes_on(record, tmp_path):
+    folder = shutil.copytree(record.with_suffix(""), tmp_path / "copy")
+    expected = json.loads(record.read_text())
     found = jb.analyze(folder)
     assert (found.rounds, found.units, found.shared) == (expected["rounds"], 80, True)
     assert_allclose(found.entries.value[0], [[0, 1], [0, 0], [0, 0]], atol=0.25)

@@ -1,7 +1,6 @@
 """The folder of an `Experiment`, as a log of its rewarded decisions in the order of their ids."""
 
-import io
-import json
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..._model import Model
 from ..._storage.journal import FILE, Journal, Rewarded
+from ..._storage.window import Window, counted
 from ...estimators._newton.shared import Outer
 from ..columns import Options
 from ..log import Log
@@ -28,10 +28,13 @@ MAX_MISSING_SHARE = 0.01
 def open_table(folder: Path, options: Options) -> Iterator["Recorded"]:
     if not (folder / FILE).is_file():
         raise ValueError(f"This folder holds no {FILE}. Give a file, or an Experiment's folder.")
-    with closing(Journal(folder, writes=False)) as journal, journal.transaction():
-        if journal.settings is None or not journal.last_call():
-            raise ValueError("The experiment has no rewards yet. Report them with observe.")
-        yield Recorded(journal, options)
+    now = time.time()
+    with closing(Journal(folder, writes=False)) as journal:
+        if journal.settings.wait:  # In the reader's own copy, since the service may have stopped.
+            latest = journal.value("SELECT total((SELECT max(time) FROM decisions))")
+            Window(journal).settle(now if journal.settings.wall else latest)
+        with journal.transaction():
+            yield Recorded(journal, options)
 
 
 class Recorded(Arrays):
@@ -45,6 +48,10 @@ class Recorded(Arrays):
             "SELECT id, decisions.time, unit, action, reward, propensity "
             "FROM rewards JOIN decisions USING (id) ORDER BY id"
         )
+        if not rows:
+            wait = journal.settings.wait
+            cure = f"A decision waits {wait:g} s for one." if wait else "Report them with observe."
+            raise ValueError(f"The experiment has no rewards yet. {cure}")
         self._pending, self._empty = journal.pending(), journal.empty_offers()
         self._decisions, self._rewarded = journal.decision_count(), len(rows)
         rows = rows[: _settled(np.array([row[0] for row in rows]), self._pending)]
@@ -57,7 +64,8 @@ class Recorded(Arrays):
         if self._covariates:
             played = _Played(journal, self._ids, 1, (self._model.covariates,))[:]
             arrays |= zip(self._covariates, played.T, strict=True)
-        unit = options.unit or (None if arrays["unit"][0] is None else "unit")
+        unit = options.unit or ("unit" if any(arrays["unit"]) else None)
+        arrays["unit"] = np.array([row[2] or f"stranger of id {row[0]}" for row in rows], object)
         self.options = options._replace(
             covariates=options.covariates or tuple(self._covariates), unit=unit, any_arms=True
         )
@@ -77,6 +85,7 @@ class Recorded(Arrays):
                 f"Rewards from id {self._pending.min():,} on are still coming in, and the quick "
                 f"ones may be unlike the rest. So those {unsettled:,} are left out for now."
             )
+        log.notes += [f"In the window for rewards, {x}." for x in counted(self._journal)]
         if len(self._pending):
             lost = _has_gaps(self._ids, self._pending)
             (log.warnings if lost else log.notes).append(
@@ -123,9 +132,7 @@ def _settled(ids: np.ndarray, pending: np.ndarray) -> int:
 
 
 def _model_in(journal: Journal) -> Model:
-    """The rank is in the header of the first state, which can be read without the state's code."""
-    header = json.loads(np.load(io.BytesIO(journal.checkpoint("first")[1]))["header"].item())
-    given, rank = journal.settings, header["settings"]["rank"]
+    given, rank = journal.settings, journal.header("first")["settings"]["rank"]
     return Model(given.shape, rank, given.link, given.covariates, given.shared)
 
 
