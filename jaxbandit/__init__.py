@@ -24,6 +24,7 @@ from ._inference.questions import (
 )
 from ._inference.sequence import confidence_sequence
 from ._live.experiment import Experiment
+from ._live.recommender import Recommender
 from ._logs.log import Log
 from ._logs.read import read_log
 from ._offline.analysis import Analysis
@@ -64,6 +65,7 @@ __all__ = [
     "Outcome",
     "Outer",
     "PolicyValue",
+    "Recommender",
     "State",
     "Status",
     "Study",

@@ -53,6 +53,14 @@ def room_to_compile():
         gc.collect()
 
 
+@pytest.fixture(scope="module")
+def quick_disk():
+    """For tests that make thousands of calls, and are not about waiting for the disk."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxbandit._storage.journal.SYNCHRONOUS", "OFF")
+        yield
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

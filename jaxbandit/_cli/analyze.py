@@ -21,7 +21,7 @@ from .common import bad_input_exits, option, print_table, warn
 
 
 def analyze_command(
-    log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, or an Experiment's folder.", metavar="LOG")],
+    log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, DSJSON, --cb_adf text, or an experiment's folder.", metavar="LOG")],
     out: Annotated[Path | None, option("A folder for report.html and its CSV tables.", "DIR")] = None,
     rank: Annotated[str | None, option("The rank of every arm's matrix.", "R|auto|soft")] = None,
     method: Annotated[str, option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",

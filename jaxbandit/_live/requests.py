@@ -117,7 +117,11 @@ def unit_labels(unit: Any, count: int) -> list[str | None]:
 def checked_reward(name: str, reward: Any, state: State) -> float:
     """One number that the state can learn from."""
     low, high = state.estimator.reward_range
-    if not (isinstance(reward, Real | Decimal | np.bool_) and abs(float(reward)) < LARGEST_REWARD):
+    if not (
+        isinstance(reward, Real | Decimal | np.bool_)
+        and reward == reward
+        and abs(reward) < LARGEST_REWARD
+    ):
         raise ValueError(
             f"{name} must be a number under {LARGEST_REWARD:g}, but is {reward!r:.60}."
         )

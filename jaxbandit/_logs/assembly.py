@@ -98,8 +98,8 @@ def _with_features(log: Log, rounds: Rounds, progress: bool) -> Log:
 
     if "rows" in encodings:
         kept = list(map(informative, encodings, FACTORS))
-        log.row_labels = encodings["rows"].only(kept[0]).labels
-        log.column_labels = encodings["columns"].only(kept[1]).labels
+        log._factors = [encodings["rows"].only(kept[0]), encodings["columns"].only(kept[1])]
+        log.row_labels, log.column_labels = (encoding.labels for encoding in log._factors)
         store = Store(_pruned(factors, kept) for factors in store.read(*FACTORS))
     kept = informative("covariates")
     covariates = covariates[:, kept]

@@ -84,7 +84,7 @@ class Encoding:
         kept = (self.sources == (indicators[0] if len(indicators) else -1)) & factor
         if not kept.all():
             order = np.argsort(~kept, kind="stable")
-            kept[order] |= _adding_variance(block[:, order] for block in blocks)
+            kept[order] |= adding_variance(block[:, order] for block in blocks)
         return kept
 
     def _from_names(self, named: Mapping[Any, Any]) -> Float[np.ndarray, "... q"]:
@@ -122,7 +122,7 @@ def encoding_of(terms: Sequence[Term], factor: bool = False) -> Encoding:
     return Encoding(tuple(terms), [x[0] for x in parts], sources, levels, np.zeros(len(parts)))
 
 
-def _adding_variance(blocks: Iterable[Float[np.ndarray, "n q"]]) -> Bool[np.ndarray, " q"]:
+def adding_variance(blocks: Iterable[Float[np.ndarray, "n q"]]) -> Bool[np.ndarray, " q"]:
     """A Cholesky factorisation that passes over each column which adds nothing to earlier ones."""
     origin: Any = None
     count, sums, squares = 0, np.zeros(1), np.zeros((1, 1))

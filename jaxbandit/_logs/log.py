@@ -11,11 +11,12 @@ from jaxtyping import Float, Int
 
 from .._core.pytree import take
 from .._model import Model
-from .encoding import encoding_of
+from .encoding import Encoding, encoding_of
 from .labels import Label
 from .offers import Offers
 from .source import batch_length
 from .store import Store
+from .visits import Visits
 
 FACTORS = ("row_factors", "column_factors")
 """What a store holds in place of contexts that are outer products."""
@@ -110,6 +111,10 @@ class Log:
         self._rounds, self._store = rounds, store
         """Every round, but for its context, which is in the store."""
         self._offers: Offers | None = None
+        self._visits: Visits | None = None
+        """The users and the items as they were given, if their features have names."""
+        self._factors: list[Encoding] = []
+        """How a table's columns became the two factors of its contexts, if they did."""
         self._as_read: Any = None
         """The log before it was screened, which is done differently for a shared matrix."""
         self._left_out = np.zeros(0, int)

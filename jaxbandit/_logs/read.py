@@ -12,6 +12,7 @@ from .checking import LARGEST, Rounds
 from .columns import Options, lay_out, plain
 from .formats import open_table
 from .formats.experiment import Recorded
+from .formats.vowpal import Vowpal
 from .labels import listed
 from .log import Log
 from .long import Pivoted, refuse_if_long
@@ -46,8 +47,9 @@ def read_log(
     text becomes indicators. So do numbers, if the name ends in `id` or is followed by `:label`.
 
     Args:
-        source: The path of a CSV or TSV file (also gzipped), a Parquet file or an .npz file; an
-            `Experiment`'s folder; a pandas, Polars or Arrow table; or a mapping of arrays.
+        source: The path of a CSV or TSV file (also gzipped), a Parquet file or an .npz file; Vowpal
+            Wabbit's DSJSON or `--cb_adf` text; the folder of an `Experiment` or a `Recommender`;
+            a pandas, Polars or Arrow table; or a mapping of arrays.
         action: The column of the arms played, if it is not `action` or `arm`.
         reward: The column of the rewards, if it is not `reward`.
         propensity: The column of the played arms' probabilities, if it is not `propensity`,
@@ -113,7 +115,7 @@ def as_log(source: Any, **options: Any) -> Log:
 
 def _read(name: str, source: Any, options: Options, progress: bool) -> Log:
     with open_table(source, options) as table:
-        recorded = table if isinstance(table, Recorded) else None
+        recorded = table if isinstance(table, Recorded | Vowpal) else None
         options = recorded.options if recorded else options
         fields = lay_out(table.header, options, table.hold_text)
         if options.long:

@@ -18,6 +18,7 @@ from .._logs.log import Overlap
 from . import findings
 from .asked import OfLog
 from .effects import Effect, Share
+from .lift import Lift
 from .timeline import Timeline
 from .value import ESTIMATORS, PolicyValue
 
@@ -41,6 +42,7 @@ class Details(NamedTuple):
     allocation: list[Share]
     overlap: Overlap | None
     timeline: Timeline
+    lift: Lift | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -113,6 +115,19 @@ class Analysis:
         """The arms other than the baseline."""
         return [arm for arm in self.arms if arm != self.baseline]
 
+    @property
+    def lift(self) -> Estimate | None:
+        """The mean reward of the policy that ran, less that of a uniform choice among the offers.
+
+        None for a table with `shared=True`, which does not hold the offers.
+        """
+        return self._details.lift and self._details.lift.lead.doubly_robust
+
+    @property
+    def extra_reward(self) -> Estimate | None:
+        """The lift over all the rounds together, such as the extra clicks."""
+        return self._details.lift and self._details.lift.total
+
     infer = questions.infer
     predict = questions.expected_reward
     factors = questions.factors
@@ -166,6 +181,7 @@ class Analysis:
                 for pair, x in effects
                 if x.over_time
             ],
+            "lift": kept.lift and self._lift(kept.lift),
             "changes": [
                 change._asdict() | {"arm": self.arms[change.arm]}
                 for change in kept.timeline.changes
@@ -209,6 +225,15 @@ class Analysis:
             found = [discoveries(take(estimate, i), self.rate) for i in np.ndindex(shape[:-2])]
             columns["discovery"] = np.reshape(found, shape).astype(bool)
         return columns
+
+    def _lift(self, lift: Lift) -> dict[str, Any]:
+        lead, (*_, periods, ends, _) = lift
+        return self._columns(lead.doubly_robust) | {
+            "rounds": lead.rounds,
+            "warnings": lead.warnings,
+            "total": self._columns(lift.total),
+            "over_time": periods and {"last_round": ends} | self._columns(periods),
+        }
 
     def _policy(self, name: str, value: PolicyValue) -> dict[str, Any]:
         measures = ("effective_sample_size", "largest_weight", "rounds", "warnings")

@@ -27,6 +27,7 @@ from .fitted import Fitted, Request
 from .glm.fit import fit_glm
 from .glm.pilot import MAX_PARAMETERS
 from .judge import about_covariates, about_effects, about_ranks, better_link, judge
+from .lift import lift
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
 from .value import ESTIMATORS, PolicyValue, Trial, check_rewards
@@ -134,7 +135,7 @@ def analyze(
     drift = np.bitwise_or(*fitted.timeline.found.statuses()) & int(Status.DRIFT)
     values = {x: _doubted(trial.compare(x).value(), drift.max()) for x in policies}
     leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
-    names = list(always)
+    names, earned = list(always), lift(trial)
     effects = {log.arms[pair[0]]: effect(trial, *(names[arm] for arm in pair)) for pair in pairs}
     gains = stacked(x.reward for x in effects.values()) if pairs else take(entries, np.s_[:0, 0, 0])
     gains = replace(gains, status=gains.status | np.delete(drift, reference) | drift[reference])
@@ -178,6 +179,7 @@ def analyze(
             *judge(request, method, fitted, entries),
             *about_covariates(log, fitted, covariates),
             *about_effects(effects),
+            *(earned.doubts if earned and shared else []),
         ],
         link=link,
         minimise=bool(minimise),
@@ -192,6 +194,7 @@ def analyze(
             allocation(log, asked.low, -1 if minimise else 1, level),
             log.overlap,
             fitted.timeline,
+            earned,
         ),
     )
 

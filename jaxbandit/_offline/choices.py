@@ -48,7 +48,7 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
                 check_shape(f"the {name}'s result", table, (len(batch.rows), arms))
             elif table.ndim > 1:
                 check_shape(f"the {name}'s result", table, (len(batch.rows), None))
-            return _on_offer(_checked(name, table)[..., :arms], offer)
+            return _on_offer(checked_chances(name, table)[..., :arms], offer)
 
         return Chooser(called, strangers=strangers)
 
@@ -59,13 +59,13 @@ def chooser(name: str, policy: Target, log: Log) -> Chooser:
             f"{arms} arms: {listed(log.arms)}. To name arms, pass {{label: probability}}."
         )
     if table.ndim == 1:
-        fixed = _checked(name, table)[:arms]
+        fixed = checked_chances(name, table)[:arms]
         return Chooser(lambda _, offer, __: _on_offer(fixed, offer), strangers=strangers)
     if table.shape[:-1] not in ((log.rounds,), (log.rounds + len(log._left_out),)):
         raise ValueError(
             f"{name} has probabilities for {table.shape[:-1]} rounds, but the log has {log.rounds}."
         )
-    table = _checked(name, table[_lines(log, len(table))])[:, :arms]
+    table = checked_chances(name, table[_lines(log, len(table))])[:, :arms]
     ambiguous = not is_pandas(policy) and bool(np.any(np.diff(log.rows) < 0))
     return Chooser(
         lambda batch, offer, _: _on_offer(table[batch.places], offer), False, strangers, ambiguous
@@ -164,7 +164,9 @@ def _greedy(
     return 1.0 * (np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True))
 
 
-def _checked(name: str, table: Float[np.ndarray, "... arms"]) -> Float[np.ndarray, "... arms"]:
+def checked_chances(
+    name: str, table: Float[np.ndarray, "... arms"]
+) -> Float[np.ndarray, "... arms"]:
     rows = np.atleast_2d(table)
     valid = np.all(rows >= 0, axis=1) & (np.abs(rows.sum(axis=1) - 1) < 1e-4)
     if not valid.all():

@@ -54,10 +54,10 @@ class Share(NamedTuple):
     low: list[str]
 
 
-def effect(trial: Trial, arm: str, baseline: str) -> Effect:
+def effect(trial: Trial, arm: str, baseline: str, arms: int = 0) -> Effect:
     """The lead of one of a trial's policies over another, in the whole log and in its periods."""
     log, whole = trial.log, trial.compare(arm, baseline)
-    count = min(PERIODS, log.rounds // (PULLS_IN_A_PERIOD * len(log.arms)))
+    count = min(PERIODS, log.rounds // (PULLS_IN_A_PERIOD * (arms or len(log.arms))))
     edges = np.arange(count + 1) * log.rounds // max(count, 1)
     periods = pairwise(edges.tolist()) if count > 1 and not log.shuffled else ()
     course = [whole.during(*ends).doubly_robust() for ends in periods]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._logs.labels import listed
+from .._logs.visits import CONSTANT
 
 Results = dict[str, Any]
 
@@ -32,7 +33,7 @@ def details(results: Results) -> list[str]:
     learnt = [x for x in results["policy_leads"] if x["policy"] == "learnt"]
     learning = [_about_learning(results, lead) for lead in learnt]
     if results["shared"]:
-        return [_about_shared(results), *learning]
+        return [*_about_lift(results), _about_shared(results), *learning]
     differences = results["differences"] if results["row_labels"] else []
     found = [x for x in differences if x["discovery"].any()]
     unknown = [x["arm"] for x in differences if not np.isfinite(x["stderr"]).any()]
@@ -46,7 +47,7 @@ def details(results: Results) -> list[str]:
         if arms:
             each = f"each of {listed(arms)}," if len(arms) > 1 else repr(arms[0])
             lines.append(sentence.format(f"{each} and {differences[0]['baseline']!r}"))
-    return lines + learning
+    return lines + _about_lift(results) + learning
 
 
 def rounded(value: float, stderr: float) -> str:
@@ -80,27 +81,52 @@ def _about_share(share: Results) -> str:
     )
 
 
-def _largest(results: Results, matrices: Results) -> tuple[tuple[Any, ...], str, str]:
-    """The place of the largest discovery, its labels, and the words for its scale."""
-    found, sizes = matrices["discovery"], abs(matrices["estimate"])
-    place = np.unravel_index(np.argmax(np.where(found, sizes, -1)), found.shape)
+def _about_lift(results: Results) -> list[str]:
+    if not (lift := results["lift"]):
+        return []
+    if not np.isfinite(lift["stderr"]):
+        return ["The log does not show what the policy that ran earned against a uniform choice."]
+    outcome = "cost" if results["minimise"] else "reward"
+    sentence = (
+        f"Against a uniform choice, the policy that ran changed the {outcome} by "
+        f"{_interval(results, lift)} a round. That is {_interval(results, lift['total'])} in all "
+        f"{lift['rounds']:,} rounds."
+    )
+    return [" ".join([sentence, *lift["warnings"][:1]])]
+
+
+def _greatest(results: Results, sizes: np.ndarray) -> tuple[tuple[Any, ...], str, str]:
+    """The place of the greatest size, its labels, and the words for its scale."""
+    place = np.unravel_index(np.argmax(sizes), sizes.shape)
     row, column = results["row_labels"][place[-2]], results["column_labels"][place[-1]]
     scale = "" if results["link"] == "identity" else f", on the {results['link']} scale"
     return place, f"({row}, {column})", scale
 
 
 def _about_shared(results: Results) -> str:
-    found, (place, entry, scale) = results["discovery"], _largest(results, results)
+    """Features have units of their own, so this goes by standard errors. What works with what
+    comes before what works for all."""
+    rows, columns = (
+        np.array([x != CONSTANT for x in results[f"{side}_labels"]]) for side in ("row", "column")
+    )
+    found = results["discovery"] & (rows[:, None] | columns)
     if not found.any():
         return "No entry of the shared matrix was found to matter."
+    pairs = found & rows[:, None] & columns
+    sizes = np.where(
+        pairs if pairs.any() else found, abs(results["estimate"]) / results["stderr"], -1
+    )
+    place, entry, scale = _greatest(results, sizes)
     return (
         f"{found.sum()} of the shared matrix's {found.size} entries were found to matter. The "
-        f"largest is at {entry}, where each unit adds {_interval(results, results, place)}{scale}."
+        f"clearest{' pair' * bool(pairs.any())} is {entry}, where each unit adds "
+        f"{_interval(results, results, place)}{scale}."
     )
 
 
 def _about_difference(results: Results, difference: Results) -> str:
-    found, (place, entry, scale) = difference["discovery"], _largest(results, difference)
+    found = difference["discovery"]
+    place, entry, scale = _greatest(results, np.where(found, abs(difference["estimate"]), -1))
     return (
         f"{difference['arm']!r} and {difference['baseline']!r} respond differently to "
         f"{found.sum()} of the {found.size} entries. The largest difference is at {entry}, "

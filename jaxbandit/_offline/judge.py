@@ -10,6 +10,7 @@ from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import Label, listed
 from .._logs.log import Log
+from .._logs.visits import CONSTANT
 from .._numerics.linalg import divide
 from .asked import OfLog
 from .effects import Effect
@@ -68,7 +69,10 @@ def _what_a_rank_would_gain(asked: OfLog) -> str:
 def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> list[str]:
     """The warnings about a fit."""
     log, (_, separated, units, _) = request.log, fitted.checks
-    statuses = np.bitwise_or.reduce(np.asarray(entries.status), axis=(1, 2)) | fitted.joint.status
+    statuses = np.array(entries.status)
+    if [*log.row_labels[:1], *log.column_labels[:1]] == [CONSTANT] * 2:
+        statuses[:, 0, 0] = 0  # That entry is the intercept under another name.
+    statuses = np.bitwise_or.reduce(statuses, axis=(1, 2)) | fitted.joint.status
     flat = np.array([np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds])
     doubts = {_NEVER_VARIES: flat, _SEPARATED: separated, _FEW_UNITS: units < MIN_UNITS}
     # Those name the cause better than the status that they bring with them.

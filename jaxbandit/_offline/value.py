@@ -25,6 +25,7 @@ from .._logs.read import as_log
 from .._logs.source import batch_length
 from .._logs.store import Store
 from ..estimators._base import MIN_EFFECTIVE
+from .candidates import candidate
 from .choices import Chooser, Target, chooser
 from .means import MIN_UNITS, STRETCHES, Groups, Mean, depend_in_time, effective_count, total
 from .reward_model import cross_fitted, learnt_before
@@ -118,6 +119,8 @@ def policy_value(
             An array `(arms,)` or `(rounds, arms)` of probabilities, in the order of `log.arms`.
             A function from contexts `(n, rows, columns)` to probabilities `(n, arms)`.
             Under a shared matrix it gets every arm's context, `(n, arms, rows, columns)`.
+            For a `Recommender`'s folder or a log of Vowpal Wabbit's, the labels are the items' ids,
+            and a function takes `(user, items)` and gives an id or `{id: probability}`.
         baseline: A second policy. Both are judged on the rounds in which both could be played.
         progress: Whether to show progress on standard error.
         minimise: Whether the reward is a cost, so that `"learnt"` plays the arm of lowest cost.
@@ -179,7 +182,7 @@ class Trial:
     ) -> None:
         self.log, self._terms = log, Store()
         self.policies = {
-            key: chooser(key if key == "baseline" else "policy", given, log)
+            key: _chooser(key if key == "baseline" else "policy", given, log)
             for key, given in policies.items()
         }
         self.rows, _, self.rewards, self.propensities = log._rounds[:4]
@@ -233,6 +236,12 @@ class Trial:
             terms |= {f"weights {place}": chances / batch.propensities}
             terms |= {f"expected {place}": expected}
         self._terms.append(**terms)
+
+
+def _chooser(name: str, policy: Target, log: Log) -> Chooser:
+    if log._visits and (callable(policy) or isinstance(policy, Mapping)):
+        return candidate(name, policy, log._visits, len(log.arms))
+    return chooser(name, policy, log)
 
 
 def _pieces(log: Log) -> Iterator[tuple[slice, Batch, Offer]]:

@@ -66,11 +66,16 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
     template = environment.from_string(
         (files("jaxbandit._report") / "report.html.jinja").read_text("utf-8")
     )
+    periods = results["lift"] and results["lift"]["over_time"]
     return template.render(
         analysis=analysis,
         results=results,
         maps=maps,
-        courses=[(x, _over_time(results, x)) for x in results["effects_over_time"]],
+        courses=[
+            (x, _over_time(results, x, "effect", x["arm"], x["baseline"]))
+            for x in results["effects_over_time"]
+        ],
+        lift_course=periods and _over_time(results, periods, "lift"),
         tables=list(TABLES),
         headlines=headlines(results),
     )
@@ -104,17 +109,17 @@ def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limi
     return Map(title, _encoded(figure), len(found), found[:MAX_LISTED])
 
 
-def _over_time(results: Results, effect: Results) -> str:
-    """Each period's effect, with a line where either arm changed."""
+def _over_time(results: Results, effect: Results, name: str, *arms: Any) -> str:
+    """Each period's effect, with a line where one of some arms changed."""
     figure, edges = Figure(figsize=(4.8, 2.6), layout="constrained"), np.r_[0, effect["last_round"]]
-    ax = figure.add_subplot(xlabel="round", ylabel="effect", xlim=(0, edges[-1]))
+    ax = figure.add_subplot(xlabel="round", ylabel=name, xlim=(0, edges[-1]))
     ax.use_sticky_edges = False
     low, high = (np.where(np.isfinite(effect[end]), effect[end], np.nan) for end in ("low", "high"))
     ax.stairs(high, edges, baseline=low, fill=True, color=COLOURS[0], alpha=0.25)
     ax.stairs(effect["estimate"], edges, baseline=None, color=COLOURS[0], linewidth=1.5)
     ax.axhline(0, **GUIDE)
     for change in results["changes"]:
-        if change["arm"] in (effect["arm"], effect["baseline"]):
+        if change["arm"] in arms:
             ax.axvline(change["round"], **TRUTH)
     return _encoded(figure)
 

@@ -54,6 +54,17 @@ def effects(results: Results) -> Iterator[list[Any]]:
         yield [effect["arm"], effect["baseline"], *map(float, numbers)]
 
 
+def lift(results: Results) -> Iterator[list[Any]]:
+    """The lift a round: over the whole run, and then in each period."""
+    yield ["first_round", "last_round", *ESTIMATED]
+    if whole := results["lift"]:
+        yield [1, results["rounds"], *(float(whole[name]) for name in ESTIMATED)]
+    if periods := whole and whole["over_time"]:
+        ends = periods["last_round"].tolist()
+        for before, line in zip([0, *ends], lines(periods, ends), strict=False):
+            yield [before + 1, *line.values()]
+
+
 def covariates(results: Results) -> Iterator[list[Any]]:
     """Each covariate's coefficient under each arm."""
     yield ["arm", "covariate", *ESTIMATED]
@@ -97,5 +108,5 @@ def policies(results: Results) -> Iterator[list[Any]]:
 
 TABLES = {
     f"{table.__name__}.csv": table
-    for table in (effects, entries, differences, patterns, covariates, arms, policies)
+    for table in (effects, lift, entries, differences, patterns, covariates, arms, policies)
 }

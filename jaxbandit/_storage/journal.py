@@ -29,6 +29,10 @@ FILE, VERSION = "experiment.sqlite", 2
 MAX_STATE_BYTES = 2**29
 """A checkpoint is one value, and SQLite holds none over a billion bytes."""
 
+SYNCHRONOUS = "FULL"
+"""A commit then waits for the disk four times, where a write-ahead log waits once. With any fewer,
+a power cut could damage the file."""
+
 LOT_BYTES = 2**22
 """About how much a reader copies at once, while the writer may have to wait."""
 
@@ -230,7 +234,7 @@ class Journal(Database):
         guarded = Path(f"{self.path}-journal").exists()
         if not guarded and (found := self.value("PRAGMA integrity_check(1)")) != "ok":
             raise self.damaged(found)
-        self.rows("PRAGMA synchronous = FULL")
+        self.rows(f"PRAGMA synchronous = {SYNCHRONOUS}")
         self.rows("PRAGMA fullfsync = ON")
         self.rows("PRAGMA journal_mode = PERSIST")  # This takes in a write-ahead log, if any.
         self.rows(f"PRAGMA journal_size_limit = {LOT_BYTES}")

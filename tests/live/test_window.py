@@ -15,6 +15,8 @@ from ..problems import answers, new_state
 from . import stored
 from .serving import XS, YS, Clock, assert_same, crashed
 
+pytestmark = pytest.mark.usefixtures("quick_disk")
+
 
 def windowed(folder, clock, **options):
     return jb.Experiment(folder, new_state("streaming"), seed=0, wait=10, clock=clock, **options)

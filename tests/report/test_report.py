@@ -25,7 +25,7 @@ from ..offline.test_glm import logged
 ARMS = ["<b>bold</b>", "=1+1"]
 ROWS = ["$x_1$", "<script>a()</script>", "@home", "東京"]
 ARRAYS = simulate()
-TABLES = ["arms", "covariates", "differences", "effects", "entries", "patterns", "policies"]
+TABLES = ["arms", "covariates", "differences", "effects", "entries", "lift", "patterns", "policies"]
 FILES = [*(f"{name}.csv" for name in TABLES), "report.html"]
 
 
@@ -81,8 +81,8 @@ def test_tables_hold_the_same_numbers_and_no_formula(report):
 
 def test_pictures_show_labels_as_text(report):
     pictures = re.findall(r"base64,([^\"]+)", (report[0] / "report.html").read_text("utf-8"))
-    assert len(pictures) == 4
-    for picture in pictures[1:]:  # after the effect over time
+    assert len(pictures) == 5
+    for picture in pictures[2:]:  # after the effect and the lift over time
         assert set(ROWS) <= set(ElementTree.fromstring(base64.b64decode(picture)).itertext())
 
 
@@ -115,7 +115,7 @@ def test_the_page_works_by_itself_in_a_browser(report, tmp_path):
     seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
     assert seen["sections"] == ["findings", "arms", "differences", "policies", "diagnostics"]
     assert seen["captions"] == ["=1+1 minus <b>bold</b>", *ARMS, "=1+1 minus <b>bold</b>"]
-    assert (seen["drawn"], seen["scripts"], seen["overflow"]) == ([True] * 4, 0, 0)
+    assert (seen["drawn"], seen["scripts"], seen["overflow"]) == ([True] * 5, 0, 0)
     assert "'=1+1' and '<b>bold</b>' respond differently" in seen["top"]
     assert "No check found a reason to doubt" in seen["top"]
 

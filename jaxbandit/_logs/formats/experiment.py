@@ -1,7 +1,8 @@
 """The folder of an `Experiment`, as a log of its rewarded decisions in the order of their ids."""
 
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from ...estimators._newton.shared import Outer
 from ..columns import Options
 from ..log import Log
 from ..offers import Offer, Offers
+from ..visits import Visit
 from .arrays import Arrays, Sliced
+from .named import Named, number_arms
 
 ROUNDS_AT_ONCE = 500
 """Each may hold a context for every arm."""
@@ -46,20 +49,23 @@ class Recorded(Arrays):
         names = "id", "time", "unit", "action", "reward", "propensity"
         rows = journal.rows(
             "SELECT id, decisions.time, unit, action, reward, propensity "
-            "FROM rewards JOIN decisions USING (id) ORDER BY id"
+            "FROM rewards JOIN decisions USING (id) WHERE id >= ? ORDER BY id",
+            first := journal.settings.inherited,
         )
         if not rows:
             wait = journal.settings.wait
             cure = f"A decision waits {wait:g} s for one." if wait else "Report them with observe."
             raise ValueError(f"The experiment has no rewards yet. {cure}")
         self._pending, self._empty = journal.pending(), journal.empty_offers()
-        self._decisions, self._rewarded = journal.decision_count(), len(rows)
+        self._decisions, self._rewarded = np.arange(first, journal.decision_count()), len(rows)
         rows = rows[: _settled(np.array([row[0] for row in rows]), self._pending)]
         arrays: dict[str, Any] = dict(
             zip(names, map(np.array, zip(*rows, strict=True)), strict=True)
         )
         self._journal, self._model, self._ids = journal, _model_in(journal), arrays["id"]
-        arrays["context"] = _Played(journal, self._ids, 0, self._model.shape)
+        named = journal.settings.named
+        self._named = Named(visits_in(journal, self._ids.tolist()), options) if named else None
+        arrays["context"] = self._named or _Played(journal, self._ids, 0, self._model.shape)
         self._covariates = [f"covariate {place}" for place in range(self._model.covariates)]
         if self._covariates:
             played = _Played(journal, self._ids, 1, (self._model.covariates,))[:]
@@ -75,8 +81,8 @@ class Recorded(Arrays):
         """Tell a log how the experiment was set up, and what became of its other decisions."""
         log._stated, log._from_folder = self._model, True
         log._rounds = log._rounds._replace(rows=self._ids[log._rounds.rows - 1] + 1)
-        log._left_out = np.setdiff1d(np.arange(1, 1 + self._decisions), log.rows)
-        self._add_offers(log)
+        log._left_out = np.setdiff1d(self._decisions + 1, log.rows)
+        (self._named.annotate if self._named else self._add_offers)(log)
         log.unavailable += self._empty
         if self._empty:
             log.notes.append(f"In {self._empty:,} rounds no arm was on offer. They are left out.")
@@ -85,12 +91,13 @@ class Recorded(Arrays):
                 f"Rewards from id {self._pending.min():,} on are still coming in, and the quick "
                 f"ones may be unlike the rest. So those {unsettled:,} are left out for now."
             )
-        log.notes += [f"In the window for rewards, {x}." for x in counted(self._journal)]
+        if counts := counted(self._journal):
+            log.notes.append(f"Under the window for rewards, {', '.join(counts)}.")
         if len(self._pending):
             lost = _has_gaps(self._ids, self._pending)
             (log.warnings if lost else log.notes).append(
-                f"{len(self._pending):,} of {self._decisions - self._empty:,} decisions have no "
-                "reward, and are left out."
+                f"{len(self._pending):,} of {len(self._decisions) - self._empty:,} decisions have "
+                "no reward, and are left out."
                 + " Unless rewards go missing at random, that biases the results: report 0s too."
                 * lost
             )
@@ -101,10 +108,8 @@ class Recorded(Arrays):
         )[0]
         if not (self._model.shared or masks or fewest < arms):
             return
-        if self._model.shared:  # An item that was never played has a value all the same.
-            actions = np.array(log.arms, np.int32)[log._rounds.actions]
-            log._rounds = log._rounds._replace(actions=actions)
-            log.arms = [*range(arms)]
+        if self._model.shared:
+            number_arms(log, arms)
         log._offers = Offers()
         for ids, (offered, actions, *_) in _lots(self._journal, self._ids, arms):
             available = np.ones((len(ids), arms), bool)
@@ -118,6 +123,18 @@ class Recorded(Arrays):
                         shifts[..., place] = own - own[np.arange(len(ids)), actions, None]
                 offer = Offer(available, *_factors(offered.contexts, whole), shifts)
             log._offers.append(ids + 1, offer)
+
+
+def visits_in(journal: Journal, ids: Sequence[int]) -> Iterator[Visit]:
+    """Some of a recommender's decisions, which must have their rewards."""
+    for first in range(0, len(ids), ROUNDS_AT_ONCE):
+        rows = journal.rows(
+            "SELECT value + 1, context, items, action, reward, propensity FROM json_each(?) "
+            "CROSS JOIN decisions d ON d.id = value JOIN rewards r ON r.id = value "
+            "JOIN catalogues ON digest = catalogue",
+            json.dumps(ids[first : first + ROUNDS_AT_ONCE]),
+        )
+        yield from map(Visit._make, rows)
 
 
 def _has_gaps(ids: np.ndarray, pending: np.ndarray) -> bool:

@@ -20,6 +20,7 @@ from ..columns import Options, find_role
 from ..labels import spelt
 from ..numerals import number
 from ..source import Piece, Table
+from .vowpal import Vowpal, format_of
 
 MAX_TITLE_ROWS = 50
 MAX_CELL_LENGTH = 2_000_000
@@ -46,7 +47,7 @@ def open_table(path: Path, options: Options) -> Iterator[Table]:
             raise ValueError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"This is not a whole gzip file: {error}.") from None
-        yield Text(copy, options)
+        yield Vowpal(copy, kind, options) if (kind := format_of(copy)) else Text(copy, options)
 
 
 class Text(Table):
