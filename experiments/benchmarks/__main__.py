@@ -8,6 +8,7 @@ for name in (
     "speed",
     "methods",
     "service",
+    "server",
     "checks",
     "gradient",
     "analyze",

@@ -4,6 +4,7 @@ import typer
 
 from .analyze import analyze_command, example_command
 from .common import prepare_process
+from .serve import serve_command
 from .study import study_command
 
 app = typer.Typer(
@@ -16,3 +17,4 @@ app.callback()(prepare_process)
 app.command("study")(study_command)
 app.command("analyze")(analyze_command)
 app.command("example")(example_command)
+app.command("serve")(serve_command)
