@@ -14,12 +14,20 @@ import numpy as np
 
 AnyArray = jax.Array | np.ndarray
 
+_PLAIN = frozenset({np.ndarray, np.float64, np.int64, np.bool_, float, int})
+
 
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any leaf is JAX's, and `numpy` if not."""
-    if all(type(value) is np.ndarray for value in values):  # The usual case, found quickly.
+    if _PLAIN.issuperset(map(type, values)):  # The usual case, found quickly.
         return np
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
+    leaves = (leaf for leaf in jax.tree.leaves(values) if type(leaf) not in _PLAIN)
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
+
+
+def on_host(tree: Any) -> Any:
+    """With NumPy's arrays, and double precision."""
+    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), tree)
 
 
 def special(*values: Any) -> Any:

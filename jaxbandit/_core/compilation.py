@@ -8,7 +8,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jaxlib.version
-from jax.experimental.xla_metadata import set_xla_metadata
 
 try:
     from jax.extend.core import get_opaque_trace_state
@@ -25,9 +24,6 @@ MAX_CACHE_BYTES = 2**30
 
 OLDER_EMITTERS = jaxlib.version.__version__.startswith("0.10.")
 """XLA's older code generator for CPUs, while it lasts, takes half the time and is no slower."""
-
-KERNEL_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False}
-"""These have XLA write small matrix products itself, since a kernel cannot call a library."""
 
 with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
     _NO_TRACE = get_opaque_trace_state()
@@ -47,9 +43,9 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def cpu_options(optimised: bool, **others: Any) -> dict[str, Any]:
+def cpu_options(optimised: bool) -> dict[str, Any]:
     """The compiler's options for a CPU. A flag that the user has set in `XLA_FLAGS` stands."""
-    options = {"xla_backend_optimization_level": int(optimised), **others}
+    options = {"xla_backend_optimization_level": int(optimised)}
     options["xla_cpu_prefer_vector_width"] = 512  # Narrower CPUs use what they have.
     options |= {"xla_cpu_use_fusion_emitters": False} if OLDER_EMITTERS else {}
     return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
@@ -64,23 +60,6 @@ def precisely(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
             return function(*args, **kwargs)
 
     return precise
-
-
-def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Have a CPU run a function as one piece of machine code, and not as hundreds of tasks.
-
-    XLA does this by itself for tiny loops, and marks them with these attributes. The function may
-    hold no LAPACK call, sort or scatter, and the program needs `KERNEL_OPTIONS`.
-    """
-    marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    mark: Any = set_xla_metadata
-    return lambda *args: mark(jax.jit(function)(*args), **marks)
-
-
-def compiled_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
-    """A whole program as one optimised kernel, for eager calls on a CPU."""
-    options = cpu_options(True, **KERNEL_OPTIONS)
-    return jax.jit(precisely(as_one_kernel(function)), compiler_options=options)
 
 
 def always(*args: Any, **kwargs: Any) -> bool:

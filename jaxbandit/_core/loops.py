@@ -29,7 +29,7 @@ def repeat_while(test: Callable[[Tree], Any], step: Callable[[Tree], Tree], carr
 
 
 def in_turn(function: Callable[[Any], Any], items: Any) -> Any:
-    """`lax.map` over one array."""
+    """`lax.map`."""
     return for_each(function, items) if namespace(items) is np else jax.lax.map(function, items)
 
 

@@ -85,7 +85,8 @@ def cast(tree: Tree, dtype: DTypeLike) -> Tree:
 
 def select(condition: ArrayLike, chosen: Tree, otherwise: Tree) -> Tree:
     """`jnp.where` with one condition for every leaf."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+    xp = namespace(condition, chosen, otherwise)
+    return jax.tree.map(lambda a, b: xp.where(condition, a, b), chosen, otherwise)
 
 
 def take(tree: Tree, index: Any) -> Tree:

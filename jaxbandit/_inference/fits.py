@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
-from .._core.arrays import namespace
+from .._core.arrays import namespace, on_host
 from .._core.checks import check_choice, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.loops import in_turn
@@ -91,8 +91,8 @@ def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
         (state.estimator, state.learner, state.sums.estimator),
     )
     if eager_on_cpu() and state.estimator.fits_on_host:
-        (estimator, *parts), ranks, asked = jax.device_get((parts, ranks, asked))
-        learner, sums = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, parts)
+        estimator, ranks, asked = jax.device_get((parts[0], ranks, asked))
+        learner, sums = on_host(parts[1:])
         with np.errstate(all="ignore"):
             fits = in_turn(partial(_fit_arm, estimator, learner, sums, ranks), asked)
     else:

@@ -3,7 +3,7 @@
 import abc
 import math
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -141,7 +141,7 @@ class IndependentArms(JointFit):
     def coefficients(self) -> Float[Array, "arms terms"]:
         if isinstance(self.fits, NewtonFit):
             return for_each(lambda fit: fit.estimated.coefficients, self.fits)
-        return jax.vmap(lambda fit: fit.intercept()[0])(self.fits)[:, None]
+        return for_each(lambda fit: fit.intercept()[0], self.fits)[:, None]
 
     @property
     def ranks(self) -> Int32[Array, " arms"]:
@@ -161,8 +161,9 @@ class IndependentArms(JointFit):
     def _with_doubts(self, estimate: Estimate, arms: Arms, targets: Array) -> Estimate:
         if not isinstance(self.fits, Projection):
             return estimate
-        doubts = jax.vmap(lambda fit: fit.doubts(targets))(take(self.fits, arms))
-        doubts = jnp.where(jnp.isfinite(estimate.stderr), reduce(or_, doubts), 0)
+        doubts = for_each(lambda fit: fit.doubts(targets), take(self.fits, arms))
+        xp = namespace(doubts)
+        doubts = xp.where(xp.isfinite(estimate.stderr), reduce(or_, doubts), 0)
         return replace(estimate, status=estimate.status | doubts)
 
     def variance(self, functional: Functional, form: str = "tangent") -> Float[Array, "*stack"]:
@@ -176,7 +177,7 @@ class IndependentArms(JointFit):
         def of_arm(fit: Any, targets: Array | None, weights: Array | None) -> Array:
             if isinstance(fit, NewtonFit):
                 return fit.variances(targets, weights, form)
-            return jax.vmap(of_one, (None, 0, 0))(fit, targets, weights)
+            return for_each(partial(of_one, fit), targets, weights)
 
         arms, targets, covariates = functional
         stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]

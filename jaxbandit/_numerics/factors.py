@@ -8,13 +8,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .linalg import (
     balancing_metric,
+    divide,
     identity_like,
     inner,
-    inverse,
     inverse_cholesky,
     long_sum,
     product,
     regularise,
+    root,
 )
 from .spectral import Subspaces, decompose, leading_subspaces
 
@@ -46,7 +47,7 @@ class Factors(NamedTuple):
 
     def subspaces(self) -> Subspaces:
         """The projectors on one matrix's column and row spaces."""
-        return Subspaces(*(part.T @ inverse(regularise(gram(part))) @ part for part in self))
+        return Subspaces(*(part.T @ part for part in map(orthonormal, self)))
 
 
 def gram(factor: Float[Array, "rank size"]) -> Float[Array, "rank rank"]:
@@ -64,9 +65,15 @@ def change_basis(factors: Factors, metric: Float[Array, "rank rank"]) -> Factors
     return Factors(product(forward, factors.left), product(product(forward, metric), factors.right))
 
 
-def orthonormalise(factors: Factors) -> Factors:
-    """The same product with U'U = I."""
-    return change_basis(factors, regularise(gram(factors.left)))
+def unit_rows(vectors: Float[Array, "rank size"]) -> Float[Array, "rank size"]:
+    """Each of length 1, or still 0."""
+    return divide(vectors, root(long_sum(vectors**2))[:, None])
+
+
+def orthonormal(vectors: Float[Array, "rank size"]) -> Float[Array, "rank size"]:
+    """Gram and Schmidt's vectors, by Cholesky's method. One that adds nothing fades to 0."""
+    vectors = unit_rows(vectors)
+    return inverse_cholesky(regularise(gram(vectors))) @ vectors
 
 
 def balance(factors: Factors) -> Factors:
@@ -80,15 +87,12 @@ def factorise(matrix: Float[Array, "rows columns"], rank: int, key: PRNGKeyArray
 
     U comes from projecting random vectors, because singular vectors jump where their values tie.
     """
-    rows, columns = matrix.shape
+    rows = len(matrix)
     empty = jnp.all(matrix == 0)
     projector = leading_subspaces(matrix, decompose(matrix), rank).left
     projector = jnp.where(empty, jnp.eye(rows, dtype=matrix.dtype), projector)
     left = jax.random.normal(key, (rank, rows), jnp.float32).astype(matrix.dtype)
 
-    def improve(_: int, left: Array) -> Array:
-        return orthonormalise(Factors(left @ projector, jnp.zeros((rank, columns)))).left
-
     # Each pass removes the rounding that the one before it left.
-    left = jax.lax.fori_loop(0, 3, improve, left)
+    left = jax.lax.fori_loop(0, 3, lambda _, left: orthonormal(left @ projector), left)
     return Factors(left, left @ matrix)

@@ -25,7 +25,12 @@ def unbatched(function: Callable[..., Tree], *arguments: Any) -> Tree:
 
 def inverse(matrix: Float[Any, "size size"]) -> Float[Any, "size size"]:
     """The inverse of any square matrix, with a derivative. `linalg.inverse` is for small ones."""
-    return np.linalg.inv(matrix) if isinstance(matrix, np.ndarray) else _inverse(matrix)
+    if not isinstance(matrix, np.ndarray):
+        return _inverse(matrix)
+    try:
+        return np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
 
 
 def inverse_on(matrix: Float[Any, "size size"], free: Any = True) -> Float[Any, "size size"]:

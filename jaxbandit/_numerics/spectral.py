@@ -67,6 +67,8 @@ def leading_subspaces(
     matrix: Float[Array, "rows columns"], decomposition: Decomposition, rank: ArrayLike
 ) -> Subspaces:
     """The projectors on the first `rank` singular vectors, with first and second derivatives."""
+    if namespace(matrix) is np:
+        return Subspaces(*(x[:, :rank] @ x[:, :rank].T for x in decomposition[::2]))
     largest = decomposition.values[0]
     unit, values = divide(matrix, largest), divide(decomposition.values, largest)
 

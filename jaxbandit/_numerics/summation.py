@@ -3,9 +3,14 @@
 Each leaf gains a leading axis of two: the rounded sum, and what rounding has lost from it.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int32
 
+from .._core.arrays import namespace
 from .._core.pytree import Tree
 
 SHRINK = 2.0**-40
@@ -15,6 +20,12 @@ SHRINK = 2.0**-40
 def empty_sums(terms: Tree) -> Tree:
     """Sums of nothing, for terms of these shapes and types."""
     return jax.tree.map(lambda term: jnp.zeros((2, *term.shape), term.dtype), terms)
+
+
+def as_sum(term: Any) -> Any:
+    """The sum of one term."""
+    xp = namespace(term)
+    return xp.stack([term, xp.zeros_like(term)])
 
 
 def add(sums: Tree, terms: Tree) -> Tree:
@@ -34,3 +45,8 @@ def add(sums: Tree, terms: Tree) -> Tree:
 def totals(sums: Tree) -> Tree:
     """The sums, as plain arrays."""
     return jax.tree.map(lambda pair: pair[0], sums)
+
+
+def counts_before(flags: Bool[Array, " n"]) -> Int32[Array, " n"]:
+    """How many of the earlier flags are set. For a short row this is quicker than `cumsum`."""
+    return jnp.sum(np.tri(len(flags), k=-1, dtype=bool) & flags, axis=1, dtype=jnp.int32)

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
+from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, is_traced
 from .linalg import inverse_cholesky
 
@@ -36,6 +37,12 @@ class Whitening(NamedTuple):
     def whiten(self, matrix: Float[Array, "... rows columns"]) -> Array:
         """A' M B from M."""
         return jnp.linalg.inv(self.rows).T @ matrix @ jnp.linalg.inv(self.columns)
+
+
+def unchanged(like: Float[Array, "rows columns"]) -> Whitening:
+    """The map for contexts that are isotropic already."""
+    xp = namespace(like)
+    return Whitening(xp.zeros_like(like), *(xp.eye(side, dtype=like.dtype) for side in like.shape))
 
 
 def whitening(

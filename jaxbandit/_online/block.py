@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
-from .._core.compilation import as_one_kernel
-from .._core.pytree import select, take_arm
+from .._core.pytree import select, take, take_arm
 from .._numerics.scan import recomputed
-from .._numerics.summation import add, empty_sums, totals
+from .._numerics.summation import add, as_sum, counts_before, totals
 from .._numerics.wild import Sizes, screen_block
-from ..estimators._base import Round
+from ..estimators._base import Estimator, Round
 from ..estimators._newton.shared import Candidates
 from .choice import beliefs_at, decide, probabilities_for
 from .monitor import squared_norms
-from .observers import Played, kept, observe_block
+from .observers import Played, count_rounds, kept, observe_block
 from .state import Screens, State
 
 Contexts = Float[Array, "block rows columns"] | Candidates
@@ -58,78 +58,128 @@ def rounds_seen(state: State) -> Int32[Array, ""]:
 
 
 class Carry(NamedTuple):
-    """What one round of a block hands to the next."""
+    """What rounds hand on to those after them."""
 
     learner: Any
     rounds: Int32[Array, ""]
     sizes: Sizes | None
 
 
-def play_round(
-    state: State, carry: Carry, given: tuple[Any, Logged | Simulated, Bool[Array, ""]]
-) -> tuple[Carry, tuple[Logged, Played, Any]]:
-    """The article's round: predict, choose an arm, see its reward, and learn from the residual."""
-    (learner, rounds, sizes), (context, outcome, usable) = carry, given
-    estimator, available = state.estimator, outcome.available
+class Given(NamedTuple):
+    """Rounds that are about to be played."""
 
-    beliefs = beliefs_at(state, learner, context, available)
-    scores = beliefs[0] if len(beliefs) == 1 else estimator.predict(learner, context)
-    probabilities = probabilities_for(state, rounds, available, *beliefs)
-    if isinstance(outcome, Simulated):
-        action, propensity, _ = decide(probabilities, outcome.uniform, available)
-        outcome = Logged(action, take_arm(outcome.rewards, action), propensity, available)
+    contexts: Contexts
+    outcomes: Logged | Simulated
+    usable: Bool[Array, " n"]
+    numbers: Int32[Array, " n"]
+    """How many rounds came before each, skipped ones too."""
 
-    sizes, wild, accepted, context, choice = _vetted(state, sizes, context, outcome, usable)
-    action, reward, propensity = choice
-    residual = jnp.where(accepted, reward - take_arm(scores, action), 0)
-    t = rounds.astype(state.dtype) + 1
-    observed = Round(context, action, reward, propensity, scores, residual, t)
-    moved, record = estimator.learn(learner, observed)
 
-    record = record if available is None else estimator.withhold(record, available)
+def play(state: State, carry: Carry, given: Given) -> tuple[Carry, tuple[Logged, Played, Any]]:
+    """The article's round: predict, choose an arm, see its reward, and learn from the residual.
+
+    It takes one round, or several if the learner stands still.
+    """
+    (learner, rounds, sizes), estimator = carry, state.estimator
+    scores, outcomes, own = jax.vmap(partial(_chosen, state, learner))(given)
+    sizes, wild, accepted, contexts, choices = _vetted(state, sizes, given, outcomes)
+    actions, rewards, propensities = choices
+    residuals = jnp.where(accepted, rewards - jax.vmap(take_arm)(scores, actions), 0)
+    t = (rounds + 1 + counts_before(accepted)).astype(state.dtype)
+    observed = Round(contexts, actions, rewards, propensities, scores, residuals, t)
+
+    moved, records = jax.vmap(partial(estimator.learn, learner))(observed)
+    if outcomes.available is not None:
+        records = jax.vmap(estimator.withhold)(records, outcomes.available)
+    reliability = jax.vmap(partial(estimator.reliability, learner))(scores)
+    if not estimator.stands_still:
+        learner = select(accepted[0], take(moved, 0), learner)
     observed = observed if state.shared else observed._replace(context=None)
-    reliability, own = estimator.reliability(learner, scores), take_arm(probabilities, action)
+    carry = Carry(learner, rounds + jnp.sum(accepted, dtype=jnp.int32), sizes)
     played = Played(observed, accepted, wild, reliability, own)
-    carry = Carry(select(accepted, moved, learner), rounds + accepted, sizes)
-    return carry, (outcome._replace(available=None), played, record)
+    return carry, (outcomes._replace(available=None), played, records)
 
 
-def advance(
-    state: State,
-    contexts: Contexts,
-    outcomes: Logged | Simulated,
-    present: Bool[Array, " block"],
-    one_kernel: bool = False,
+def _chosen(state: State, learner: Any, given: Given) -> tuple[Array, Logged, Array]:
+    """One round's scores, its outcome, and the chance that the state's policy gave its arm."""
+    context, outcome, _, number = given
+    beliefs = beliefs_at(state, learner, context, outcome.available)
+    scores = beliefs[0] if len(beliefs) == 1 else state.estimator.predict(learner, context)
+    probabilities = probabilities_for(state, number, outcome.available, *beliefs)
+    if isinstance(outcome, Simulated):
+        action, propensity, _ = decide(probabilities, outcome.uniform, outcome.available)
+        outcome = Logged(action, take_arm(outcome.rewards, action), propensity, outcome.available)
+    return scores, outcome, take_arm(probabilities, outcome.action.astype(jnp.int32))
+
+
+def add_block(
+    state: State, contexts: Contexts, outcomes: Logged | Simulated, present: Bool[Array, " block"]
 ) -> tuple[State, Info]:
-    """Play each round in turn. Then the estimator's sums, and the observers, take the whole block.
+    """Play a block's rounds. Then the estimator's sums, and the observers, take them all at once.
 
-    Rounds that are not `present` are padding and leave no trace. An estimator that refreshes
-    needs blocks that do not straddle a multiple of its `refresh_every`. `one_kernel` is for the
-    loop over the rounds: see `as_one_kernel`.
+    Rounds that are not `present` are padding and leave no trace. An estimator that is renewed
+    needs blocks that do not straddle a multiple of its `refresh_every`.
     """
     estimator, screens = state.estimator, state.memory.screens
     inputs, usable, norms, (sizes, wild) = clean(
         state, contexts, outcomes.available, present, screens.given
     )
-    play = partial(play_round, state)
-    loop = partial(jax.lax.scan, play if one_kernel else recomputed(play))
-    carry, (logged, played, records) = (as_one_kernel(loop) if one_kernel else loop)(
-        Carry(state.learner, state.round, screens.played), (inputs, outcomes, usable)
-    )
+    given = Given(inputs, outcomes, usable, rounds_seen(state) + counts_before(present))
+    carry, step = Carry(state.learner, state.round, screens.played), partial(play, state)
+    if estimator.stands_still:
+        carry, (logged, played, records) = step(carry, given)
+    else:
+        carry, singly = jax.lax.scan(recomputed(step), carry, take(given, np.s_[:, None]))
+        logged, played, records = take(singly, np.s_[:, 0])
 
-    inputs = played.observed.context if state.shared else inputs
-    learner, records = estimator.settle(carry.learner, kept(played.accepted, records))
     played = played._replace(wild=played.wild | wild)
-    sums, memory = observe_block(state, played, inputs, norms, outcomes.available, present)
-    sums = sums._replace(estimator=add(sums.estimator, estimator.accumulate(records, inputs)))
-    memory = memory._replace(screens=Screens(sizes, carry.sizes))
-    state = replace(state, learner=learner, sums=sums, memory=memory)
+    counts = count_rounds(state, played, given.numbers, present)
+    memory = state.memory._replace(screens=Screens(sizes, carry.sizes), **counts)
+    learner, sums = carry.learner, None
+    if state.sums is not None:  # `_online/pending.py` looks ahead without them.
+        inputs = played.observed.context if state.shared else inputs
+        learner, records = estimator.settle(learner, kept(played.accepted, records))
+        sums, memory = observe_block(
+            state, memory, played, inputs, norms, outcomes.available, present
+        )
+        sums = sums._replace(estimator=add(sums.estimator, estimator.accumulate(records, inputs)))
 
     action, reward, propensity, _ = logged
     likelihood = jnp.log(jnp.where((propensity > 0) & (propensity <= 1), propensity, 1))
     residual, skipped = played.observed.residual, present & ~played.accepted
     info = Info(action.astype(jnp.int32), propensity, likelihood, reward, residual, skipped)
-    return _refresh_if_due(state, jnp.any(present)), info
+    return replace(state, learner=learner, sums=sums, memory=memory), info
+
+
+def advance(
+    state: State, contexts: Contexts, outcomes: Logged | Simulated, present: Bool[Array, " block"]
+) -> tuple[State, Info]:
+    """`add_block`, after which the learner is renewed if that is due."""
+    state, info = add_block(state, contexts, outcomes, present)
+    if state.estimator.refresh_every is None:
+        return state, info
+    due, old = jnp.any(present) & is_due(state), (state.learner, state.sums.estimator)
+
+    def renew() -> Any:
+        new = renewed(state.estimator, *old, state.round)
+        return jax.tree.map(lambda x, y: y if x is y else jnp.where(due, x, y), new, old)
+
+    learner, sums = jax.lax.cond(_anywhere(due), renew, lambda: old)
+    return replace(state, learner=learner, sums=state.sums._replace(estimator=sums)), info
+
+
+def is_due(state: State) -> Bool[Array, ""]:
+    """Whether the learner is to be renewed after the round that has just been played."""
+    on_time = rounds_seen(state) % state.estimator.refresh_every == 0
+    return on_time & state.estimator.is_due(state.learner, state.round)
+
+
+def renewed(estimator: Estimator, learner: Any, pairs: Any, rounds: Any) -> tuple[Any, Any]:
+    """A sum that the estimator leaves alone keeps what rounding has lost from it."""
+    learner, sums = estimator.renew(learner, old := totals(pairs), rounds)
+    if sums is None:
+        return learner, pairs
+    return learner, jax.tree.map(lambda x, y, pair: pair if x is y else as_sum(x), sums, old, pairs)
 
 
 def clean(
@@ -158,25 +208,26 @@ def clean(
 _HARMLESS: tuple[Any, Any, Any] = (0, 0.0, 1.0)
 
 
-def _vetted(state: State, sizes: Any, context: Any, outcome: Logged, usable: Array) -> Any:
-    """The sizes after a round; whether it is wild, and accepted; and its context and outcome.
+def _vetted(state: State, sizes: Any, given: Given, outcomes: Logged) -> Any:
+    """The sizes after some rounds; which are wild, and accepted; and their contexts and outcomes.
 
     Bad values are replaced before use: masking afterwards would leave NaN gradients.
     """
-    valid, wild = usable & _is_valid(outcome, state), jnp.bool_(False)
-    values = outcome.reward[None]
+    valid = given.usable & jax.vmap(partial(_is_valid, state))(outcomes)
+    contexts, values, wild = given.contexts, outcomes.reward[:, None], jnp.zeros_like(valid)
     if state.shared:
-        context = context.played(jnp.where(valid, outcome.action, 0).astype(jnp.int32))
-        values = jnp.append(context, values)
+        actions = jnp.where(valid, outcomes.action, 0).astype(jnp.int32)
+        contexts = jax.vmap(Candidates.played)(contexts, actions)
+        values = jnp.hstack([contexts.reshape(len(values), -1), values])
     if sizes is not None:
-        sizes, (wild,) = screen_block(sizes, values[None], valid[None])
+        sizes, wild = screen_block(sizes, values, valid)
     accepted = valid & ~wild
-    action, reward, propensity = select(accepted, outcome[:3], _HARMLESS)
-    context = jnp.where(accepted, context, 0) if state.shared else context
-    return sizes, wild, accepted, context, (action.astype(jnp.int32), reward, propensity)
+    actions, rewards, propensities = select(accepted, outcomes[:3], _HARMLESS)
+    contexts = kept(accepted, contexts) if state.shared else contexts
+    return sizes, wild, accepted, contexts, (actions.astype(jnp.int32), rewards, propensities)
 
 
-def _is_valid(outcome: Logged, state: State) -> Bool[Array, ""]:
+def _is_valid(state: State, outcome: Logged) -> Bool[Array, ""]:
     (action, reward, propensity, available), (low, high) = outcome, state.estimator.reward_range
     known = (action >= 0) & (action < state.arms) & (action == action.astype(jnp.int32))
     if available is not None:
@@ -194,19 +245,3 @@ def _anywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
 @_anywhere.def_vmap
 def _anywhere_in_batch(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
     return _anywhere(condition), False
-
-
-def _refresh_if_due(state: State, moved: Bool[Array, ""]) -> State:
-    period = state.estimator.refresh_every
-    if period is None:
-        return state
-    due = moved & (rounds_seen(state) % period == 0)
-    due &= state.estimator.is_due(state.learner, state.round)
-    old = state.learner, state.sums.estimator
-
-    def refresh() -> Any:
-        learner, sums = state.estimator.renew(old[0], totals(old[1]), state.round)
-        return select(due, (learner, old[1] if sums is None else add(empty_sums(sums), sums)), old)
-
-    learner, sums = jax.lax.cond(_anywhere(due), refresh, lambda: old)
-    return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))

@@ -48,10 +48,10 @@ def beliefs_at(state: State, learner: Any, context: Any, available: Mask) -> tup
 
 
 def probabilities_for(
-    state: State, accepted: Array, available: Mask, scores: PerArm, *deviations: PerArm
+    state: State, seen: Array, available: Mask, scores: PerArm, *deviations: PerArm
 ) -> PerArm:
     """The policy's probabilities after so many rounds, or NaN if they are not probabilities."""
-    t = accepted.astype(state.dtype) + 1
+    t = seen.astype(state.dtype) + 1
     # A diverged learner still has to choose, or its rounds would be reported as bad data.
     scores = jnp.where(jnp.isfinite(scores), scores, 0)
     # An empty offer is worked out as a full one, so that no NaN reaches a gradient.

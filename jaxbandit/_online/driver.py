@@ -1,6 +1,8 @@
 """Running an experiment: one round at a time, or many."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,17 +11,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core.compilation import compiled, eager_on_cpu
+from .._core.compilation import always, compiled, is_eager
 from .._core.pytree import as_array, take
 from ..estimators._base import BLOCK
 from ..estimators._newton.shared import Outer
-from .block import Info, Logged, Simulated, advance, clean, rounds_seen
+from .block import Info, Simulated, add_block, advance, clean, rounds_seen
 from .choice import Decision, beliefs_at, decide, probabilities_for, uniforms
 from .inputs import contexts_of, logged, offers_of, simulated
-from .kernel import is_tiny
-from .packed import live
-from .rounds import play_chunk, play_rounds
-from .state import State
+from .pending import Pending, accepting, ahead_of, waiting
+from .rounds import play_chunks, play_rounds
+from .state import History, State
 
 ARRAYS = (np.ndarray, np.generic, int, float, jax.Array, type(None))
 
@@ -44,7 +45,7 @@ def predict(
         >>> jb.predict(jb.init((8, 6), 2), np.ones((5, 8, 6))).shape
         (5, 2)
     """
-    return _predict(state, _array(X), _array(covariates))
+    return _predict(ahead_of(state), _array(X), _array(covariates))
 
 
 def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
@@ -77,7 +78,7 @@ def act(
         >>> print(decision.probabilities)
         [0.5 0.5]
     """
-    return _act(state, _array(X), _array(covariates), _array(available), key)[1]
+    return _act(ahead_of(state), _array(X), _array(covariates), _array(available), key)
 
 
 def observe(
@@ -100,7 +101,14 @@ def observe(
         >>> print(state.round, info.residual)
         1 0.7
     """
-    return _observe(state, *map(_array, (X, covariates, action, reward, propensity, available)))
+    observed = tuple(map(_array, (X, covariates, action, reward, propensity, available)))
+    if not is_eager():
+        return _observe(state, *observed)
+    observed = jax.tree.map(np.array, observed)  # The caller may reuse an array for the next round.
+    state, ahead, rounds, room = accepting(state, observed)
+    (learner, memory), info = _look_ahead(ahead, *observed)
+    ahead = replace(ahead, learner=ahead.learner if learner is None else learner, memory=memory)
+    return waiting(Pending(state, ahead, (*rounds, observed), room)), info
 
 
 def update(
@@ -119,12 +127,13 @@ def update(
         >>> print(state.round, info.skipped)
         1 False
     """
-    if eager_on_cpu() and is_tiny(state):  # Through `rollout`'s program, so that one serves both.
-        one = contexts_of("X", X, covariates, (), state)[0], simulated("y", y, available, (), state)
-        contexts, outcomes = jax.tree.map(lambda x: np.asarray(x)[None], one)
-        state, _, info = play_chunk(state, contexts, outcomes, key)
-        return state, info
-    return _update(state, *map(_array, (X, covariates, available, y)), key)
+    contexts, _ = contexts_of("X", X, covariates, (), state)
+    one = take((contexts, simulated("y", y, available, (), state)), None)
+    if not is_eager():
+        return _update(state, *one, key)
+    # Through `rollout`'s program, so that one serves both.
+    state, infos = play_chunks(state, *jax.tree.map(np.asarray, one), key)
+    return state, jax.device_put(take(infos, 0))
 
 
 def rollout(
@@ -197,8 +206,8 @@ def _learner_estimate(state: State) -> Array:
     return state.estimator.matrices(state.learner)
 
 
-@live
-def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> tuple[None, Decision]:
+@partial(compiled, optimise=always)
+def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> Decision:
     contexts, stack = contexts_of("X", X, covariates, (...,), state)
     rounds = contexts, offers_of(available, stack, state)
     draws = uniforms(key, rounds_seen(state) + jnp.arange(math.prod(stack), dtype=jnp.int32))
@@ -208,31 +217,36 @@ def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> tup
         return beliefs_at(state, state.learner, context, one[1])
 
     def choose(beliefs: tuple[Array, ...], offered: Any, uniform: Array) -> Decision:
-        return decide(probabilities_for(state, state.round, offered, *beliefs), uniform, offered)
+        probabilities = probabilities_for(state, rounds_seen(state), offered, *beliefs)
+        return decide(probabilities, uniform, offered)
 
     if not stack:
-        return None, choose(score(rounds), rounds[1], draws[0])
+        return choose(score(rounds), rounds[1], draws[0])
     # A block of contexts stays in the cache from the check on its values to its scores.
     rounds = _flat(rounds, stack)
     decisions = jax.vmap(choose)(jax.lax.map(score, rounds, batch_size=BLOCK), rounds[1], draws)
-    return None, jax.tree.map(lambda x: x.reshape(*stack, *x.shape[1:]), decisions)
+    return jax.tree.map(lambda x: x.reshape(*stack, *x.shape[1:]), decisions)
 
 
-@live
-def _observe(state: State, X: Any, covariates: Any, *outcome: Any) -> tuple[State, Info]:
+def _one_round(state: State, X: Any, covariates: Any, *outcome: Any) -> tuple[Any, ...]:
     played = logged("action reward propensity", outcome, (), state)
-    return _advance_one(state, contexts_of("X", X, covariates, (), state)[0], played)
+    return *take((contexts_of("X", X, covariates, (), state)[0], played), None), jnp.ones(1, bool)
 
 
-@live
-def _update(
-    state: State, X: Any, covariates: Any, available: Any, y: Array, key: PRNGKeyArray
-) -> tuple[State, Info]:
-    uniform = uniforms(key, rounds_seen(state)[None])[0]
-    outcome = simulated("y", y, available, (), state)._replace(uniform=uniform)
-    return _advance_one(state, contexts_of("X", X, covariates, (), state)[0], outcome)
+@compiled
+def _observe(state: State, *observed: Any) -> tuple[State, Info]:
+    state, infos = advance(state, *_one_round(state, *observed))
+    return state, take(infos, 0)
 
 
-def _advance_one(state: State, context: Any, outcome: Logged | Simulated) -> tuple[State, Info]:
-    state, infos = advance(state, *take((context, outcome), None), jnp.ones(1, bool))
+@partial(compiled, optimise=always)
+def _look_ahead(ahead: State, *observed: Any) -> tuple[tuple[Any, History], Info]:
+    ahead, infos = add_block(ahead, *_one_round(ahead, *observed))
+    return (None if ahead.estimator.stands_still else ahead.learner, ahead.memory), take(infos, 0)
+
+
+@compiled
+def _update(state: State, contexts: Any, outcomes: Simulated, key: Any) -> tuple[State, Info]:
+    drawn = outcomes._replace(uniform=uniforms(key, rounds_seen(state)[None]))
+    state, infos = advance(state, contexts, drawn, jnp.ones(1, bool))
     return state, take(infos, 0)

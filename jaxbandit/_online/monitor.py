@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._core.pytree import take_arm
 from .._numerics.linalg import divide, long_sum, root
 
 CONTEXT_TERMS = 7
@@ -27,21 +29,30 @@ def squared_norms(contexts: Float[Array, "block rows columns"]) -> Float[Array, 
 
 
 def context_terms(
+    previous: Float[Array, "rows columns"],
+    contexts: Float[Array, "block rows columns"],
     norms: Float[Array, " block"],
-    overlaps: Float[Array, " block"],
-    paired: Bool[Array, " block"],
-    size: int,
-) -> Float[Array, " terms"]:
-    """Sums of three statistics that have mean 0 for isotropic contexts, and of their squares.
+    accepted: Bool[Array, " block"],
+    present: Bool[Array, " block"],
+) -> tuple[Float[Array, " terms"], Float[Array, "rows columns"]]:
+    """Sums of three statistics that have mean 0 for isotropic contexts, and of their squares; and
+    the last context, or zeros if its round was skipped.
 
-    `overlaps` are inner products of successive contexts. With S = E[vec(X) vec(X)'], their mean
-    is |E X|^2 and their mean square is tr S^2, which with E|X|^2 = tr S gives |S - I|^2.
+    With S = E[vec(X) vec(X)'], the inner products of successive contexts have the mean |E X|^2 and
+    the mean square tr S^2, which with E|X|^2 = tr S gives |S - I|^2.
     """
+    flat, size, places = contexts.reshape(len(contexts), -1), previous.size, np.arange(len(norms))
+    first, last = jnp.argmax(present), jnp.max(present * places)
+    overlaps = jnp.pad(long_sum(flat[1:] * flat[:-1]), (1, 0))
+    overlaps = jnp.where(places == first, take_arm(flat, first) @ previous.ravel(), overlaps)
+    follows = jnp.pad((accepted & (norms > 0))[:-1], (1, 0))
+    paired = accepted & jnp.where(places == first, jnp.any(previous != 0), follows)
+    previous = jnp.where(jnp.any(present), take_arm(contexts, last) * accepted[last], previous)
     variance = norms / size
     statistics = jnp.stack([overlaps, variance - 1, overlaps**2 / size - 2 * variance + 1])
     # Clipping keeps the squares finite, and lets a single wild context count for no more.
     statistics = jnp.where(paired, jnp.clip(statistics, -1e6, 1e6), 0)
-    return jnp.sum(jnp.concatenate([paired[None], statistics, statistics**2]), axis=1)
+    return jnp.sum(jnp.concatenate([paired[None], statistics, statistics**2]), axis=1), previous
 
 
 def anisotropy(sums: Float[Array, " terms"]) -> tuple[Float[Array, ""], Bool[Array, ""]]:

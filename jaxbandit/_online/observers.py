@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.pytree import Tree, take_arm
-from .._numerics.linalg import long_sum
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import add, empty_sums
 from .._numerics.wild import no_sizes
@@ -19,7 +18,7 @@ from .monitor import CONTEXT_TERMS, context_terms, propensity_differs
 from .offers import no_offers, with_block
 from .state import History, Screens, State, Sums, is_shared
 from .value import TERMS, neighbour_terms, value_terms
-from .watch import predecessors, unwatched, watch
+from .watch import unwatched, watch
 
 
 class Played(NamedTuple):
@@ -62,17 +61,33 @@ def nothing_observed(
     return sums, History(counts, wild, blank, pair[0], pair, pair, offers, screens)
 
 
+def count_rounds(
+    state: State, played: Played, numbers: Int32[Array, " block"], present: Bool[Array, " block"]
+) -> dict[str, Array]:
+    """The memory's `counts` and `wild` after a block. `numbers` count all rounds from 0."""
+    observed, accepted, wild, _, own_propensity = played
+    foreign = accepted & propensity_differs(observed.propensity, own_propensity)
+    counts = jnp.sum(jnp.stack([accepted, present & ~accepted, foreign, wild]), 1, dtype=jnp.int32)
+    so_far, last = state.memory.wild
+    last = jnp.max(jnp.where(wild, numbers + 1, last))
+    return {
+        "counts": state.memory.counts + counts[:3],
+        "wild": jnp.stack([so_far + counts[3], last]),
+    }
+
+
 def observe_block(
     state: State,
+    memory: History,
     played: Played,
     inputs: Float[Array, "block rows columns"],
     norms: Float[Array, " block"] | None,
     available: Bool[Array, "block arms"] | None,
     present: Bool[Array, " block"],
 ) -> tuple[Sums, History]:
-    """The sums and the memory after a block."""
-    observed, accepted, wild, reliability, own_propensity = played
-    observed, sums, memory = observed._replace(context=None), state.sums, state.memory
+    """The sums and the memory after a block. `state` is from before it."""
+    observed, accepted, _, reliability, _ = played
+    observed, sums = observed._replace(context=None), state.sums
     first = observed.reward[jnp.argmax(accepted)]
     origin = jax.lax.stop_gradient(jnp.where(state.round == 0, first, memory.origin))
 
@@ -81,7 +96,14 @@ def observe_block(
     neighbours, fading = neighbour_terms(memory.fading, terms, times)
 
     if state.estimator.assumes_isotropy:
-        sums, memory = _observe_contexts(state, inputs, norms, available, accepted, observed.t)
+        contexts = jax.lax.stop_gradient(inputs[:, : state.shape[0]])
+        terms_of_contexts, previous = context_terms(
+            memory.previous, contexts, norms, accepted, present
+        )
+        sums = sums._replace(contexts=add(sums.contexts, terms_of_contexts))
+        memory = memory._replace(previous=previous)
+        if memory.offers is not None and available is not None:
+            memory = memory._replace(offers=with_block(memory.offers, inputs, available, accepted))
 
     pair = observed.scores - origin, reliability.squared_errors
     scores, errors = jax.vmap(take_arm)(pair, observed.action)
@@ -90,29 +112,6 @@ def observe_block(
         sums.watched, memory.latest, *seen, tangent_dimension(state.shape, state.rank)
     )
 
-    foreign = accepted & propensity_differs(observed.propensity, own_propensity)
-    counts = jnp.sum(jnp.stack([accepted, present & ~accepted, foreign, wild]), 1, dtype=jnp.int32)
-    numbers = state.round + state.skipped + jnp.cumsum(present, dtype=jnp.int32)
-    last_wild = jnp.max(jnp.where(wild, numbers, memory.wild[1]))
     added = add((sums.value, sums.neighbours), (jnp.sum(terms, axis=0), neighbours))
-    return Sums(sums.estimator, *added, sums.contexts, watched), memory._replace(
-        counts=memory.counts + counts[:3],
-        wild=jnp.stack([memory.wild[0] + counts[3], last_wild]),
-        origin=origin,
-        fading=fading,
-        latest=latest,
-    )
-
-
-def _observe_contexts(
-    state: State, inputs: Array, norms: Any, available: Array | None, accepted: Array, t: Array
-) -> tuple[Sums, History]:
-    """The checks that the contexts are isotropic: in all rounds, and in those of each offer."""
-    sums, memory = state.sums, state.memory
-    flat = jax.lax.stop_gradient(inputs[:, : state.shape[0]]).reshape(len(inputs), -1)
-    before, previous = predecessors(memory.previous.ravel(), flat, accepted)
-    terms = context_terms(norms, long_sum(flat * before), accepted & (t > 1), previous.size)
-    if memory.offers is not None and available is not None:
-        memory = memory._replace(offers=with_block(memory.offers, inputs, available, accepted))
-    memory = memory._replace(previous=previous.reshape(state.shape))
-    return sums._replace(contexts=add(sums.contexts, terms)), memory
+    memory = memory._replace(origin=origin, fading=fading, latest=latest)
+    return Sums(sums.estimator, *added, sums.contexts, watched), memory

@@ -1,6 +1,7 @@
 """Many rounds, block by block: in one scan under a trace, and otherwise in chunks of one size."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core.compilation import always, compiled, compiled_as_one_kernel, eager_on_cpu, is_eager
+from .._core.arrays import on_host
+from .._core.compilation import always, compiled, is_eager
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from ..estimators._base import BLOCK
-from .block import Contexts, Info, Logged, Simulated, advance, rounds_seen
+from .block import (
+    Contexts,
+    Info,
+    Logged,
+    Simulated,
+    add_block,
+    advance,
+    is_due,
+    renewed,
+    rounds_seen,
+)
 from .choice import uniforms
-from .kernel import is_tiny
 from .state import State
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**18
 MAX_CHUNK_BLOCKS = 10
 """A chunk is long enough to hide the cost of a call, and short enough to be cheap to pad."""
 
@@ -32,34 +43,29 @@ def play_rounds(
     """Learn from any number of rounds. Eager calls share one program for all lengths."""
     if not is_eager():
         return _scan_rounds(state, contexts, outcomes, key)
-    columns, rounds = jax.tree.map(np.asarray, (contexts, outcomes)), len(outcomes[0])
-    size, parts = _chunk_length(state), []
-    for first in range(-_lead(state, jax.device_get), max(rounds, 1), size):
-        start, stop = max(-first, 0), min(size, rounds - first)
-        chunk, results = take(columns, slice(first + start, first + stop))
-        state, infos, _ = play_chunk(state, chunk, results, key, start)
-        parts.append((infos, slice(start, stop)))
-    pieces = [take(jax.device_get(infos), played) for infos, played in parts]
-    return state, jax.device_put(jax.tree.map(lambda *x: np.concatenate(x), *pieces))
+    state, infos = play_chunks(state, *jax.tree.map(np.asarray, (contexts, outcomes)), key)
+    return state, jax.device_put(infos)
 
 
-def play_chunk(
-    state: State, contexts: Any, outcomes: Any, key: Any, start: int = 0
-) -> tuple[State, Info, Info]:
-    """Pad NumPy's rounds to a chunk, and play them. Gives every place's `Info`, and the first's."""
-    pad = partial(_padded, start=start, size=_chunk_length(state))
-    ends = np.array([start, start + len(outcomes[0])], np.int32)
-    program: Any = _play_singly if eager_on_cpu() and is_tiny(state) else _play_blocks
-    return program(state, *jax.tree.map(pad, (contexts, outcomes)), key, ends)
-
-
-def _chunk_length(state: State) -> int:
+def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[State, Info]:
+    """The same with NumPy's arrays, which are padded to chunks of one size."""
     blocks = CHUNK_BYTES // (BLOCK * math.prod(state.shape) * state.dtype.itemsize)
-    return BLOCK * min(max(blocks, 1), MAX_CHUNK_BLOCKS)
+    size, rounds, parts = BLOCK * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
+    for first in range(-_lead(state, np.asarray), max(rounds, 1), size):
+        start, stop = max(-first, 0), min(size, rounds - first)
+        chunk = take((contexts, outcomes), slice(first + start, first + stop))
+        chunk = jax.tree.map(partial(_padded, start=start, size=size), chunk)
+        while start < stop or not parts:
+            state, infos, reached, due = _play(state, *chunk, key, np.int32([start, stop]))
+            reached = stop if due is None else int(reached)
+            parts.append((infos, slice(start, reached)))
+            state, start = _renewed_on_host(state) if due else state, reached
+    pieces = [[np.asarray(x)[played] for x in infos] for infos, played in parts]
+    return state, Info(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def _lead(state: State, fetch: Any = lambda memory: memory) -> Any:
-    """The padding before the first round that makes blocks end where an estimator refreshes."""
+def _lead(state: State, fetch: Any = lambda counts: counts) -> Any:
+    """The padding before the first round that makes blocks end where a learner is renewed."""
     if state.estimator.refresh_every is None:
         return 0
     return fetch(state.memory.counts)[:2].sum() % BLOCK
@@ -80,30 +86,43 @@ def _with_draws(outcomes: Outcomes, key: Any, first: Array) -> Outcomes:
     return outcomes._replace(uniform=uniforms(key, rounds))
 
 
+@partial(compiled, optimise=always)
 def _play(
-    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Array, block: int
-) -> tuple[State, Info, Info]:
-    """Play the rounds between two places of a chunk. The blocks after them are never touched."""
-    (start, stop), seen = ends, rounds_seen(state)
+    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Array
+) -> tuple[State, Info, Array, Array | None]:
+    """Play the rounds between two places of a chunk, or until the host is due to renew the learner.
 
-    def play(index: Array, carry: tuple[State, Info]) -> tuple[State, Info]:
-        first = index * block
+    Gives the place that was reached too, and whether that is why.
+    """
+    (start, stop), seen, on_host = ends, rounds_seen(state), state.estimator.renews_on_host
+
+    def play(carry: tuple[State, Info, Array, Array]) -> tuple[State, Info, Array, Array]:
+        state, infos, first, due = carry
         inputs = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, first, block), (contexts, outcomes)
+            lambda x: jax.lax.dynamic_slice_in_dim(x, first, BLOCK), (contexts, outcomes)
         )
-        places = first + jnp.arange(block)
-        drawn = _with_draws(inputs[1], key, seen - start + first)
-        state, info = advance(carry[0], inputs[0], drawn, (places >= start) & (places < stop))
+        places, drawn = first + jnp.arange(BLOCK), _with_draws(inputs[1], key, seen - start + first)
+        present = (places >= start) & (places < stop)
+        state, info = (add_block if on_host else advance)(state, inputs[0], drawn, present)
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-        return state, jax.tree.map(write, carry[1], info)
+        due = is_due(state) if on_host else due
+        return state, jax.tree.map(write, infos, info), first + BLOCK, due
 
     blank = Info(*(jnp.zeros(len(outcomes[0]), x) for x in ("int32", *[state.dtype] * 4, bool)))
-    state, infos = jax.lax.fori_loop(jnp.int32(0), -(-stop // block), play, (state, blank))
-    return state, infos, take(infos, 0)
+    carry = state, blank, start - start % BLOCK, jnp.bool_(False)
+    state, infos, reached, due = jax.lax.while_loop(
+        lambda carry: (jnp.maximum(carry[2], start) < stop) & ~carry[3], play, carry
+    )
+    return state, infos, jnp.clip(reached, start, stop), due if on_host else None
 
 
-_play_blocks = compiled(partial(_play, block=BLOCK), always)
-_play_singly = compiled_as_one_kernel(partial(_play, block=1))
+def _renewed_on_host(state: State) -> State:
+    """A step that is large and rare costs NumPy less to take than JAX to compile."""
+    old = state.learner, state.sums.estimator
+    with np.errstate(all="ignore"):
+        new = renewed(*on_host((state.estimator, *old)), np.asarray(state.memory.counts)[0])
+        learner, sums = jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, old))
+    return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))
 
 
 @compiled

@@ -1,7 +1,7 @@
 """The state of an experiment: one pytree whose size does not grow with the rounds."""
 
 from dataclasses import field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ class History(NamedTuple):
     wild: Int32[Array, "2"]
     """How many were skipped for a wild value, and the last of them, counting all rounds from 1."""
     previous: Float[Array, "rows columns"]
-    """The last accepted context, for a method that needs isotropic ones."""
+    """The last context, or zeros if it was skipped, for a method that needs isotropic ones."""
     origin: Float[Array, ""]
     """The first accepted reward."""
     fading: Float[Array, "2"]
@@ -105,21 +105,15 @@ class State:
         """The floating type of everything in the state."""
         return self.memory.origin.dtype
 
-    @classmethod
-    def _from_packed(cls, layout: Any, buffers: Any) -> Self:
-        """A state whose fields are unpacked only if one is read: see `_online/packed.py`."""
-        state = object.__new__(cls)
-        vars(state).update(packed=(layout, buffers), shape=layout.shape)
-        return state
-
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            """A state from `observe` takes in its last rounds when it is first read."""
             if name not in self.__dataclass_fields__:
                 raise AttributeError(f"A State has no attribute {name!r}.")
-            layout, buffers = vars(self)["packed"]
-            with jax.core.eval_context():  # The fields are concrete, even if a trace reads them.
-                vars(self).update(vars(layout.unpack(buffers)))
+            if pending := vars(self).get("pending"):
+                with jax.core.eval_context():  # The fields are concrete, even under a trace.
+                    vars(self).update(vars(pending.taken_in()), pending=None)
             return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -147,7 +147,7 @@ def watch(
     stretches = jnp.sum(times[:, None] > EDGES, axis=1)
     slots = (stretches[:-1] + STRETCHES - 1 - stretches[-1])[:, None] == np.arange(STRETCHES)
     slots = slots * seen.weight[:, None]
-    before, latest = predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
+    before, latest = _predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
     factors, probes = own[:, :, None] * seen.factors()[:, None], seen.probes()
     terms = Watched(
         moments(slots[:, :, None, None] * factors[:, None], probes[:, :2]),
@@ -163,19 +163,12 @@ def watch(
     return add(pairs._replace(sums=sums), Watch(terms, jnp.sum(own, 0), own.T @ values)), latest
 
 
-def predecessors(
+def _predecessors(
     latest: Float[Array, " size"], rows: Float[Array, "block size"], counted: Bool[Array, " block"]
 ) -> tuple[Float[Array, "block size"], Float[Array, " size"]]:
     """The last counted row before each, and the last of all. `latest` came before the block."""
-    rounds = np.arange(len(rows))
-    before = counted & (rounds < np.arange(len(rows) + 1)[:, None])
-    places = jnp.max(jnp.where(before, rounds, -1), axis=1)
-
-    def row_at(place: Array) -> Array:
-        inside = jax.lax.dynamic_index_in_dim(
-            rows, place, keepdims=False, allow_negative_indices=False
-        )
-        return jnp.where(place < 0, latest, inside)
-
-    last = (rounds == places[-1]) @ rows  # This is quicker than a batched gather.
-    return jax.vmap(row_at)(places[:-1]), jnp.where(places[-1] < 0, latest, last)
+    places = np.arange(len(rows) + 1)
+    before = jnp.append(True, counted) & (places <= places[:, None])
+    chosen = jnp.max(jnp.where(before, places, 0), axis=1)[:, None] == places
+    found = chosen @ jnp.vstack([latest, rows])  # This is quicker than a batched gather.
+    return found[:-1], found[-1]

@@ -35,6 +35,11 @@ def _watch_by_stretch(saved: Saved) -> Saved:
     return saved.restarted(*checks, "sums/neighbours", "memory/fading")
 
 
+def _learn_by_blocks(saved: Saved) -> Saved:
+    """`streaming` has gained what it keeps between two steps, and has just taken one."""
+    return saved.restarted("learner/trackers/rest", "sums/estimator/lessons")
+
+
 def _one_likelihood(saved: Saved) -> Saved:
     """`gram` has become `newton` with all the entries kept, and the sums of both have changed."""
     (header, arrays, afresh), settings = saved, saved.header["settings"]
@@ -56,6 +61,7 @@ def _one_likelihood(saved: Saved) -> Saved:
 MIGRATIONS: list[tuple[int, Callable[[Saved], Saved]]] = [
     (2, _add_the_first_checks),
     (3, _watch_by_stretch),
+    (3, _learn_by_blocks),
     (3, _one_likelihood),
 ]
 """In order: the version that each leads to, and the step."""

@@ -14,11 +14,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import check_count
-from .._core.compilation import KERNEL_OPTIONS, cpu_options, precisely
+from .._core.compilation import cpu_options, precisely
 from .._core.keys import key_of
 from .._core.progress import progress_bar
 from .._core.pytree import as_pytree, take
-from .._online.kernel import suits_one_kernel
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
@@ -89,7 +88,6 @@ class Engine:
         self.devices = min(count, jax.device_count())
         on_cpu = devices[0].platform == "cpu"
         self.threads = max(1, _cores() // len(devices)) if on_cpu else 1
-        one_kernel = on_cpu and all(suits_one_kernel(run.state) for run in runs)
         width = _width(runs, devices[0]) if chunk is None else check_count("chunk", chunk)
         # Chunks are made equal, so that the last one is not mostly padding.
         workers = len(devices) * self.threads
@@ -101,12 +99,12 @@ class Engine:
         mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
-        self._compile(mesh, one_kernel, count * len(steps) > MAX_UNOPTIMISED_MEASUREMENTS)
+        self._compile(mesh, count * len(steps) > MAX_UNOPTIMISED_MEASUREMENTS)
 
-    def _compile(self, mesh: Mesh, one_kernel: bool, measured_often: bool) -> None:
+    def _compile(self, mesh: Mesh, measured_often: bool) -> None:
         """Rounds and measurements compile side by side, each with its own effort."""
         on_cpu = mesh.devices.flat[0].platform == "cpu"
-        start, play, ask = _programs(mesh, on_cpu, one_kernel, measured_often)
+        start, play, ask = _programs(mesh, on_cpu, measured_often)
         indices = jax.device_put(np.zeros(self.size, np.int32), self.sharding)
         self.fresh = start(self.plan, indices)
         with ThreadPoolExecutor(1) as pool:
@@ -168,32 +166,23 @@ def _same(arrays: Any) -> Any:
 
 
 @cache
-def _programs(mesh: Mesh, on_cpu: bool, one_kernel: bool, measured_often: bool) -> list[Any]:
+def _programs(mesh: Mesh, on_cpu: bool, measured_often: bool) -> list[Any]:
     """`begin`, `play_on` and `outcomes_of`, with each device on its own replications."""
 
     def program(function: Callable[..., Any], axes: tuple[Any, ...], options: Any) -> Any:
-        def singly(*args: Any) -> Any:
-            def one(own: list[Any]) -> Any:
-                return function(
-                    *(x if a is None else y for x, y, a in zip(args, own, axes, strict=True))
-                )
-
-            return jax.lax.map(
-                one, [None if a is None else x for x, a in zip(args, axes, strict=True)]
-            )
-
-        # A batch would only spread the cost of calls, and a kernel makes few.
-        many = singly if one_kernel else jax.vmap(function, axes)
         specs = tuple(PartitionSpec() if axis is None else PartitionSpec(AXIS) for axis in axes)
         sharded = jax.shard_map(
-            many, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(AXIS), check_vma=False
+            jax.vmap(function, axes),
+            mesh=mesh,
+            in_specs=specs,
+            out_specs=PartitionSpec(AXIS),
+            check_vma=False,
         )
         return jax.jit(precisely(sharded), compiler_options=options if on_cpu else None)
 
-    rounds = cpu_options(True, **KERNEL_OPTIONS if one_kernel else {})
     return [
         program(begin, (None, 0), cpu_options(False)),
-        program(partial(play_on, one_kernel=one_kernel), (None, 0, 0, None), rounds),
+        program(play_on, (None, 0, 0, None), cpu_options(True)),
         program(outcomes_of, (None, 0), cpu_options(measured_often)),
     ]
 

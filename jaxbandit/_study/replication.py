@@ -124,9 +124,7 @@ def outcomes_of(plan: Plan, progress: Progress) -> list[Outcome]:
     ]
 
 
-def play_on(
-    plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array, one_kernel: bool
-) -> Progress:
+def play_on(plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array) -> Progress:
     """Play a replication's rounds from `span[0]` up to `span[1]`."""
     (world, policy), horizon = _keys(plan.key, index), span[1]
 
@@ -147,9 +145,7 @@ def play_on(
             available = drawn.available if plan.environments.tree.available else None
             inputs, stack = contexts_of("contexts", contexts, None, (BLOCK,), state)
             outcomes = simulated("rewards", drawn.rewards, available, stack, state)
-            state, info = advance(
-                state, inputs, outcomes._replace(uniform=chances), present, one_kernel
-            )
+            state, info = advance(state, inputs, outcomes._replace(uniform=chances), present)
             expected = only(available, drawn.means, -jnp.inf)
             played = jnp.take_along_axis(expected, info.action[:, None], axis=1)[:, 0]
             lost = jnp.sum(jnp.max(expected, axis=1) - played, where=present & ~info.skipped)

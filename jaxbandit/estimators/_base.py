@@ -162,8 +162,14 @@ class Estimator(abc.ABC):
     skips_wild_values: ClassVar[bool] = True
     """Whether the driver skips a round with a value far beyond all earlier ones."""
 
+    stands_still: ClassVar[bool] = False
+    """Whether `learn` leaves the learner as it is, so that a block is played all at once."""
+
     refresh_every: ClassVar[int | None] = None
-    """If set, a multiple of `BLOCK`: `refresh` is called after every so many rounds."""
+    """If set, a multiple of `BLOCK`: `renew` is called after every so many rounds, if `is_due`."""
+
+    renews_on_host: ClassVar[bool] = False
+    """Whether `renew` also takes NumPy's arrays, and is rare enough to be quicker so."""
 
     fits_on_host: ClassVar[bool] = False
     """Whether `fit` also takes NumPy's arrays, so that an eager question compiles nothing."""
@@ -232,10 +238,6 @@ class Estimator(abc.ABC):
         """
         return learner, records
 
-    def refresh(self, learner: Any, sums: Any) -> Any:
-        """The learner brought up to date with the sums: see `refresh_every`."""
-        return learner
-
     def withhold(self, record: Any, available: Bool[Array, " arms"]) -> Any:
         """A round's record, when only some arms were on offer.
 
@@ -259,12 +261,12 @@ class Estimator(abc.ABC):
         return None
 
     def is_due(self, learner: Any, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
-        """Whether a refresh is worth its cost after so many accepted rounds. By default it is."""
+        """Whether `renew` is worth its cost after so many accepted rounds. By default it is."""
         return jnp.bool_(True)
 
     def renew(self, learner: Any, sums: Any, rounds: Int32[Array, ""]) -> tuple[Any, Any]:
-        """`refresh`, for an estimator that also replaces its sums. None keeps them as they are."""
-        return self.refresh(learner, sums), None
+        """The learner brought up to date with the sums, and other sums or None to keep them."""
+        return learner, None
 
     def reliability(self, learner: Any, scores: Float[Array, " arms"]) -> Reliability:
         """By default every round counts alike, and the learner is taken at its word."""

@@ -9,24 +9,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from ..._core.arrays import namespace
 from ..._core.checks import check_value
 from ..._core.compilation import compiled
 from ..._core.pytree import STATIC, as_pytree, put_arm, pytree, take, take_arm
 from ..._numerics.factors import Factors, balance, factorise
 from ..._numerics.linalg import divide
-from ..._numerics.whitening import whitening
+from ..._numerics.whitening import unchanged
 from ...schedules import Power, Schedule, value_at
 from .._base import Estimator, Round, Setup
 from .optimizer import Optimizer, check_optimizer, optimizer_step
-from .projection import (
-    FORMS,
-    Debiased,
-    Projection,
-    project,
-    tangent_products,
-    weighted_contexts,
-    weighted_products,
-)
+from .projection import FORMS, Debiased, Projection, project, weighted_contexts
 
 _value_at: Any = compiled(value_at)
 
@@ -79,6 +72,7 @@ class Paper(Estimator):
     """
 
     skips_wild_values: ClassVar[bool] = False
+    fits_on_host: ClassVar[bool] = True
 
     step_size: Schedule = field(default_factory=Power)
     targets: Float[Array, "targets rows columns"] | None = None
@@ -129,7 +123,8 @@ class Paper(Estimator):
         if self.targets is None:
             products = jnp.zeros((len(FORMS), 0), context.dtype)
         else:
-            products = tangent_products(self.targets, factors, context)
+            tangents = [factors.subspaces().tangent(context, form) for form in FORMS]
+            products = jnp.tensordot(jnp.stack(tangents), self.targets, ((1, 2), (1, 2)))
         weights = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
         weights /= observed.propensity
         record = Record(
@@ -147,7 +142,7 @@ class Paper(Estimator):
         errors = weights * residuals
         moments = [records.offered, weights > 0, weights, weights**2, errors * residuals, errors**2]
         return Sums(
-            weighted_products(records.factors) + weighted_contexts(errors, contexts),
+            jnp.einsum("tari,tarj->aij", *records.factors) + weighted_contexts(errors, contexts),
             jnp.sum(jnp.stack(moments, axis=-1), axis=0),
             jnp.tensordot(weights.T**2, records.products**2, axes=1),
         )
@@ -155,23 +150,22 @@ class Paper(Estimator):
     def fit(
         self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> Projection:
-        total, moments, declared = take(sums, arm)
+        xp, (total, moments, declared) = namespace(sums), take(sums, arm)
         rounds, pulls, weight, squared_weight, squared_residual, squared_error = moments
         noise = divide(squared_residual, rounds)
+        step_size = _value_at(self.step_size, rounds + 1)
         debiased = Debiased(
             mean=divide(total, rounds),
-            intercept=jnp.zeros_like(noise),
+            intercept=xp.zeros_like(noise),
             tau_squared=noise * divide(squared_weight, rounds**2),
             realised=divide(squared_error, rounds**2),
-            basis=jnp.zeros((0, *total.shape), total.dtype),
-            span_excess=jnp.zeros((1, 1), total.dtype),
-            entry_excess=jnp.zeros_like(total),
+            basis=xp.zeros((0, *total.shape), total.dtype),
+            span_excess=xp.zeros((1, 1), total.dtype),
+            entry_excess=xp.zeros_like(total),
             declared=noise * divide(declared, rounds**2),
             pulls=pulls,
             effective_observations=divide(weight**2, squared_weight),
-            valid=value_at(self.step_size, rounds + 1) >= 0,
+            valid=xp.asarray(step_size >= 0),
         )
-        unchanged = whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
-        return project(
-            debiased, take(learner.factors, arm), unchanged, rank, self.targets, published=True
-        )
+        own, frame = take(learner.factors, arm), unchanged(total)
+        return project(debiased, own, frame, rank, self.targets, True, step_size.dtype)

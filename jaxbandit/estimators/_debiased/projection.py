@@ -1,20 +1,23 @@
 """From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
+from ..._core.arrays import namespace
+from ..._core.loops import fixed, for_each
 from ..._core.pytree import pytree, select
 from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide, root, rows_times
 from ..._numerics.rank import TEST_LEVEL, Kept, kept_beyond, noise_to_signal, rank_p_value
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
-from ..._numerics.whitening import Whitening, whitening
+from ..._numerics.whitening import Whitening, unchanged
 from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence, Fit
 
 FORMS = ("tangent", "published")
@@ -54,6 +57,7 @@ class Debiased(NamedTuple):
 class Projection:
     """The `Fit` of `paper` and `streaming`. It is held in whitened coordinates."""
 
+    matrix: Float[Array, "rows columns"]
     evidence: Evidence
     debiased: Debiased
     subspaces: Subspaces
@@ -65,31 +69,32 @@ class Projection:
     """The learner's error, over the residuals' standard deviation."""
     targets: Float[Array, "targets rows columns"] | None
 
-    @property
-    def matrix(self) -> Float[Array, "rows columns"]:
+    def keeping(self, kept: Kept) -> Self:
+        """The fit that keeps so much of what lies beyond the rank."""
         mean = self.debiased.mean
         cut = self.subspaces.core(mean)
-        return self.whitening.restore(cut + self.kept.share * (mean - cut))
+        matrix = self.whitening.restore(cut + kept.share * (mean - cut))
+        return replace(self, matrix=matrix, kept=kept)
 
     def doubts(self, targets: Float[Array, "*stack rows columns"]) -> Int32[Array, "*stack"]:
         """The finding about each target along which the learner is far enough off to matter."""
-        tangents = self.subspaces.tangent(self.whitening.target(targets))
-        share = divide(jnp.tensordot(tangents, self.lag) ** 2, jnp.sum(tangents**2, axis=(-2, -1)))
+        xp, tangents = namespace(self), self.subspaces.tangent(self.whitening.target(targets))
+        share = divide(xp.tensordot(tangents, self.lag) ** 2, xp.sum(tangents**2, axis=(-2, -1)))
         return flag(Status.NOT_CONVERGED, share > MAX_LAG)
 
     def softened(self) -> Self:
         """With the share of the part outside the tangent space that is not noise."""
         kept = select(self.evidence.status & Status.RANK_TOO_LOW, Kept(0.0, 0.0, 0.0), self.kept)
-        return replace(self, kept=kept.softened(self.mean_square))
+        return self.keeping(kept.softened(self.mean_square))
 
     def unassuming(self) -> Self:
         """With all of that part."""
-        one = jnp.ones_like(self.kept.share)
-        return replace(self, kept=Kept(one, one, 0 * one))
+        one = 0 * self.kept.share + 1
+        return self.keeping(Kept(one, one, 0 * one))
 
     def intercept(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        value = self.debiased.intercept - jnp.sum(self.matrix * self.whitening.mean)
-        return value, self.score_variance(jnp.zeros_like(self.matrix))
+        value = self.debiased.intercept - (self.matrix * self.whitening.mean).sum()
+        return value, self.score_variance(0 * self.whitening.mean)
 
     def score_variance(self, context: Float[Array, "rows columns"]) -> Float[Array, ""]:
         """The variance of <matrix, context> plus the intercept."""
@@ -100,16 +105,17 @@ class Projection:
 
     def declared_variances(self, form: str) -> Float[Array, " targets"]:
         # The sums know only each target's tangent part, so the rest is as for any other target.
-        cut = replace(self, kept=jax.tree.map(jnp.zeros_like, self.kept))
-        rest = jax.vmap(lambda x: self.variance(x, form) - cut.variance(x, form))(self.targets)
+        cut = replace(self, kept=Kept(*(0 * part for part in self.kept)))
+        rest = for_each(lambda x: self.variance(x, form) - cut.variance(x, form), self.targets)
         return self.debiased.declared[FORMS.index(form)] + rest
 
     def entry_variances(self) -> Float[Array, "rows columns"]:
+        xp = namespace(self)
         rows, columns, debiased = self.whitening.rows, self.whitening.columns, self.debiased
         # An entry's target is a b', whose tangent is (P_U a) b' + (a - P_U a) (P_V b)'.
         inside, across = self.subspaces.left @ rows, self.subspaces.right @ columns
         outside = rows - inside
-        beyond = jnp.outer(jnp.sum(outside**2, axis=0), jnp.sum((columns - across) ** 2, axis=0))
+        beyond = xp.outer(xp.sum(outside**2, axis=0), xp.sum((columns - across) ** 2, axis=0))
         across += self.kept.deviation * (columns - across)
         pairs = [
             (inside**2, columns**2),
@@ -118,9 +124,9 @@ class Projection:
         ]
         along = self.whitening.restore(self._followed(debiased.basis, "tangent"))
         return self._combine(
-            sum(jnp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs)
+            sum(xp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs)
             + self.kept.second_order * beyond,
-            jnp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
+            xp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
             sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
         )
 
@@ -131,14 +137,14 @@ class Projection:
         poor the subspaces are. The arms' own subspaces would chase their own noise. So does the
         basis of the span, which is why the covariance only sets a scale and is not inverted.
         """
-        first, second = self.debiased, other.debiased
+        xp, first, second = namespace(self), self.debiased, other.debiased
         total = first.tau_squared + second.tau_squared
         pooled = first.mean + divide(first.tau_squared, total) * (second.mean - first.mean)
-        rank = jnp.maximum(self.evidence.rank, other.evidence.rank)
+        rank = xp.maximum(self.evidence.rank, other.evidence.rank)
         subspaces = leading_subspaces(pooled, decompose(pooled), rank)
         gap = subspaces.tangent(divide(first.mean - second.mean, root(total)))
 
-        leverages = 1 - jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
+        leverages = 1 - xp.outer(*(1 - xp.diagonal(projector) for projector in subspaces))
         span = divide(first.span_excess + second.span_excess, total)
         entries = divide(first.entry_excess + second.entry_excess, total)
         found = _as_chi_squared(gap, subspaces.tangent(first.basis), span, entries, leverages)
@@ -150,15 +156,15 @@ class Projection:
         return self.subspaces.tangent(errors, form) + self.kept.deviation * normal
 
     def _variance(self, target: Array, intercept: int, form: str) -> Float[Array, ""]:
-        debiased = self.debiased
+        xp, debiased = namespace(self, target), self.debiased
         target = self.whitening.target(target)
         tangent = self._followed(target, form)
-        beyond = jnp.sum((target - self.subspaces.tangent(target)) ** 2)
-        along = jnp.append(jnp.tensordot(debiased.basis, tangent), intercept)
+        beyond = xp.sum((target - self.subspaces.tangent(target)) ** 2)
+        along = xp.append(xp.tensordot(debiased.basis, tangent), intercept)
         return self._combine(
-            jnp.sum(tangent**2) + self.kept.second_order * beyond,
+            xp.sum(tangent**2) + self.kept.second_order * beyond,
             along @ debiased.span_excess @ along,
-            jnp.sum(tangent**2 * debiased.entry_excess),
+            xp.sum(tangent**2 * debiased.entry_excess),
         )
 
     def _combine(
@@ -166,7 +172,7 @@ class Projection:
     ) -> Array:
         variance = self.debiased.tau_squared * squared_norm + span_excess
         # The entries' excess is a noisy difference, so it may not take more than half away.
-        return variance + jnp.maximum(entry_excess, -variance / 2)
+        return variance + namespace(variance).maximum(entry_excess, -variance / 2)
 
 
 def _as_chi_squared(
@@ -176,24 +182,15 @@ def _as_chi_squared(
 
     `leverages` is the diagonal of the subspace's projector.
     """
-    span = span_excess[:-1, :-1] @ jnp.einsum("kij,lij->kl", basis, basis)
+    xp = namespace(part)
+    span = span_excess[:-1, :-1] @ xp.einsum("kij,lij->kl", basis, basis)
     entries = entry_excess * leverages
-    excess = jnp.trace(span) + jnp.sum(entries)
-    trace = jnp.sum(leverages) + excess
-    spread = trace + excess + jnp.trace(span @ span) + jnp.sum(entries**2)
+    excess = xp.trace(span) + xp.sum(entries)
+    trace = xp.sum(leverages) + excess
+    spread = trace + excess + xp.trace(span @ span) + xp.sum(entries**2)
     # This is Satterthwaite's approximation, for a squared length of that mean and variance.
-    scale = jnp.where((trace > 0) & (spread > 0), divide(trace, spread), 0)
-    return scale * jnp.stack([jnp.sum(part**2), trace])
-
-
-def tangent_products(
-    targets: Float[Array, "targets rows columns"],
-    factors: Factors,
-    context: Float[Array, "rows columns"],
-) -> Float[Array, "forms targets"]:
-    """<A, X> for each declared target's A at the learner's subspaces, in both forms."""
-    subspaces = factors.subspaces()
-    return jnp.stack([jnp.tensordot(targets, subspaces.tangent(context, form)) for form in FORMS])
+    scale = xp.where((trace > 0) & (spread > 0), divide(trace, spread), 0)
+    return scale * xp.stack([xp.sum(part**2), trace])
 
 
 def project(
@@ -203,21 +200,23 @@ def project(
     rank: Array | None,
     targets: Float[Array, "targets rows columns"] | None = None,
     published: bool = False,
+    dtype: Any = None,
 ) -> Projection:
     """Keep the mean's leading directions: `rank` of them, or those that stand above the noise.
 
     The `published` method cuts off the rest however weak they are, and can only warn of that.
+    `dtype` is that in which the sums were kept, if they have been widened since.
     """
-    mean, shape = debiased.mean, debiased.mean.shape
+    xp, mean, shape = namespace(debiased), debiased.mean, debiased.mean.shape
     bound = min(shape) if learner is None else len(learner.left)
-    decomposition, ranks = decompose(mean), jnp.arange(1, bound + 1, dtype=jnp.int32)
+    decomposition, ranks = decompose(mean), xp.arange(1, bound + 1, dtype=xp.int32)
     # No interval may be narrower than the rounding of its own centre.
-    rounding = 4 * jnp.finfo(mean.dtype).eps * decomposition.values[0]
+    rounding = 4 * float(np.finfo(dtype or mean.dtype).eps) * decomposition.values[0]
     tau_squared, unit = (x + rounding**2 for x in (debiased.tau_squared, debiased.realised))
 
-    following = jnp.pad(decomposition.values, (0, 1))[ranks]
-    p_values = rank_p_value(divide(following**2, jax.lax.stop_gradient(unit)), shape, ranks)
-    chosen = ranks[jnp.argmax((p_values >= TEST_LEVEL) | (ranks == bound))]
+    following = xp.pad(decomposition.values, (0, 1))[ranks]
+    p_values = rank_p_value(divide(following**2, fixed(unit)), shape, ranks)
+    chosen = ranks[xp.argmax((p_values >= TEST_LEVEL) | (ranks == bound))]
     rank = chosen if rank is None else rank
     subspaces, refuted = (
         leading_subspaces(mean, decomposition, rank),
@@ -228,15 +227,15 @@ def project(
         (decomposition.left[:, rank - 1] @ mean @ decomposition.right[:, rank - 1]) ** 2, unit
     )
     kept, noise = kept_beyond(weakest, refuted, shape, rank), noise_to_signal(weakest, shape, rank)
-    kept = jax.tree.map(jnp.zeros_like, kept) if published else kept
+    kept = jax.tree.map(xp.zeros_like, kept) if published else kept
 
     allowance = 2 * tangent_dimension(shape, bound) * tau_squared
-    allowance += MAX_LEARNER_ERROR**2 * jnp.sum(cut**2)
+    allowance += MAX_LEARNER_ERROR**2 * xp.sum(cut**2)
     lag = 0 * cut if learner is None else learner.matrix - cut
-    distance = jnp.sum(lag**2)
+    distance = xp.sum(lag**2)
     # A direction that noise could have made is no guide to where the learner should be.
     lost = (distance > allowance) & ~refuted & (kept.share < 1)
-    diverged = ~jnp.isfinite(distance + tau_squared + jnp.sum(mean))
+    diverged = ~xp.isfinite(distance + tau_squared + xp.sum(mean))
     uninformed = (debiased.pulls < MIN_PULLS) | (debiased.tau_squared == 0)
     doubts = (
         flag(Status.FEW_OBSERVATIONS, debiased.effective_observations < MIN_EFFECTIVE)
@@ -244,25 +243,27 @@ def project(
         | flag(Status.RANK_TOO_LOW, refuted)
         | flag(Status.NOT_CONVERGED, lost)
     )
-    status = jnp.select([diverged, uninformed], [Status.DIVERGED, Status.NO_INFORMATION], doubts)
-    status = status.astype(jnp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
+    status = xp.select(
+        [diverged, uninformed], [*map(int, (Status.DIVERGED, Status.NO_INFORMATION))], doubts
+    )
+    status = status.astype(xp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
     normal, basis = (x - subspaces.tangent(x) for x in (mean, debiased.basis))
     excesses = divide(debiased.span_excess, unit), divide(debiased.entry_excess, unit)
-    leverages = jnp.outer(*(1 - jnp.diagonal(projector) for projector in subspaces))
+    leverages = xp.outer(*(1 - xp.diagonal(projector) for projector in subspaces))
     leftover = _as_chi_squared(divide(normal, root(unit)), basis, *excesses, leverages)
     effective = debiased.effective_observations
-    return Projection(
-        jax.lax.stop_gradient(
-            Evidence(status, rank, effective, noise, p_values[rank - 1], kept.share)
-        ),
+    fit = Projection(
+        cut,
+        fixed(Evidence(status, rank, effective, noise, p_values[rank - 1], kept.share)),
         debiased._replace(tau_squared=tau_squared),
         subspaces,
         whitening,
         kept,
         divide(*leftover) * (rank < min(shape)),
-        jax.lax.stop_gradient(divide(lag, root(tau_squared * effective))),
+        fixed(divide(lag, root(tau_squared * effective))),
         targets,
     )
+    return fit.keeping(kept)
 
 
 def cut_to_rank(
@@ -302,7 +303,7 @@ def cut_to_rank(
         effective_observations=observations,
         valid=jnp.bool_(True),
     )
-    return project(debiased, None, whitening(mean.shape, mean.dtype), rank)  # pyright: ignore[reportArgumentType]
+    return project(debiased, None, unchanged(mean), rank)
 
 
 def weighted_contexts(
@@ -311,8 +312,3 @@ def weighted_contexts(
     """Each arm's weighted sum of a block's contexts."""
     sums = rows_times(weights.T, contexts.reshape(len(contexts), -1))
     return sums.reshape(-1, *contexts.shape[1:])
-
-
-def weighted_products(factors: Factors) -> Float[Array, "arms rows columns"]:
-    """Each arm's sum of U V' over a block, as one matrix product. Weights go into a factor."""
-    return jnp.einsum("tari,tarj->aij", factors.left, factors.right)

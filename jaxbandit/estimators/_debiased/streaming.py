@@ -1,27 +1,22 @@
-"""The default estimator: no start, no step size, and weights that waste no data."""
+"""The estimator for isotropic contexts: no start, no step size, and weights that waste no data."""
 
 from dataclasses import field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from ..._core.pytree import STATIC, put_arm, pytree, take, take_arm
+from ..._core.arrays import namespace
+from ..._core.pytree import STATIC, pytree, take
 from ..._numerics.factors import factorise
-from ..._numerics.linalg import divide, identity_like
-from ..._numerics.whitening import Whitening, whitening
-from .._base import MIN_PULLS, Estimator, Reliability, Round, Setup, check_weight_power
-from .projection import (
-    FORMS,
-    Debiased,
-    Projection,
-    project,
-    tangent_products,
-    weighted_contexts,
-)
-from .span import Span, coordinates, nothing_seen, span_basis, undistort, widened
+from ..._numerics.linalg import divide, rows_times
+from ..._numerics.whitening import Whitening, unchanged, whitening
+from .._base import BLOCK, MIN_PULLS, Estimator, Reliability, Round, Setup, check_weight_power
+from .projection import FORMS, Debiased, Projection, project, weighted_contexts
+from .span import nothing_seen, recency, span_basis, undistorted, widened
 from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, squared_error, track
 
 MOMENTS = ("context_mean", "row_covariance", "column_covariance")
@@ -32,35 +27,35 @@ class Learner(NamedTuple):
 
     trackers: Tracker
     seen: Float[Array, "arms span span"]
-    """H: the second moments of the coordinates z1 (see `Span`) over the arm's weighted pulls."""
+    """H: the second moments of the coordinates z1 in `span.py`, over the arm's weighted pulls."""
     unit: Float[Array, ""]
     """The first squared residual. Weights are relative to it, so no units overflow."""
 
 
 class Record(NamedTuple):
-    """A round, with the trackers from before it."""
+    """A round."""
 
-    trackers: Tracker
+    played: Float[Array, " arms"]
     importance: Float[Array, " arms"]
     """1{a = i} / p^gamma."""
     scores: Float[Array, " arms"]
     """<Mhat, X>, without the intercepts."""
     residual: Float[Array, ""]
-    products: Float[Array, "1+arms forms targets"]
-    """<A, X>, and <A, Mhat> for each arm."""
 
 
-class Settled(NamedTuple):
-    """A block's records, with what their sums need."""
+class Lessons(NamedTuple):
+    """Each arm's sums over its pulls since the learner last moved."""
 
-    records: Record
-    weights: Float[Array, "block arms"]
-    """w = h 1{a = i} / p^gamma."""
-    span: Span
+    gradient: Float[Array, "arms rows columns"]
+    """e X."""
+    moments: Float[Array, "arms 3"]
+    """1, e and e^2."""
+    seen: Float[Array, "arms span span"]
+    """What H gains."""
 
 
 class Sums(NamedTuple):
-    """Each arm's sums over the rounds."""
+    """Each arm's sums over the rounds, with w = h 1{a = i} / p^gamma."""
 
     debiased: Float[Array, "arms rows columns"]
     """w (Mhat + e Z), for the learner's matrix Mhat, its residual e and the corrected context Z."""
@@ -72,6 +67,7 @@ class Sums(NamedTuple):
     """(w e)^2 times the outer products of the context's coordinates, plain and corrected."""
     declared: Float[Array, "arms forms targets"]
     """(w e <A, Z>)^2."""
+    lessons: Lessons
 
 
 @pytree
@@ -96,6 +92,10 @@ class Streaming(Estimator):
         >>> jb.init((8, 6), 2, method=jb.estimators.Streaming(weight_power=0.5))
         State(Streaming, shape=(8, 6), rank=2, arms=2)
     """
+
+    stands_still: ClassVar[bool] = True
+    refresh_every: ClassVar[int | None] = BLOCK
+    fits_on_host: ClassVar[bool] = True
 
     weight_power: Any = None
     targets: Float[Array, "targets rows columns"] | None = None
@@ -132,15 +132,16 @@ class Streaming(Estimator):
         # A start is trusted like k pulls. If it is poor, falling residuals wind the clock back.
         given = jnp.any(start != 0, axis=(1, 2))
         clock = jnp.where(given, GAIN * parameters(factors), zeros)
-        seen = nothing_seen(arms, start.dtype)
-        return Learner(Tracker(factors, zeros, zeros, clock, zeros), seen, zeros[0])
+        trackers = Tracker(factors, jnp.zeros_like(start), zeros, zeros, clock, zeros)
+        return Learner(trackers, nothing_seen(arms, start.dtype), zeros[0])
 
     def with_arm(
         self, old: tuple[Learner, Sums], blank: tuple[Learner, Sums], rounds: Int32[Array, ""]
     ) -> tuple[Learner, Sums]:
         learner, sums = old
-        wider = learner._replace(seen=widened(learner.seen)), sums._replace(span=widened(sums.span))
-        return super().with_arm(wider, blank, rounds)
+        lessons = sums.lessons._replace(seen=widened(sums.lessons.seen))
+        sums = sums._replace(span=widened(sums.span), lessons=lessons)
+        return super().with_arm((learner._replace(seen=widened(learner.seen)), sums), blank, rounds)
 
     def weight(self, propensity: Float[Array, ""]) -> Float[Array, ""]:
         """A round's weight, 1 / propensity^gamma. A subclass may give any other positive one."""
@@ -152,7 +153,8 @@ class Streaming(Estimator):
     def predict(
         self, learner: Learner, context: Float[Array, "rows columns"]
     ) -> Float[Array, " arms"]:
-        return learner.trackers.factors.score(context) + learner.trackers.intercept
+        matrices = learner.trackers.factors.matrix.reshape(-1, context.size)
+        return rows_times(matrices, context.ravel()) + learner.trackers.intercept
 
     def matrices(self, learner: Learner) -> Float[Array, "arms rows columns"]:
         matrices = learner.trackers.factors.matrix
@@ -165,68 +167,81 @@ class Streaming(Estimator):
         return Reliability(jnp.where(ready, weight, 0), squared_error(trackers))
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
-        context, action, factors = observed.context, observed.action, learner.trackers.factors
-        tracker = take_arm(learner.trackers, action)
-        if self.targets is None:
-            products = jnp.zeros((1 + len(observed.scores), len(FORMS), 0), context.dtype)
-        else:
-            targets = self.whitening.target(self.targets) if self.whitening else self.targets
-            matrices = jnp.concatenate([context[None], factors.matrix])
-            products = jax.vmap(tangent_products, (None, None, 0))(
-                targets, tracker.factors, matrices
-            )
-        importance = jax.nn.one_hot(action, len(observed.scores), dtype=context.dtype)
-        importance *= self.weight(observed.propensity)
-        scores = factors.score(context)
-        record = Record(learner.trackers, importance, scores, observed.residual, products)
+        scores = observed.scores - learner.trackers.intercept
+        played = jax.nn.one_hot(observed.action, len(scores), dtype=scores.dtype)
+        importance = played * self.weight(observed.propensity)
+        return learner, Record(played, importance, scores, observed.residual)
 
-        times_left = take_arm(factors.times_left(context), action)
-        tracker = track(tracker, context, times_left, observed.residual, self.intercept)
-        unit = jnp.where(learner.unit == 0, tracker.mean_square, learner.unit)
-        return Learner(put_arm(learner.trackers, action, tracker), learner.seen, unit), record
+    def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Learner, Record]]:
+        return learner, (learner, records)
 
-    def settle(self, learner: Learner, records: Record) -> tuple[Learner, Settled]:
-        trackers, importance = records.trackers, records.importance
-        bases = jax.vmap(span_basis)(trackers.factors)
-        plain = jax.vmap(coordinates)(bases, records.scores)
-        seen, corrected = learner.seen, plain
-        if self.corrected:
-            seen, corrected = undistort(seen, plain, importance, trackers.pulls, self.intercept)
-        shift = jnp.sum(bases * (corrected - plain)[:, :-1, None], axis=1)
-        weights = importance * precision(trackers, learner.unit)
-        return learner._replace(seen=seen), Settled(records, weights, Span(plain, corrected, shift))
+    def accumulate(
+        self, records: tuple[Learner, Record], contexts: Float[Array, "block rows columns"]
+    ) -> Sums:
+        (trackers, seen, unit), (played, importance, scores, residuals) = records
+        matrices, residuals = trackers.factors.matrix, residuals[:, None]
+        basis = span_basis(matrices)
+        plain = jnp.pad(scores @ basis.T, ((0, 0), (0, 1)), constant_values=1)
+        corrected = undistorted(seen, plain, played, self.intercept) if self.corrected else plain
+        # The corrected context less the plain one, as a combination of the arms' estimates.
+        shift = (corrected - plain)[:, :-1] @ basis
 
-    def accumulate(self, records: Settled, contexts: Float[Array, "block rows columns"]) -> Sums:
-        (trackers, _, _, residuals, products), weights, (plain, corrected, shift) = records
-        errors = weights * residuals[:, None]
-        # How much of each arm's estimate goes into each arm's sum: its own, and the shift.
-        mixture = weights[:, None, :] * jnp.eye(weights.shape[1], dtype=weights.dtype)
-        mixture += errors[:, None, :] * shift[:, :, None]
-        left, right = trackers.factors
-        mixed = mixture[:, :, None, :, None] * right[:, :, :, None, :]
-        estimates = jnp.einsum("tbri,tbraj->iaj", left, mixed).swapaxes(0, 1)
+        weights = importance * precision(trackers, unit)
+        errors = weights * residuals
+        mixture = jnp.diag(jnp.sum(weights, axis=0)) + errors.T @ shift
         intercepts = weights * trackers.intercept + errors * corrected[:, -1:]
+        moments = [weights > 0, weights, weights**2, intercepts]
+        moments = jnp.sum(jnp.stack([*moments, *(played * residuals**n for n in range(3))], 2), 0)
         both = jnp.stack([plain, corrected], axis=1)
-        declared = products[:, 0] + jnp.einsum("tb,tbfk->tfk", shift, products[:, 1:])
-        return Sums(
-            estimates + weighted_contexts(errors, contexts),
-            weighted_contexts(errors**2, contexts**2),
-            jnp.sum(jnp.stack([weights > 0, weights, weights**2, intercepts], axis=-1), axis=0),
-            jnp.tensordot(errors.T**2, both[..., :, None] * both[..., None, :], axes=1),
-            jnp.tensordot(errors.T**2, declared**2, axes=1),
+        outer = both[..., :, None] * both[..., None, :]
+        noise, gradient = jnp.split(
+            weighted_contexts(jnp.hstack([errors, played * residuals]), contexts), 2
         )
+        declared = self._along_targets(trackers, contexts, shift)
+        seen = jnp.tensordot((importance * recency(trackers.pulls)).T, outer[:, 0], axes=1)
+        return Sums(
+            jnp.tensordot(mixture, matrices, axes=1) + noise,
+            weighted_contexts(errors**2, contexts**2),
+            moments[:, :4],
+            jnp.tensordot(errors.T**2, outer, axes=1),
+            jnp.einsum("ta,tafk->afk", errors**2, declared**2),
+            Lessons(gradient, moments[:, 4:], seen),
+        )
+
+    def _along_targets(
+        self, trackers: Tracker, contexts: Array, shift: Float[Array, "block arms"]
+    ) -> Float[Array, "block arms forms targets"]:
+        """<A, Z>, for each declared target's A at each arm's subspaces."""
+        if self.targets is None:
+            return jnp.zeros((*shift.shape, len(FORMS), 0), shift.dtype)
+        targets = self.whitening.target(self.targets) if self.whitening else self.targets
+        tangents = jax.vmap(
+            lambda factors: jnp.stack([factors.subspaces().tangent(targets, x) for x in FORMS])
+        )(trackers.factors)
+        corrected = contexts + jnp.tensordot(shift, trackers.factors.matrix, axes=1)
+        return jnp.einsum("tij,afkij->tafk", corrected, tangents)
+
+    def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
+        gradients, moments, seen = sums.lessons
+        trackers = jax.vmap(track, (0, 0, 0, None))(
+            learner.trackers, gradients, moments, self.intercept
+        )
+        unit = jnp.where(learner.unit == 0, jnp.max(trackers.mean_square), learner.unit)
+        learnt = sums._replace(lessons=jax.tree.map(jnp.zeros_like, sums.lessons))
+        return Learner(trackers, learner.seen + seen, unit), learnt
 
     def fit(
         self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> Projection:
-        total, entries, (pulls, weight, squared_weight, intercept), span, declared = take(sums, arm)
+        xp, (total, entries, moments, span, declared, _) = namespace(sums), take(sums, arm)
+        pulls, weight, squared_weight, intercept = moments
         entries, span, declared = (divide(part, weight**2) for part in (entries, span, declared))
-        tau_squared = span[0, -1, -1]
-        factors = learner.trackers.factors
-        basis = jnp.tensordot(span_basis(factors), factors.matrix, axes=1)
-        plain_excess, span_excess = span - tau_squared * identity_like(span).at[-1, -1].set(0)
-        explained = jnp.einsum("kij,kl,lij->ij", basis, plain_excess[:-1, :-1], basis)
-        power = jnp.asarray(self.weight_power)
+        tau_squared, factors = span[0, -1, -1], learner.trackers.factors
+        basis = xp.tensordot(span_basis(factors.matrix), factors.matrix, axes=1)
+        isotropic = np.diag(np.arange(len(basis) + 1) < len(basis))
+        plain_excess, span_excess = span - tau_squared * isotropic
+        explained = xp.sum(basis * xp.tensordot(plain_excess[:-1, :-1], basis, axes=1), axis=0)
+        power = xp.asarray(self.weight_power)
         debiased = Debiased(
             mean=divide(total, weight),
             intercept=divide(intercept, weight),
@@ -240,5 +255,6 @@ class Streaming(Estimator):
             effective_observations=divide(weight**2, squared_weight),
             valid=(power >= 0) & (power <= 1),
         )
-        coordinates = self.whitening or whitening(total.shape, total.dtype)  # pyright: ignore[reportArgumentType]
-        return project(debiased, take(factors, arm), coordinates, rank, self.targets)
+        coordinates = self.whitening or unchanged(total)
+        own = take(factors, arm)
+        return project(debiased, own, coordinates, rank, self.targets, dtype=power.dtype)

@@ -1,17 +1,18 @@
-"""The learner of `streaming`: a normalised step in the tangent space, with a gain that adapts."""
+"""The learner of `streaming`: one normalised step for each block, with a gain that adapts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._numerics.factors import Factors, gram, orthonormalise
-from ..._numerics.linalg import divide, inner, inverse, product, regularise
+from ..._numerics.factors import Factors, orthonormal, unit_rows
+from ..._numerics.linalg import divide
 from ..._numerics.spectral import tangent_dimension
 from .._base import MIN_PULLS
 
 GAIN = 3.0
-"""g in the step e / (|tangent(X)|^2 + clock / g). 1 is best near the truth; more gets there."""
+"""Once settled, a pull moves the learner by GAIN / pulls. 1 is best near the truth; more gets
+there."""
 
 WINDOW = 50
 """Pulls over which squared residuals are averaged, at first."""
@@ -19,11 +20,16 @@ WINDOW = 50
 MIN_RESIDUAL = 1e-8
 """A floor on the mean squared residual, relative to the first, so that weights stay finite."""
 
+INERTIA = 0.01
+"""The share of the old directions in the new, which keeps any that the rounds say nothing of."""
+
 
 class Tracker(NamedTuple):
     """One arm's learner. Its left factor is orthonormal and its right one carries the scale."""
 
     factors: Factors
+    rest: Float[Array, "rows columns"]
+    """What the steps have left outside the rank. A missing direction builds up here."""
     intercept: Float[Array, ""]
     pulls: Float[Array, ""]
     clock: Float[Array, ""]
@@ -56,40 +62,43 @@ def squared_error(tracker: Tracker) -> Float[Array, "..."]:
 
 def track(
     tracker: Tracker,
-    context: Float[Array, "rows columns"],
-    times_left: Float[Array, "rank columns"],
-    residual: Float[Array, ""],
+    gradient: Float[Array, "rows columns"],
+    moments: Float[Array, "3"],
     has_intercept: bool,
 ) -> Tracker:
-    """Move towards one reward. `times_left` is U'X, which scoring has computed already."""
-    intercept, pulls = tracker.intercept, tracker.pulls
-    surprise = residual
+    """After a block whose pulls gave G = sum e X, and these sums of 1, e and e^2."""
+    (new, total, squares), (factors, rest, intercept, pulls, clock, before) = moments, tracker
     if has_intercept:
-        share = 1 / (1 + jnp.minimum(tracker.clock, pulls) / GAIN)
-        intercept += share * residual
-        # The first reward only places the intercept, however far from zero that is.
-        surprise = jnp.where(pulls == 0, 0, residual)
-        residual *= 1 - share
+        intercept += divide(total, new + jnp.minimum(clock, pulls) / GAIN)
+        # The first block only places the intercept, however far from zero that is.
+        new, squares = (
+            jnp.where(pulls > 0, new, jnp.minimum(new, 1)),
+            jnp.where(pulls > 0, squares, 0),
+        )
 
-    factors = _tangent_step(tracker.factors, context, times_left, residual, tracker.clock / GAIN)
-    window = jnp.minimum(pulls + 1, WINDOW + pulls / 30)
-    mean_square = tracker.mean_square + (surprise**2 - tracker.mean_square) / window
-    comparable = (pulls >= MIN_PULLS) & (tracker.mean_square > 0)
-    change = jnp.where(comparable, divide(mean_square, tracker.mean_square), 1)
-    return Tracker(factors, intercept, pulls + 1, tracker.clock * change + 1, mean_square)
+    # With no noise, Polyak's step brings the learner nearest to the truth, whatever the contexts.
+    step = divide(squares, _tangent_square(factors, gradient) + squares * clock / GAIN)
+    matrix = factors.matrix + jnp.maximum(1 - step * new, 0) * rest + step * gradient
+    factors = _leading_factors(matrix, factors.left)
+
+    window = jnp.maximum(jnp.minimum(pulls + new, WINDOW + pulls / 30), new)
+    mean_square = before + divide(squares - new * before, window)
+    change = jnp.where((pulls >= MIN_PULLS) & (before > 0), divide(mean_square, before), 1)
+    rest, clock = matrix - factors.matrix, clock * change + new
+    return Tracker(factors, rest, intercept, pulls + new, clock, mean_square)
 
 
-def _tangent_step(
-    factors: Factors, context: Array, times_left: Array, residual: Array, inertia: Array
+def _tangent_square(factors: Factors, gradient: Float[Array, "rows columns"]) -> Any:
+    """About |tangent(G)|^2, and no less than random directions would catch."""
+    parts = factors.left @ gradient, gradient @ orthonormal(factors.right).T, gradient
+    rows, columns, whole = (jnp.vdot(part, part) for part in parts)
+    return jnp.maximum(rows + columns, whole * parameters(factors) / gradient.size)
+
+
+def _leading_factors(
+    matrix: Float[Array, "rows columns"], left: Float[Array, "rank rows"]
 ) -> Factors:
-    """Add e tangent(X) / (|tangent(X)|^2 + inertia) to the product, to first order."""
-    left, right = factors
-    rank, rows, columns = len(left), *context.shape
-    along = jnp.sum(times_left**2)
-    across = factors.times_right(context) - product(inner(right, times_left), left)
-    # A direction no stronger than one step cannot tell which way to turn. Damping it bounds the
-    # turn, and lets the learner start from V = 0 in any units.
-    damping = divide(residual, along + inertia) ** 2 * along * rows / (rank * columns)
-    turn = product(inverse(regularise(gram(right), damping)), across)
-    step = divide(residual, along + jnp.sum(turn * across) + inertia)
-    return orthonormalise(Factors(left + step * turn, right + step * times_left))
+    """One sweep of subspace iteration from these directions."""
+    turned = unit_rows(orthonormal(left @ matrix) @ matrix.T)
+    left = orthonormal(turned + INERTIA * left)
+    return Factors(left, left @ matrix)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from ..._core.arrays import namespace
 from ..._core.loops import repeat
 from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
@@ -101,10 +102,11 @@ def after_epoch(
     layout: Layout, link: Link, rank: int, arm: Arm, sums: Sums, level: Float[Array, ""]
 ) -> tuple[Arm, Sums]:
     """The arm after a step, and its sums there. `level` is the score of all arms' mean reward."""
+    xp = namespace(sums)
     (point, sums), parameters = centred(layout, arm.point, sums), layout.parameters(rank)
     position, allowed = _step(layout, link, rank, point, sums)
     if not layout.whole:  # Its steps need a frame that whitens, which the first epochs give.
-        position = jnp.where(arm.age > 2, position, point.position)
+        position = xp.where(arm.age > 2, position, point.position)
     new, move = moved(layout, link, sums, position - point.position)
     point = Point(point.frame, position)
     if not layout.whole:
@@ -113,20 +115,21 @@ def after_epoch(
     if link is not IDENTITY or not layout.whole:
         new = new.discounted(allowed * _maturity(link, parameters, sums))
     # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
-    excess = jnp.minimum(divide(new.noise(parameters), new.counted), 1)
+    excess = xp.minimum(divide(new.noise(parameters), new.counted), 1)
     new = new._replace(meat=excess * new.meat, counted=excess * new.counted)
     precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
     if link is not IDENTITY and layout.intercept:
         # No step can reach a level that is far off, and sums that were taken there are no use.
-        levelled = arm.point.position.at[point.frame.centre.size].set(level)
-        afresh = Point(arm.point.frame, levelled), jax.tree.map(jnp.zeros_like, new)
+        intercept = np.arange(len(position)) == point.frame.centre.size
+        levelled = xp.where(intercept, level, arm.point.position)
+        afresh = Point(arm.point.frame, levelled), jax.tree.map(xp.zeros_like, new)
         point, new = select(arm.age < 2, afresh, (point, new))
 
-    load = parameters / jnp.maximum(new.effective, 1)
+    load = parameters / xp.maximum(new.effective, 1)
     # A coordinate's own information and the prior's stand in for the inverse of H.
     vagueness = parameters / layout.size * precisions / (new.mass + parameters / PRIOR_VARIANCES[0])
-    ceiling = jnp.maximum(point.position[point.frame.centre.size], level) + HEADROOM
+    ceiling = xp.maximum(point.position[point.frame.centre.size], level) + HEADROOM
     settled = (new.pulls > SETTLED * parameters).astype(load.dtype)
     return Arm(
         point,
@@ -134,9 +137,9 @@ def after_epoch(
         point.coefficients,
         Habits(arm.habits.origin, ceiling, vagueness, settled),
         arm.age + (arm.age > 0),
-        jnp.stack([new.surprise, new.mass]),
+        xp.stack([new.surprise, new.mass]),
         # An arm that has never been on offer must not hold the optimal value back.
-        jnp.where(sums.pulls > 0, jnp.maximum(1 - 1.5 * load, 0), 1),
+        xp.where(sums.pulls > 0, xp.maximum(1 - 1.5 * load, 0), 1),
         2 * load * _cautious_dispersion(parameters, new) * divide(new.mass, new.weight),
         None if arm.covariance is None else _posterior(layout, link, rank, point, new),
     ), new
@@ -145,31 +148,32 @@ def after_epoch(
 def _rewards(sums: Sums) -> tuple[Array, Array]:
     """Their mean, from the origin, and their variance."""
     mean, square = divide(sums.rewards, sums.weight)
-    return mean, jnp.maximum(square - mean**2, 0)
+    return mean, namespace(sums).maximum(square - mean**2, 0)
 
 
 def _cautious_dispersion(parameters: int, sums: Sums) -> Float[Array, ""]:
     """A young arm fits its rounds too well, so the share that it absorbs is counted as surprise."""
-    load = jnp.minimum(divide(parameters, sums.effective), 1)
-    return divide(jnp.maximum(sums.residual, 0) + load * sums.surprise, sums.mass)
+    xp = namespace(sums)
+    load = xp.minimum(divide(parameters, sums.effective), 1)
+    return divide(xp.maximum(sums.residual, 0) + load * sums.surprise, sums.mass)
 
 
 def _regularised(
     layout: Layout, link: Link, rank: int, point: Point, sums: Sums
 ) -> tuple[Expansion, Bases]:
     """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
-    parameters = layout.parameters(rank)
+    xp, parameters = namespace(sums), layout.parameters(rank)
     sample = as_sample(layout, point, sums, parameters)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
-    damping = MIN_DAMPING + (0 if layout.whole else parameters / jnp.maximum(sums.effective, 1))
+    damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
     white, bases = sample.whitened(sample.expansion.damped(damping * sample.sizes()))
     least, most = PRIOR_VARIANCES
-    grown = jnp.minimum(least + 3 * jnp.sum(layout.core(white.position) ** 2), most)
+    grown = xp.minimum(least + 3 * xp.sum(layout.core(white.position) ** 2), most)
     prior = _rewards(sums)[1] if link is IDENTITY else grown
     weight = divide(sums.squared_weight, sums.weight)
     precision = divide(parameters * weight * _cautious_dispersion(parameters, sums), prior)
     guessed = sums.mass * ((1 + damping) / NORMAL_GAIN - 1)
-    white = white if layout.whole else white.damped(jnp.zeros_like(sums.skew), guessed)
+    white = white if layout.whole else white.damped(xp.zeros_like(sums.skew), guessed)
     return white.with_prior(precision), bases
 
 
@@ -188,11 +192,11 @@ def _step(
     nudged = white.position + divide(white.score, 100 * white.information.outside)
     start = white.position, _own_directions(layout, nudged, rank)
     position, directions = repeat(SWEEPS, lambda _, x: sweep(white, *x, rank), start)
-    allowed = jnp.ones_like(sums.mass)
+    xp, allowed = namespace(sums), 0 * sums.mass + 1
     if link is not IDENTITY:
         move = position - white.position
         size = root(divide(move @ layout.times(white.information, move), sums.mass))
-        allowed = MAX_SCORE_MOVE / jnp.maximum(size, MAX_SCORE_MOVE)
+        allowed = MAX_SCORE_MOVE / xp.maximum(size, MAX_SCORE_MOVE)
         position = white.position + allowed * move
         position = cut(layout, position, bases_of(layout, position, directions, rank), rank)
     return layout.turned(position, whitening), allowed
@@ -225,16 +229,17 @@ def _steadiness(layout: Layout, arm: Arm, point: Point, sums: Sums, move: Array)
 
     It tends to 1, so that in the long run nothing is lost.
     """
+    xp = namespace(sums)
     # Residuals have fallen clearly. Two typical rounds steady the ratio when an epoch had few.
-    padded = (1 + divide(2, sums.effective)) * jnp.stack([sums.surprise, sums.mass])
+    padded = (1 + divide(2, sums.effective)) * xp.stack([sums.surprise, sums.mass])
     fall = divide(1.5 * divide(*(padded - arm.begun)), divide(sums.surprise, sums.mass))
-    accuracy = jnp.where(fall > 0, jnp.clip(fall, 0.01, 1), 1)
-    strength = jnp.sum(layout.core(point.position) ** 2) / layout.width
-    return accuracy * jnp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
+    accuracy = xp.where(fall > 0, xp.clip(fall, 0.01, 1), 1)
+    strength = xp.sum(layout.core(point.position) ** 2) / layout.width
+    return accuracy * xp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
 
 
 def _maturity(link: Link, parameters: int, sums: Sums) -> Array:
     """The same for a young arm, whose rounds were expanded around poor points."""
     dearth = 0 if link is IDENTITY else divide(sums.weight * sums.surprise, 2 * sums.mass**2)
-    youth = YOUTH * parameters * jnp.maximum(dearth, 1)
+    youth = YOUTH * parameters * namespace(sums).maximum(dearth, 1)
     return (1 - youth / (GROWTH * (sums.pulls + youth))) ** 2

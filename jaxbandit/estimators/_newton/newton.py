@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
 from ..._core.checks import check_choice, check_count
-from ..._core.pytree import STATIC, pytree, select, take
+from ..._core.loops import in_turn
+from ..._core.pytree import STATIC, pytree, take, take_arm
 from ..._core.status import Status, flag
 from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
@@ -41,9 +42,10 @@ class Learner(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A round's w = 1{a = i} / p^gamma, and its reward."""
+    """A round, with its w = 1{a = i} / p^gamma."""
 
     weights: Float[Array, " arms"]
+    context: Float[Array, "more_rows columns"]
     reward: Float[Array, ""]
     offer: Offer | None
 
@@ -72,7 +74,9 @@ class Newton(Estimator):
     """
 
     assumes_isotropy: ClassVar[bool] = False
+    stands_still: ClassVar[bool] = True
     fits_on_host: ClassVar[bool] = True
+    renews_on_host: ClassVar[bool] = True
     refresh_every: ClassVar[int | None] = BLOCK
 
     link: str = field(default="identity", metadata=STATIC)
@@ -185,29 +189,31 @@ class Newton(Estimator):
         played = (jnp.arange(len(learner.arms.matrix)) == observed.action) | self.shared
         offer = Offer(observed.scores, observed.action, jnp.ones_like(observed.scores))
         weights = played * observed.propensity**-self.weight_power
-        layout, arms = self.layout(learner.arms.matrix.shape), learner.arms
-        inputs = *split_inputs(observed.context, layout.shape, self.covariates), observed.reward
-
-        def greeted(arm: Arm, played: Array) -> Arm:
-            first = at_first_pull(layout, LINKS[self.link], arm, *inputs)
-            return jax.tree.map(
-                lambda new, old: old if new is old else select(played & (arm.age == 0), new, old),
-                first,
-                arm,
-            )
-
-        record = Record(weights, observed.reward, offer if self.shared else None)
-        return learner._replace(arms=jax.vmap(greeted)(arms, played)), record
+        offer = offer if self.shared else None
+        return learner, Record(weights, observed.context, observed.reward, offer)
 
     def withhold(self, record: Record, available: Bool[Array, " arms"]) -> Record:
         offer = record.offer and record.offer._replace(offered=record.offer.offered * available)
         return record._replace(offer=offer)
 
     def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Arm, Record]]:
-        return learner, (learner.arms, records)
+        layout = self.layout(learner.arms.matrix.shape)
+
+        def greeted(arm: Arm, weights: Float[Array, " block"]) -> Arm:
+            context, reward = take_arm((records.context, records.reward), jnp.argmax(weights > 0))
+            inputs = *split_inputs(context, layout.shape, self.covariates), reward
+            first, due = at_first_pull(layout, LINKS[self.link], arm, *inputs), jnp.any(weights > 0)
+            return jax.tree.map(
+                lambda new, old: old if new is old else jnp.where(due & (arm.age == 0), new, old),
+                first,
+                arm,
+            )
+
+        arms = jax.vmap(greeted)(learner.arms, records.weights.T)
+        return learner._replace(arms=arms), (arms, records)
 
     def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Sums:
-        arms, (weights, rewards, offers) = records
+        arms, (weights, _, rewards, offers) = records
         layout = self.layout(arms.matrix.shape)
         contexts, covariates = split_inputs(contexts, layout.shape, self.covariates)
         block = partial(
@@ -228,13 +234,14 @@ class Newton(Estimator):
 
     def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
         layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
-        total = jnp.sum(sums.rewards[:, 0] + sums.weight * learner.arms.habits.origin)
-        level = link.level(total, jnp.maximum(jnp.sum(sums.weight), 1))
-        arms, sums = jax.lax.map(
+        xp, origins = namespace(sums), learner.arms.habits.origin
+        total = xp.sum(sums.rewards[:, 0] + sums.weight * origins)
+        level = link.level(total, xp.maximum(xp.sum(sums.weight), 1))
+        arms, sums = in_turn(
             lambda old: after_epoch(layout, link, self.rank, *old, level), (learner.arms, sums)
         )
         # Epochs go by the rounds and not by an arm's pulls, so replications step together.
-        length = jnp.maximum(self._shortest_epoch(arms, sums), (rounds - learner.since) // GROWTH)
+        length = xp.maximum(self._shortest_epoch(arms, sums), (rounds - learner.since) // GROWTH)
         return Learner(arms, rounds + length, learner.since), sums
 
     def fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> NewtonFit:
@@ -258,7 +265,8 @@ class Newton(Estimator):
 
     def _shortest_epoch(self, arms: Arm, sums: Sums) -> Int32[Array, ""]:
         """Half a pull for each parameter, of the arms that have been played or of two."""
-        played = jnp.maximum(jnp.sum(sums.pulls > 0, dtype=jnp.int32), min(len(arms.age), 2))
+        xp = namespace(sums)
+        played = xp.maximum(xp.sum(sums.pulls > 0, dtype=xp.int32), min(len(arms.age), 2))
         return played * self.layout(arms.matrix.shape).parameters(self.rank) // 2
 
     def _scores(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
