@@ -123,7 +123,8 @@ def solve(
     count, directions = min(bound, *layout.shape), here.directions
     space = tangent_space(layout, bases_of(layout, here.position, directions, rank), rank, count)
     sharp = kept_beyond(weakest, False, layout.shape, rank).share < 1
-    position = here.position + xp.where(sharp, newton_step(white, here.position, space, rank), 0)
+    step = newton_step(white, here.position, space, rank, exact=True)
+    position = here.position + xp.where(sharp, step, 0)
     turn = bases_of(layout, position, directions, rank)
     position = layout.turned(cut(layout, position, turn, rank), whitening)
     bases = whitening[0] @ turn[0], whitening[1] @ turn[1]

@@ -92,16 +92,15 @@ class Layout:
 
     def scatter(self, coordinates: Float[Any, " size"]) -> Vector:
         """The vector that is zero outside the coordinates."""
-        if self.whole:
-            return coordinates
-        xp = namespace(coordinates)
-        return xp.concatenate([coordinates, xp.zeros(1, coordinates.dtype)])[self._sources]
+        return coordinates if self.whole else self.placed(coordinates, self.places)
 
-    @cached_property
-    def _sources(self) -> Int[np.ndarray, " entries+terms"]:
-        sources = np.full(self.shape, self.size)
-        sources[*self.places] = np.arange(self.entries)
-        return self.join(sources, np.arange(self.entries, self.size))
+    def placed(self, values: Float[Any, " count+terms"], places: Places) -> Vector:
+        """The vector that has these entries and terms, and zeros elsewhere."""
+        xp, count = namespace(values), places.shape[1]
+        sources = np.full(self.shape, len(values))
+        sources[*places] = np.arange(count)
+        sources = self.join(sources, np.arange(count, len(values)))
+        return xp.concatenate([values, xp.zeros(1, values.dtype)])[sources]
 
     def times(self, form: Form, vector: Vector) -> Vector:
         inside = self.scatter(form.inside @ self.gather(vector))
@@ -118,11 +117,10 @@ class Layout:
     def restricted(self, form: Form, bases: Bases, places: Places) -> Float[Any, "count count"]:
         """A form between the entries at `places` in other bases, and the terms."""
         carry = self.carry(bases, places)
-        found = carry @ form.inside @ carry.T
         if self.whole:
-            return found
+            return carry @ form.inside @ carry.T
         overlaps = self._with_terms(_products(*(x.T @ x for x in bases), places, places))
-        return found + form.outside * (overlaps - carry @ carry.T)
+        return (carry @ form.inside - form.outside * carry) @ carry.T + form.outside * overlaps
 
     def _with_terms(self, block: Float[Any, "new old"]) -> Float[Any, "new+terms old+terms"]:
         new, old = block.shape
@@ -168,7 +166,9 @@ class Frame(NamedTuple):
         if layout.whole:
             parts = [self.core(contexts).reshape(count, rows * columns)]
         else:  # The other entries of left' X right are never formed.
-            top = (self.left[:, :width].T @ contexts).reshape(count * width, columns) @ self.right
+            # With a copy of the basis for each context, XLA does not transpose them all.
+            left = namespace(self).broadcast_to(self.left[:, :width].T, (count, width, rows))
+            top = (left @ contexts).reshape(count * width, columns) @ self.right
             side = contexts.reshape(count * rows, columns) @ self.right[:, :width]
             side = side.reshape(count, rows, width).mT.reshape(count * width, rows)
             side = (side @ self.left[:, width:]).reshape(count, width * (rows - width))

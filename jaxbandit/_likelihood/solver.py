@@ -4,6 +4,7 @@ The rank may be traced. Arrays have room for as many directions as are given, an
 rank are masked. No singular vector is differentiated, so tied singular values are no special case.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ Directions = Float[Any, "rows count"]
 
 TOLERANCE, MAX_STEPS = 1e-3, 30
 """A step that gains this share of what one standard error would is the last."""
+
+CONJUGATE_STEPS = 6
 
 
 def completed(directions: Float[Any, "side count"], rank: Any) -> Float[Any, "side side"]:
@@ -73,16 +76,50 @@ class Subspace(NamedTuple):
     def information(self, expansion: Expansion) -> Float[Any, "size size"]:
         return self.layout.restricted(expansion.information, self.bases, self.places)
 
-    def step(self, hessian: Float[Any, "size size"], score: Vector) -> Vector:
-        """Newton's step within the subspace."""
-        (left, right), (rows, columns), terms = self.bases, self.places, self.layout.terms
-        known = self.layout.join(
-            (left.T @ self.layout.core(score) @ right)[rows, columns], score[-terms:]
-        )
-        found = self.inverse(hessian) @ known
-        return self.layout.join(
-            left[:, rows] * found[:-terms] @ right[:, columns].T, found[-terms:]
-        )
+    def step(
+        self, expansion: Expansion, slope: Vector, bend: Any = None, exact: bool = False
+    ) -> Vector:
+        """Newton's step within the subspace, whose `bend` comes off the information.
+
+        A frame that is too large to keep every entry whitens well, so a few conjugate gradients
+        come near the step, at a fraction of the cost.
+        """
+        layout, known, (inside, mass) = self.layout, self._coordinates(slope), expansion.information
+        if layout.whole or exact:
+            information = self.information(expansion)
+            return self._vector(self.inverse(information - (0 if bend is None else bend)) @ known)
+
+        def times(found: Any) -> Any:
+            product = self._coordinates(layout.times(expansion.information, self._vector(found)))
+            return product if bend is None else product - bend @ found
+
+        terms = divide(1, inside.diagonal()[layout.entries :])
+        scales = namespace(known).concatenate([self.free * divide(1, mass), terms])
+        return self._vector(_conjugate_gradients(times, known, scales))
+
+    def _coordinates(self, vector: Vector) -> Float[Any, " size"]:
+        (left, right), layout = self.bases, self.layout
+        core = left.T @ layout.core(vector) @ right
+        return layout.join(core[*self.places], vector[-layout.terms :])
+
+    def _vector(self, found: Float[Any, " size"]) -> Vector:
+        return self.layout.turned(self.layout.placed(found, self.places), self.bases)
+
+
+def _conjugate_gradients(times: Callable[[Any], Any], known: Any, scales: Any) -> Any:
+    """Nearly the x with times(x) = known. `scales` are about the inverse of the diagonal."""
+
+    def improve(_: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        found, residual, direction, size = carry
+        product = times(direction)
+        length = divide(size, direction @ product)
+        residual = residual - length * product
+        new = residual @ (scales * residual)
+        onward = scales * residual + divide(new, size) * direction
+        return found + length * direction, residual, onward, new
+
+    start = 0 * known, known, scales * known, known @ (scales * known)
+    return repeat(CONJUGATE_STEPS, improve, start)[0]
 
 
 def tangent_space(layout: Layout, bases: Bases, rank: Any, count: int) -> Subspace:
@@ -103,12 +140,14 @@ def sweep(
         places = np.indices((count, other)).reshape(2, -1)
         bases: Any = (basis, xp.eye(other, dtype=basis.dtype))[::order]
         space = Subspace(layout, bases, places[::order], xp.asarray(places[0]) < rank)
-        position = position + space.step(space.information(expansion), expansion.slope(position))
+        position = position + space.step(expansion, expansion.slope(position))
         directions = (layout.core(position) if side else layout.core(position).T) @ kept
     return position, directions
 
 
-def newton_step(expansion: Expansion, position: Vector, space: Subspace, rank: Any) -> Vector:
+def newton_step(
+    expansion: Expansion, position: Vector, space: Subspace, rank: Any, exact: bool = False
+) -> Vector:
     """The step along the matrices of this rank, which curve away from their tangent space.
 
     From a corner K, a step with the side P and the top Q leaves it by P K^-1 Q, and the loss still
@@ -123,9 +162,9 @@ def newton_step(expansion: Expansion, position: Vector, space: Subspace, rank: A
     nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
     corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
     turning = padded(inverse(corner) * inside, layout.shape[::-1])
-    (rows, columns), information = space.places, space.information(expansion)
-    bend = padded(normal[rows][:, columns] * turning[columns][:, rows], information.shape)
-    step = space.step(information - bend - bend.T, slope)
+    (rows, columns), size = space.places, len(space.free) + layout.terms
+    bend = padded(normal[rows][:, columns] * turning[columns][:, rows], (size, size))
+    step = space.step(expansion, slope, bend + bend.T, exact)
     return xp.where(xp.all(xp.isfinite(step)), step, 0)
 
 

@@ -54,7 +54,8 @@ def screen_row(sizes: Sizes, row: Float[Array, " columns"]) -> tuple[Sizes, Bool
 def _at_once(sizes: Sizes, rows: Float[Array, "n columns"]) -> tuple[Sizes, Bool[Array, ""]]:
     """The sizes after many rows, and whether that is right: it is if none comes near a limit."""
     xp = namespace(sizes, rows)
-    peaks, counts = xp.max(abs(rows), axis=0), xp.sum(rows != 0, axis=0, dtype=sizes.trust.dtype)
+    # A CPU is quicker with a product than with a sum.
+    peaks, counts = xp.max(abs(rows), axis=0), xp.ones(len(rows), sizes.trust.dtype) @ (rows != 0)
     tame = (peaks <= xp.maximum(MULTIPLE * sizes.largest, NEVER_WILD)) & (sizes.trust >= 0)
     trust = xp.minimum(sizes.trust + counts, FULL_TRUST)
     return Sizes(xp.maximum(sizes.largest, peaks), trust), xp.all(tame)

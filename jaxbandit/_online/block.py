@@ -170,7 +170,7 @@ def advance(
 
 def is_due(state: State) -> Bool[Array, ""]:
     """Whether the learner is to be renewed after the round that has just been played."""
-    on_time = rounds_seen(state) % state.estimator.refresh_every == 0
+    on_time = rounds_seen(state) % state.estimator.period(state.shape) == 0
     return on_time & state.estimator.is_due(state.learner, state.round)
 
 

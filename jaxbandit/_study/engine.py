@@ -21,7 +21,17 @@ from .._core.pytree import as_pytree, take
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
-from .replication import Outcome, Plan, Run, begin, check_fresh, outcomes_of, play_on, stack
+from .replication import (
+    Outcome,
+    Plan,
+    Run,
+    begin,
+    block_length,
+    check_fresh,
+    outcomes_of,
+    play_on,
+    stack,
+)
 
 CPU_CHUNK_BYTES = 2**20
 """A CPU is quickest while a chunk's contexts and states stay in a core's cache."""
@@ -30,7 +40,7 @@ MAX_PER_CORE = 32
 WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
 
-MAX_UNOPTIMISED_MEASUREMENTS = 2000
+MAX_UNOPTIMISED_MEASUREMENTS = 0
 """Replications times horizons, below which optimising the measure costs more than it saves."""
 
 ASSUMED_DEVICE_BYTES = 2**31
@@ -194,7 +204,8 @@ def _cores() -> int:
 def _width(runs: Sequence[Run], device: Any) -> int:
     """How many replications one core or accelerator takes at a time."""
     states = [run.state for run in runs]
-    size = BLOCK * states[0].memory.previous.nbytes + sum(x.nbytes for x in jax.tree.leaves(states))
+    size = block_length(states) * states[0].memory.previous.nbytes
+    size += sum(x.nbytes for x in jax.tree.leaves(states))
     if device.platform == "cpu":
         return int(np.clip(CPU_CHUNK_BYTES // size, 1, MAX_PER_CORE))
     memory = device.memory_stats() or {}

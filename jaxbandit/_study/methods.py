@@ -66,9 +66,7 @@ def _label(method: Any) -> str:
 
 def _settings(label: str, method: Any) -> Mapping[str, Any] | State:
     if isinstance(method, State):
-        return replace(
-            method
-        )  # Rounds may be pending, and a folder describes its fields.
+        return replace(method)  # Rounds may be pending, and a folder describes its fields.
     if isinstance(method, str | Estimator):
         method = {} if isinstance(method, str) and method == label else {"method": method}
     if not isinstance(method, Mapping):

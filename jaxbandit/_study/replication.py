@@ -1,6 +1,7 @@
 """One replication of several runs, all fed from one stream of contexts that is never stored."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from .._online.state import State, matrix_count
 from ..environments import Draw, Environment
 from ..estimators._base import BLOCK
 from ..policies import only
+
+MAX_BLOCK = 4 * BLOCK
 
 
 class Run(NamedTuple):
@@ -124,15 +127,21 @@ def outcomes_of(plan: Plan, progress: Progress) -> list[Outcome]:
     ]
 
 
+def block_length(states: Iterable[State]) -> int:
+    """As many rounds as every one of these states can take at a time."""
+    return math.gcd(MAX_BLOCK, *(x.estimator.period(x.shape) or BLOCK for x in states))
+
+
 def play_on(plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array) -> Progress:
     """Play a replication's rounds from `span[0]` up to `span[1]`."""
     (world, policy), horizon = _keys(plan.key, index), span[1]
+    block = block_length(group.tree.state for group in plan.groups)
 
     def play_block(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
         done, progress = carry
-        rounds = done + jnp.arange(BLOCK, dtype=jnp.int32)
-        # Blocks end on multiples of BLOCK, where estimators refresh, whatever the horizons are.
-        stop = jnp.minimum((done // BLOCK + 1) * BLOCK, horizon)
+        rounds = done + jnp.arange(block, dtype=jnp.int32)
+        # Blocks end where learners are renewed, whatever the horizons are.
+        stop = jnp.minimum((done // block + 1) * block, horizon)
         present = rounds < stop
         contexts, means, rewards = plan.environments.map(
             lambda environment: _draws(environment, world, rounds),
@@ -143,7 +152,7 @@ def play_on(plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array
         def play(run: Run, state: State, regret: Array) -> tuple[State, Array]:
             drawn = Draw(contexts, means[run.environment], rewards[run.environment])
             available = drawn.available if plan.environments.tree.available else None
-            inputs, stack = contexts_of("contexts", contexts, None, (BLOCK,), state)
+            inputs, stack = contexts_of("contexts", contexts, None, (block,), state)
             outcomes = simulated("rewards", drawn.rewards, available, stack, state)
             state, info = advance(state, inputs, outcomes._replace(uniform=chances), present)
             expected = only(available, drawn.means, -jnp.inf)

@@ -260,6 +260,10 @@ class Estimator(abc.ABC):
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 
+    def period(self, shape: tuple[int, int]) -> int | None:
+        """`refresh_every`, for contexts of this shape."""
+        return self.refresh_every
+
     def is_due(self, learner: Any, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
         """Whether `renew` is worth its cost after so many accepted rounds. By default it is."""
         return jnp.bool_(True)

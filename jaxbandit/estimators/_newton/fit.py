@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._core.arrays import namespace
-from ..._core.loops import fixed, in_turn
+from ..._core.loops import fixed, in_turn, repeat
 from ..._core.pytree import pytree, take
 from ..._core.status import Status, flag
 from ..._likelihood.fit import Estimated, sandwich, solve
 from ..._likelihood.frame import Layout, Point, plain_point
 from ..._links import IDENTITY, Link
 from ..._numerics.linalg import divide, root
-from ..._numerics.spectral import decompose
 from .._base import MIN_PULLS, Evidence, likelihood_evidence
 from .epoch import Arm
 from .selection import selection_factor, winners_curse
@@ -23,6 +22,9 @@ from .sums import Habits, Sums, as_sample, centred, expand, moved
 
 MAX_UNEVENNESS = 2.0
 """Beyond this, what is kept outside the coordinates rests on a poor guess at H."""
+
+POWER_STEPS = 20
+"""They bring out an eigenvalue that is half as large again as the rest."""
 
 
 @pytree
@@ -135,7 +137,13 @@ def _unevenness(layout: Layout, sums: Sums) -> Float[Array, ""]:
     coordinates see their own share of the excess, beyond what sampling would give.
     """
     xp, entries = namespace(sums), slice(layout.entries)
-    largest = decompose(divide(sums.information[entries, entries], sums.mass)).values[0]
+    moments = divide(sums.information[entries, entries], sums.mass)
+
+    def power(_: Any, vector: Any) -> Any:
+        return moments @ divide(vector, root(vector @ vector))
+
+    vector = repeat(POWER_STEPS, power, moments.diagonal())
+    largest = root(vector @ vector)
     excess = largest - (1 + root(divide(2 * layout.entries, sums.count))) ** 2
     return 1 + math.prod(layout.shape) / layout.entries * xp.maximum(excess, 0)
 
@@ -152,7 +160,9 @@ def best_fits(
             plain_point(0 * first, zero, first, zero),
             Habits(0.0, 0.0, np.zeros(layout.size), 1.0),
         )
-        sums = expand(layout, IDENTITY, point, habits, ones, contexts, ones[:, None], rewards)
+        sums = expand(
+            layout, IDENTITY, contexts - first, ones[:, None], rewards, point, habits, ones
+        )
         sample = as_sample(layout, *centred(layout, point, sums), 0)
         found = Point(sample.frame, solve(sample, rank, rank, rank, rounding=1e-9).cut)
         return found.matrix, found.coefficients[0]

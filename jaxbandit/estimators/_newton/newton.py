@@ -27,6 +27,8 @@ from .sums import Sums, expand
 
 MAX_BYTES = 2**31
 
+LONG_BLOCK = 4 * BLOCK
+
 WORKING_COPIES = 8, 16
 """Matrices as large as H that a step or a question holds at once: for each arm, and besides."""
 
@@ -75,9 +77,9 @@ class Newton(Estimator):
 
     assumes_isotropy: ClassVar[bool] = False
     stands_still: ClassVar[bool] = True
+    refresh_every: ClassVar[int | None] = BLOCK
     fits_on_host: ClassVar[bool] = True
     renews_on_host: ClassVar[bool] = True
-    refresh_every: ClassVar[int | None] = BLOCK
 
     link: str = field(default="identity", metadata=STATIC)
     covariates: int = field(default=0, metadata=STATIC)
@@ -124,6 +126,10 @@ class Newton(Estimator):
                 f"Use {cure}, or pool or crop the contexts."
             )
         return settings
+
+    def period(self, shape: tuple[int, int]) -> int:
+        # Adding to a large H costs more than a block's products, and its epochs are long anyway.
+        return LONG_BLOCK if self.layout(shape).parameters(self.rank) >= 2 * LONG_BLOCK else BLOCK
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
@@ -216,14 +222,10 @@ class Newton(Estimator):
         arms, (weights, _, rewards, offers) = records
         layout = self.layout(arms.matrix.shape)
         contexts, covariates = split_inputs(contexts, layout.shape, self.covariates)
-        block = partial(
-            expand,
-            layout,
-            LINKS[self.link],
-            contexts=contexts,
-            covariates=covariates,
-            rewards=rewards,
-        )
+        # A round adds only to its own arm's sums, so one centred copy serves them all.
+        frames, played = arms.point.frame, jnp.argmax(weights, axis=1)
+        centred = contexts - frames.centre[played], covariates - frames.covariate_centre[played]
+        block = partial(expand, layout, LINKS[self.link], *centred, rewards)
         terms = jax.vmap(block)(arms.point, arms.habits, weights.T)
         if offers is None:
             return terms

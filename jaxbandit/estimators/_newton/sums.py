@@ -123,16 +123,15 @@ class Habits(NamedTuple):
 def expand(
     layout: Layout,
     link: Link,
-    point: Point,
-    habits: Habits,
-    weights: Float[Array, " block"],
     contexts: Float[Array, "block rows columns"],
     covariates: Float[Array, "block terms"],
     rewards: Float[Array, " block"],
+    point: Point,
+    habits: Habits,
+    weights: Float[Array, " block"],
 ) -> Sums:
-    """What a block of rounds adds. Those of other arms have the weight 0."""
+    """What a block of centred rounds adds. Those of other arms have the weight 0."""
     xp, frame = namespace(weights), point.frame
-    contexts, covariates = frame.centred(contexts, covariates)
     features = frame.features(layout, contexts, covariates)
     scores = xp.where(weights > 0, features @ layout.gather(point.position), 0)
     tame = link.tamed(scores, habits.ceiling)
