@@ -129,7 +129,9 @@ def add_block(
     if estimator.stands_still:
         carry, (logged, played, records) = step(carry, given)
     else:
-        carry, singly = jax.lax.scan(recomputed(step), carry, take(given, np.s_[:, None]))
+        # Under `vmap`, a scan over the contexts themselves would first transpose them all.
+        one = recomputed(lambda carry, place: step(carry, take(take_arm(given, place), None)))
+        carry, singly = jax.lax.scan(one, carry, jnp.arange(len(present)))
         logged, played, records = take(singly, np.s_[:, 0])
 
     played = played._replace(wild=played.wild | wild)

@@ -40,8 +40,8 @@ MAX_PER_CORE = 32
 WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
 
-MAX_UNOPTIMISED_MEASUREMENTS = 0
-"""Replications times horizons, below which optimising the measure costs more than it saves."""
+MAX_UNOPTIMISED_BYTES = 2**25
+"""Of all the states that are measured. Below it, optimising the measure costs more than it saves."""
 
 ASSUMED_DEVICE_BYTES = 2**31
 """For an accelerator that does not report its memory."""
@@ -109,7 +109,7 @@ class Engine:
         mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         self.plan = jax.device_put(plan, NamedSharding(mesh, PartitionSpec()))
-        self._compile(mesh, count * len(steps) > MAX_UNOPTIMISED_MEASUREMENTS)
+        self._compile(mesh, count * len(steps) * _bytes(runs) > MAX_UNOPTIMISED_BYTES)
 
     def _compile(self, mesh: Mesh, measured_often: bool) -> None:
         """Rounds and measurements compile side by side, each with its own effort."""
@@ -201,11 +201,14 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _bytes(runs: Sequence[Run]) -> int:
+    return sum(leaf.nbytes for run in runs for leaf in jax.tree.leaves(run.state))
+
+
 def _width(runs: Sequence[Run], device: Any) -> int:
     """How many replications one core or accelerator takes at a time."""
     states = [run.state for run in runs]
-    size = block_length(states) * states[0].memory.previous.nbytes
-    size += sum(x.nbytes for x in jax.tree.leaves(states))
+    size = block_length(states) * states[0].memory.previous.nbytes + _bytes(runs)
     if device.platform == "cpu":
         return int(np.clip(CPU_CHUNK_BYTES // size, 1, MAX_PER_CORE))
     memory = device.memory_stats() or {}
