@@ -45,6 +45,10 @@ def rounds(environment=None, count=ROUNDS, seed=0):
     return Xs.astype(matrices.dtype), ys.astype(matrices.dtype)
 
 
+quick_rollout = jax.jit(jb.rollout)
+"""For many runs of one length. An eager call leaves the steps of `newton` to NumPy."""
+
+
 def finished(method, environment=None, **settings):
     return jb.rollout(new_state(method, environment, **settings), *rounds(environment), KEY)[0]
 

@@ -27,7 +27,7 @@ def namespace(*values: Any) -> Any:
 
 def on_host(tree: Any) -> Any:
     """With NumPy's arrays, and double precision."""
-    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), tree)
+    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype == "float32" else None), tree)
 
 
 def special(*values: Any) -> Any:

@@ -48,8 +48,8 @@ MESSAGES = {
         "Collect more rounds."
     ),
     Status.DIVERGED: (
-        "The learner diverged: its step size is too large for the rewards' units. "
-        'Lower step_size, or use method="streaming", which needs none.'
+        "The learner diverged: its steps are too large for the units of the data. "
+        "Lower step_size if you have one, or else bring the rewards and the contexts nearer to 1."
     ),
     Status.INVALID_SETTING: (
         "A setting is out of range. Check that epsilon is in (0, 1], step_size is not negative, "
@@ -66,7 +66,7 @@ MESSAGES = {
     ),
     Status.NOT_CONVERGED: (
         "The learner has not converged, so intervals are wide and may be off centre. "
-        'Collect more rounds; with method="paper", use a better start or another step size.'
+        "Collect more rounds, or if you chose a start or a step size, choose a better one."
     ),
     Status.WEAK_SIGNAL: (
         "The signal is too weak for the rank: the smallest singular value kept is close to the "

@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.checks import is_traced
+from .._core.loops import fixed
 from .._core.pytree import pytree
 from .._core.status import MESSAGES, Status
 from .._numerics.summation import totals
@@ -128,4 +129,4 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         wild=state.memory.wild[0],
         last_wild=state.memory.wild[1],
     )
-    return jax.lax.stop_gradient(diagnosis)
+    return fixed(diagnosis)

@@ -1,22 +1,21 @@
 """What a state's running checks have found."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.arrays import namespace
-from .._core.compilation import eager_on_cpu, precisely
+from .._core.compilation import compiled
+from .._core.loops import fixed
 from .._core.status import Status, flag
 from .._numerics.linalg import divide
 from .._numerics.summation import totals
 from .._online.choice import probabilities_for
 from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
+from .._online.pending import ahead_of
 from .._online.state import State
-from .._online.watch import Watch
 from .verdicts import verdicts
 
 MIN_CURVATURE = 0.01
@@ -41,18 +40,10 @@ class Findings(NamedTuple):
 
 def findings(state: State) -> Findings:
     """Every check on the rewards."""
-    estimator = state.estimator
-    pairs, power = state.sums.watched, getattr(estimator, "weight_power", 1.0)
-    if not eager_on_cpu():
-        return precisely(_findings)(jax.lax.stop_gradient(pairs), power, estimator.intercept)
-    with np.errstate(all="ignore"):  # The sums are few, and NumPy has nothing to compile.
-        return _findings(jax.device_get(pairs), np.asarray(power), estimator.intercept)
-
-
-def _findings(pairs: Watch, weight_power: Any, intercept: bool) -> Findings:
-    xp, (sums, _, usual) = namespace(pairs), totals(pairs)
+    xp, (sums, _, usual) = namespace(state.sums), totals(fixed(state.sums.watched))
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
-    exposed = (weight_power < 1) & (not intercept)
+    power = xp.asarray(getattr(state.estimator, "weight_power", 1.0))
+    exposed = (power < 1) & (not state.estimator.intercept)
     found = verdicts(sums, exposed, MIN_CURVATURE)
     sorted_on_arrival = xp.sum(usual[:, -1]) > MAX_ZEROS * xp.sum(usual[:, 0])
     told = found._replace(alike=found.alike & ~sorted_on_arrival)
@@ -73,11 +64,17 @@ def experiment_status(state: State) -> Int32[Array, ""]:
     tails = far_from_normal(contexts, math.prod(state.shape)) & isotropic & ~distorted
     # Only a method that leans on the contexts' law must undo what its own policy did to them.
     foreign = (foreign_share(state) > MAX_FOREIGN_SHARE) & isotropic
-    probabilities = probabilities_for(state, state.round, None, jnp.zeros(state.arms, state.dtype))
+    invalid = _has_no_probabilities(ahead_of(state))
     return (
         flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
         | flag(Status.NOT_ISOTROPIC, distorted)
         | flag(Status.NOT_NORMAL, tails)
         | flag(Status.FOREIGN_PROPENSITIES, foreign & (state.logged_by == "self"))
-        | flag(Status.INVALID_SETTING, jnp.any(jnp.isnan(probabilities)))
+        | flag(Status.INVALID_SETTING, namespace(contexts).asarray(invalid))
     )
+
+
+@compiled
+def _has_no_probabilities(state: State) -> Bool[Array, ""]:
+    scores = jnp.zeros(state.arms, state.dtype)
+    return jnp.any(jnp.isnan(probabilities_for(state, state.round, None, scores)))

@@ -1,5 +1,7 @@
 """Fit a state's arms, with the findings about the whole experiment attached."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -14,12 +16,12 @@ from .._core.arrays import namespace, on_host
 from .._core.checks import check_choice, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.loops import in_turn
-from .._core.pytree import as_array
+from .._core.pytree import Tree, as_array
 from .._core.status import Status, flag, has
 from .._numerics.summation import totals
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
-from ..estimators._base import Estimator, Fit
+from ..estimators._base import Fit
 from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
 
@@ -78,65 +80,44 @@ def checked_ranks(rank: Rank | Soft, state: State) -> Any:
 
 
 def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
-    """The fit of these arms, in this order, or by default of all.
-
-    Outside a trace, an estimator that can is fitted by NumPy, in double precision. Any other goes
-    through one program, which has a place for every arm, and may leave zeros in those that were
-    not asked for.
-    """
-    asked: Any = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
-    found, count, parts = (
-        findings(state),
-        None,
-        (state.estimator, state.learner, state.sums.estimator),
-    )
-    if eager_on_cpu() and state.estimator.fits_on_host:
-        estimator, ranks, asked = jax.device_get((parts[0], ranks, asked))
-        learner, sums = on_host(parts[1:])
-        with np.errstate(all="ignore"):
-            fits = in_turn(partial(_fit_arm, estimator, learner, sums, ranks), asked)
-    else:
-        if eager_on_cpu():
-            asked, count = np.resize(asked, matrix_count(state)), np.int32(len(asked))
-        fits = _fit_arms(*parts, ranks, asked, count)
-    status = _status(state, found, ranks, asked, count, fits.evidence.status)
-    status, found = (
-        (status, found) if namespace(fits) is not np else jax.device_get((status, found))
-    )
-    return IndependentArms(fits, status, found.level[asked], found.measures[asked])
+    """The fit of these arms, in this order, or by default of all."""
+    asked = np.arange(matrix_count(state), dtype=np.int32) if arms is None else arms
+    return evaluated(_fit, state, ranks, asked)
 
 
-def _fit_arm(estimator: Estimator, learner: Any, sums: Any, ranks: Ranks, arm: Any) -> Fit:
-    if isinstance(ranks, Soft):
-        return estimator.soft_fit(learner, totals(sums), arm, ranks.ranks[arm])
-    return estimator.fit(learner, totals(sums), arm, None if ranks is None else ranks[arm])
+def evaluated(function: Callable[..., Tree], state: State, *arguments: Any) -> Tree:
+    """Outside a trace, NumPy works for an estimator that allows it, and nothing is compiled."""
+    if not (eager_on_cpu() and state.estimator.fits_on_host):
+        return _compiled(function, state, *arguments)
+    # The settings keep their type, which tells how precise the sums are.
+    estimator, policy, arguments = jax.device_get((state.estimator, state.policy, arguments))
+    with np.errstate(all="ignore"):
+        return function(replace(on_host(state), estimator=estimator, policy=policy), *arguments)
 
 
-@compiled
-def _fit_arms(
-    estimator: Estimator, learner: Any, sums: Any, ranks: Ranks, arms: Any, count: Any
-) -> Any:
-    # With `jit`, the fit is traced once for its shapes and its values.
-    fit_arm = jax.jit(partial(_fit_arm, estimator, learner, sums, ranks))
-    if count is None:
-        return jax.lax.map(fit_arm, arms)
-
-    def fill(place: Array, fits: Fit) -> Fit:
-        return jax.tree.map(lambda old, new: old.at[place].set(new), fits, fit_arm(arms[place]))
-
-    shapes = jax.eval_shape(fit_arm, arms[0])
-    blank = jax.tree.map(lambda x: jnp.zeros((len(arms), *x.shape), x.dtype), shapes)
-    return jax.lax.fori_loop(0, count, fill, blank)
+@partial(compiled, static_argnums=0)
+def _compiled(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    return function(*arguments)
 
 
-@compiled
-def _status(
-    state: State, found: Findings, ranks: Ranks, arms: Any, count: Any, own: Array
-) -> Array:
+def _fit(state: State, ranks: Ranks, arms: Any) -> IndependentArms:
+    estimator, parts = state.estimator, (state.learner, totals(state.sums.estimator))
+
+    def fit(arm: Any) -> Fit:
+        if isinstance(ranks, Soft):
+            return estimator.soft_fit(*parts, arm, ranks.ranks[arm])
+        return estimator.fit(*parts, arm, None if ranks is None else ranks[arm])
+
+    fits, found = in_turn(fit, arms), findings(state)
+    status = _status(state, found, ranks, arms, fits.evidence.status)
+    return IndependentArms(fits, status, found.level[arms], found.measures[arms])
+
+
+def _status(state: State, found: Findings, ranks: Ranks, arms: Any, own: Array) -> Array:
     """The arms' own findings, with those about the whole experiment."""
     soft, ranks = isinstance(ranks, Soft), ranks.ranks if isinstance(ranks, Soft) else ranks
     invalid = (arms < 0) | (arms >= state.arms)
-    invalid |= (count is None) & (len(arms) == 2) & (arms[0] == arms[-1])
+    invalid |= (len(arms) == 2) & (arms[0] == arms[-1])
     if ranks is not None:
         invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
     status = own | flag(Status.INVALID_SETTING, invalid)

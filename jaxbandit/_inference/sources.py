@@ -15,7 +15,7 @@ from .._model import Model
 from .._online.inputs import floats
 from .._online.state import State
 from .diagnosis import Diagnosis, diagnosis_from
-from .fits import Rank, checked_arms, checked_ranks, fit_arms
+from .fits import Rank, checked_arms, checked_ranks, evaluated, fit_arms
 from .joint import Arms, JointFit
 
 Question = Callable[..., Any]
@@ -117,7 +117,7 @@ class OfState(NamedTuple):
             return _answer(question, len(arms), tuple(options.items()), fit, *arrays)
         with np.errstate(all="ignore"):  # The fit was made by NumPy, so nothing need be compiled.
             found = question(fit, arms, *jax.device_get(arrays), **options)
-        return jax.device_put(jax.tree.map(self._in_own_type, found))
+        return self._as_arrays(found)
 
     def ranks(self) -> Any:
         return jax.device_put(fit_arms(self.state, None).ranks)
@@ -129,23 +129,26 @@ class OfState(NamedTuple):
         """A question about the whole experiment. The fit bears only on its status."""
         fixed = jax.lax.stop_gradient(self.state) if is_traced(self.state) else self.state
         fit = fit_arms(fixed, checked_ranks(rank, self.state))
-        return _about_all(question, self.state, jax.tree.map(self._in_own_type, fit))
+        return self._as_arrays(evaluated(question, self.state, fit))
 
     def _checked(self, name: str, given: Any, shape: tuple[int, ...]) -> Any:
         values = floats(name, given, (..., *shape), self.state)
         check_finite(name, values)
         return values
 
-    def _in_own_type(self, leaf: Any) -> Any:
-        wider = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f"
-        return leaf.astype(self.state.dtype) if wider else leaf
+    def _as_arrays(self, answer: Any) -> Any:
+        """JAX's, of the state's type, if NumPy gave the answer."""
+
+        def narrowed(leaf: Any) -> Any:
+            return np.asarray(leaf, self.state.dtype if np.result_type(leaf).kind == "f" else None)
+
+        return (
+            answer
+            if namespace(answer) is not np
+            else jax.device_put(jax.tree.map(narrowed, answer))
+        )
 
 
 @partial(compiled, static_argnums=(0, 1, 2))
 def _answer(question: Question, count: int, options: Any, fit: JointFit, *arrays: Any) -> Any:
     return question(fit, np.arange(count), *arrays, **dict(options))
-
-
-@partial(compiled, static_argnums=0)
-def _about_all(question: Callable[[State, Any], Any], state: State, fit: JointFit) -> Any:
-    return question(state, fit)

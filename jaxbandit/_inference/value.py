@@ -1,9 +1,8 @@
 """The optimal value of a state, with the findings that bear on it."""
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._core.loops import for_each
 from .._core.status import Status, flag
 from .._numerics.linalg import divide, root
 from .._numerics.spectral import tangent_dimension
@@ -28,8 +27,10 @@ def value_from(state: State, fitted: IndependentArms) -> Estimate:
     _, correlation, _, alike = fitted.measures[0]
     # Of correlations r^k, a window of L rounds takes in L (1 - r) / (1 + L (1 - r)). Its length
     # grows as sqrt(t), so over a run it is sqrt(n) / 2 in the harmonic mean.
-    neighbours *= 1 + divide(2, root(state.round.astype(state.dtype)) * (1 - correlation))
-    value, variance, effective = value_estimate(sums, state.memory.origin, alike * neighbours)
+    missed = divide(2, root(state.round.astype(state.dtype)) * (1 - correlation))
+    value, variance, effective = value_estimate(
+        sums, state.memory.origin, alike * (1 + missed) * neighbours
+    )
     status = combined(fitted.status | fitted.level_status) & ~int(Status.DEPENDENT_ROUNDS)
     status |= flag(Status.NO_INFORMATION, effective < MIN_PULLS)
     if state.estimator.assumes_isotropy and not state.estimator.intercept:
@@ -48,7 +49,7 @@ def _reads_low(
     The learner and the fit saw the same noise, so its errors hide from the first measure. The
     second takes the fit for the truth, as far as the arms differ by more than noise.
     """
-    noise = jax.vmap(lambda fit: jnp.sum(fit.entry_variances()))(fitted.fits)
+    noise = for_each(lambda fit: fit.entry_variances().sum(), fitted.fits)
     # A fit's squared error is about chi-squared: allow two of its standard deviations.
     noise *= 1 + 2 * (2 / tangent_dimension(state.shape, state.rank) / (state.arms - 1)) ** 0.5
     learnt, error = state.estimator.matrices(state.learner), root(variance)

@@ -191,6 +191,8 @@ class Estimated:
 
     def entry_variances(self) -> Float[Any, "rows columns"]:
         xp = namespace(self)
+        if not self.unseen.size:
+            return xp.zeros(self.unseen.shape)
         rows = xp.arange(self.layout.shape[0])
         inside = in_turn(lambda row: self._variances(self.entry_features(row)), rows)
         further = xp.outer(*(x**2 @ y for x, y in zip(self.bases, self.beyond, strict=True)))

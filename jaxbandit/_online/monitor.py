@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._core.arrays import namespace
 from .._core.pytree import take_arm
 from .._numerics.linalg import divide, long_sum, root
 
@@ -59,9 +60,10 @@ def anisotropy(sums: Float[Array, " terms"]) -> tuple[Float[Array, ""], Bool[Arr
     """|S - I|_F^2 per entry, and whether any departure is both real and large enough to matter."""
     pairs, means, squares = sums[0], divide(sums[1:4], sums[0]), divide(sums[4:], sums[0])
     errors = root(divide(squares - means**2, pairs - 1))
-    limits = jnp.maximum(jnp.asarray(TOLERATED, sums.dtype), STANDARD_ERRORS * errors)
-    departures = means.at[1].set(jnp.abs(means[1]))
-    return jnp.maximum(means[2], 0), (pairs >= 30) & jnp.any(departures > limits)
+    xp = namespace(sums)
+    limits = xp.maximum(xp.asarray(TOLERATED, sums.dtype), STANDARD_ERRORS * errors)
+    departures = xp.where(np.arange(3) == 1, abs(means), means)
+    return xp.maximum(means[2], 0), (pairs >= 30) & xp.any(departures > limits)
 
 
 def far_from_normal(sums: Float[Array, " terms"], size: int) -> Bool[Array, ""]:

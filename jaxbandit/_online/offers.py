@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from .._core.arrays import namespace
 from .._numerics.linalg import divide
 from ..estimators._base import MIN_EFFECTIVE
 
@@ -51,20 +52,19 @@ def with_block(
 
 def follow_the_context(offers: Offers, rounds: Int32[Array, ""]) -> Bool[Array, " arms"]:
     """For each arm, whether the rounds with it on offer, or those without, are not isotropic."""
+    xp = namespace(offers)
     counts, sums = offers.rounds.astype(offers.spread.dtype), offers.moments
-    variances = jnp.stack(
-        [jnp.ones_like(counts[0]), jnp.maximum(divide(offers.spread, counts[0]), 2)]
-    )
+    variances = xp.stack([xp.ones_like(counts[0]), xp.maximum(divide(offers.spread, counts[0]), 2)])
     entries = sums.shape[-1]
 
     def unusual(count: Float[Array, " arms"], sums: Float[Array, "arms 2 entries"]) -> Array:
-        z = sums / jnp.sqrt(jnp.maximum(count, 1)[:, None, None] * variances[:, None])
-        together = (jnp.sum(z**2, axis=2) - entries) / (2 * entries) ** 0.5 / 1.25
-        level = jnp.abs(jnp.sum(z[:, 1], axis=1)) / entries**0.5
-        strongest = jnp.maximum(jnp.max(jnp.abs(z), axis=(1, 2)), jnp.max(together, axis=1))
-        return (jnp.maximum(strongest, level) > STANDARD_ERRORS) & (count >= 3 * MIN_EFFECTIVE)
+        z = sums / xp.sqrt(xp.maximum(count, 1)[:, None, None] * variances[:, None])
+        together = (xp.sum(z**2, axis=2) - entries) / (2 * entries) ** 0.5 / 1.25
+        level = xp.abs(xp.sum(z[:, 1], axis=1)) / entries**0.5
+        strongest = xp.maximum(xp.max(xp.abs(z), axis=(1, 2)), xp.max(together, axis=1))
+        return (xp.maximum(strongest, level) > STANDARD_ERRORS) & (count >= 3 * MIN_EFFECTIVE)
 
     withheld, offered = (counts[1:], sums[1:]), (counts[0] - counts[1:], sums[0] - sums[1:])
     # All rounds together are isotropic, so the arm's own are short of just what was withheld.
-    shift = divide(jnp.sum(sums[1:] ** 2, axis=(1, 2)), (rounds - counts[1:]) ** 2)
+    shift = divide(xp.sum(sums[1:] ** 2, axis=(1, 2)), (rounds - counts[1:]) ** 2)
     return (unusual(*withheld) | unusual(*offered)) & (shift > TOLERATED)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._core.arrays import namespace
 from .._core.pytree import take_arm
 from .._numerics.linalg import divide, root
 from .._numerics.normal import expected_maximum, expected_positive_part
@@ -80,11 +81,11 @@ def value_estimate(
     nothing (equal arms) and the expected shortfall. Moving up by half of that, and adding the same
     half to the standard error in quadrature, covers at either end. `neighbours` can only widen it.
     """
-    weight, weighted, shortfall = sums[:3]
+    xp, (weight, weighted, shortfall) = namespace(sums), sums[:3]
     mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
-    squared_weights, cross, square = jnp.stack([sums[3:], sums[3:] + neighbours], axis=1)
+    squared_weights, cross, square = xp.stack([sums[3:], sums[3:] + neighbours], axis=1)
     deviations = square - 2 * mean * cross + mean**2 * squared_weights
-    variance = jnp.max(divide(deviations, weight**2 - squared_weights))
+    variance = xp.max(divide(deviations, weight**2 - squared_weights))
     return origin + mean + half, variance + half**2, divide(weight**2, sums[3])
 
 
@@ -108,16 +109,17 @@ def measured_shortfall(
     matrices. This is exact for two arms, and for any number that are all equally far apart.
     `noise` bounds each fit's squared error, which would inflate s.
     """
-    arms = len(fitted)
-    rule, gaps = (matrices - jnp.mean(matrices, axis=0) for matrices in (learnt, fitted))
-    best = root(jnp.sum(gaps**2) * signal_share(fitted, noise))
-    gained = divide(jnp.sum(gaps * rule), root(jnp.sum(rule**2)))
-    return (best - jnp.maximum(gained, 0)) * expected_maximum(arms) / (arms - 1) ** 0.5
+    xp, arms = namespace(fitted), len(fitted)
+    rule, gaps = (matrices - xp.mean(matrices, axis=0) for matrices in (learnt, fitted))
+    best = root(xp.sum(gaps**2) * signal_share(fitted, noise))
+    gained = divide(xp.sum(gaps * rule), root(xp.sum(rule**2)))
+    return (best - xp.maximum(gained, 0)) * expected_maximum(arms) / (arms - 1) ** 0.5
 
 
 def signal_share(
     fitted: Float[Array, "arms rows columns"], noise: Float[Array, " arms"]
 ) -> Float[Array, ""]:
     """The share of the squared differences between the arms' fits that is more than noise."""
-    spread = jnp.sum(jnp.var(fitted, axis=0, ddof=1))
-    return jnp.maximum(1 - divide(jnp.mean(noise), spread), 0)
+    xp = namespace(fitted)
+    spread = xp.sum(xp.var(fitted, axis=0, ddof=1))
+    return xp.maximum(1 - divide(xp.mean(noise), spread), 0)

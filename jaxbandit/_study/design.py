@@ -48,7 +48,7 @@ class Questions:
         answers = jax.vmap(partial(fitted.target, form=self.form))(
             jnp.arange(len(self.targets))[:, None], self.targets
         )
-        parts = [answers, value_from(state, fitted)]
+        parts = [answers, replace(value_from(state, fitted), bounds=answers.bounds)]
         if not state.shared:
             # Each arm may have a first target of its own.
             arms, firsts = np.array([1, 0]), jnp.stack([self.targets[1, 0], -self.targets[0, 0]])

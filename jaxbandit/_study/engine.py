@@ -41,7 +41,7 @@ WORKING_COPIES = 8
 """How many times over a replication's block and state may be alive on an accelerator."""
 
 MAX_UNOPTIMISED_BYTES = 2**25
-"""Of all the states that are measured. Below it, optimising the measure costs more than it saves."""
+"""Of all the states that are measured. Below it, optimising costs more than it saves."""
 
 ASSUMED_DEVICE_BYTES = 2**31
 """For an accelerator that does not report its memory."""

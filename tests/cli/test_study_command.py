@@ -75,7 +75,7 @@ def test_json_and_the_folder(alone):
 
 
 def test_the_default_method_is_that_of_init():
-    default = inspect.signature(jb.init).parameters["method"].default
+    default = type(jb.init((8, 6), 2).estimator).__name__.lower()
     assert inspect.signature(jb.study).parameters["methods"].default == default
     assert resolve({}, None)[1]["methods"] == [default]
 

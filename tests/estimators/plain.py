@@ -70,3 +70,19 @@ class PlainPaper:
 
     def value(self):
         return np.mean(self.psi), np.std(self.psi, ddof=1) / np.sqrt(len(self.psi))
+
+
+class PlainScale:
+    """`streaming`'s running mean of an arm's squared residuals, a block at a time."""
+
+    mean_square, pulls = 0.0, 0
+
+    @property
+    def precision(self):
+        return 1 / self.mean_square if self.pulls >= 10 else 0
+
+    def add(self, residuals):
+        if count := len(residuals):
+            window = max(min(self.pulls + count, 50 + self.pulls / 30), count)
+            self.mean_square += np.sum(np.square(residuals) - self.mean_square) / window
+            self.pulls += count

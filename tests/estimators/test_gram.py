@@ -87,7 +87,7 @@ def assert_mean(sample, expected):
     assert abs(sample.mean() - expected) < 3 * sample.std() / len(sample) ** 0.5
 
 
-def test_the_p_values_of_both_tests_are_uniform_under_their_nulls():
+def test_the_p_values_of_both_tests_hold_their_levels_under_their_nulls():
     def replicate(seed):
         pixels, ys = digit_rounds(3 * np.asarray(PLANTED)[[0, 0]], seed)
         state, _ = played(pixels, ys + np.arange(2), epsilon=0.5)
@@ -95,11 +95,13 @@ def test_the_p_values_of_both_tests_are_uniform_under_their_nulls():
 
     of_rank, comparisons = zip(*map(replicate, range(100)), strict=True)
     assert_mean([test.statistic - test.degrees_of_freedom for test in comparisons], 0)
-    for p_values in (np.ravel(of_rank), np.array([test.p_value for test in comparisons])):
-        assert_mean(p_values, 0.5)
-        assert stats.kstest(p_values, "uniform").pvalue > 0.001
-        for level in (0.01, 0.05, 0.2):
-            assert_rate(p_values < level, level)
+    p_values = np.array([test.p_value for test in comparisons])
+    assert_mean(p_values, 0.5)
+    assert stats.kstest(p_values, "uniform").pvalue > 0.001
+    for level in (0.01, 0.05, 0.2):
+        assert_rate(p_values < level, level)
+        # The rank's test allows for the largest noise in any direction, so it errs on one side.
+        assert np.mean(np.less(of_rank, level)) < level + 4 * (level / np.size(of_rank)) ** 0.5
 
 
 def test_different_arms_are_told_apart():

@@ -10,7 +10,7 @@ from scipy import special
 
 import jaxbandit as jb
 
-from ..problems import KEY, assert_mean, shop, shop_state
+from ..problems import KEY, assert_mean, quick_rollout, shop, shop_state
 
 TRUTH = np.asarray(shop().matrices[0])
 
@@ -19,7 +19,7 @@ TRUTH = np.asarray(shop().matrices[0])
 def played(seed=0, *strengths):
     drawn = jax.device_get(shop(*strengths).sample(jax.random.key(seed), 6000))
     key, offers = jax.random.key(seed + 1000), drawn.available
-    return *jb.rollout(shop_state(), drawn.context, drawn.rewards, key, available=offers), drawn
+    return *quick_rollout(shop_state(), drawn.context, drawn.rewards, key, available=offers), drawn
 
 
 def test_entries_and_the_click_rate_of_an_item_never_shown_have_their_errors_variance():

@@ -1,4 +1,4 @@
-"""`streaming` with its span correction, against a plain NumPy version that goes round by round."""
+"""`streaming` with its span correction, against a plain NumPy version that goes pull by pull."""
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import jaxbandit as jb
 
 from ..problems import KEY, RANK, SHAPE, near, new_state, rounds, unit_target, world
-from .plain import cut, tangent, top
+from .plain import PlainScale, cut, tangent, top
 
 
 def orthonormal(matrices):
@@ -18,24 +18,23 @@ def orthonormal(matrices):
 def test_the_corrected_estimates_and_variances_equal_a_plain_version(float64):
     environment = world(intercepts=[0.0, 0.5])
     state = new_state("streaming", intercept=True, start=near(environment, 0.1))
-    seen, mean_square, pulls, kept = 30 * np.eye(3), 0.0, 0, []
-    for X, y in zip(*rounds(environment, count=400), strict=True):
+    seen, scale, kept = 30 * np.eye(3), PlainScale(), []
+    for Xs, ys in zip(*(np.split(part, 40) for part in rounds(environment, 1000)), strict=True):
         matrices = np.asarray(jb.learner_estimate(state))
-        offset = float(jb.predict(state, 0 * X)[0])
-        state, info = jb.update(state, X, y, KEY)
-        if info.action != 0:
-            continue
-        residual, basis = y[0] - offset - np.sum(matrices[0] * X), orthonormal(matrices)
-        z = np.append(basis @ X.ravel(), 1)
-        u = np.linalg.solve(seen / seen[-1, -1] + 1e-3 * np.eye(3), z)
-        corrected = X + ((u - z)[:2] @ basis).reshape(SHAPE)
-        if pulls >= 10:
-            terms = matrices[0] + residual * corrected, offset + residual * u[2]
-            kept.append((1 / mean_square, *terms, residual * X.ravel(), residual * z, residual * u))
-        seen += (1 + pulls / 120) ** 3 * np.outer(z, z)
-        # The first reward only places the intercept, so it is no surprise.
-        mean_square += ((pulls > 0) * residual**2 - mean_square) / min(pulls + 1, 50 + pulls / 30)
-        pulls += 1
+        offset, basis = float(jb.predict(state, 0 * Xs[0])[0]), orthonormal(matrices)
+        undo = np.linalg.inv(seen / seen[-1, -1] + 1e-3 * np.eye(3))
+        state, info = jb.rollout(state, Xs, ys, KEY)
+        played = np.asarray(info.action) == 0
+        residuals = ys[played, 0] - offset - np.tensordot(Xs[played], matrices[0])
+        for X, e in zip(Xs[played], residuals, strict=True):
+            z = np.append(basis @ X.ravel(), 1)
+            u = undo @ z
+            corrected = X + ((u - z)[:2] @ basis).reshape(SHAPE)
+            terms = matrices[0] + e * corrected, offset + e * u[2]
+            kept.append((scale.precision, *terms, e * X.ravel(), e * z, e * u))
+            seen += (1 + scale.pulls / 120) ** 3 * np.outer(z, z)
+        # The first block only places the intercept, so it counts as one pull with no surprise.
+        scale.add(residuals if scale.pulls else [0.0])
 
     weights, means, offsets, *errors = map(np.array, zip(*kept, strict=True))
     weights /= weights.sum()
@@ -49,9 +48,11 @@ def test_the_corrected_estimates_and_variances_equal_a_plain_version(float64):
     covariance += np.diag(np.diag(of_x - outside - basis.T @ of_z[:2, :2] @ basis))
 
     left, _, right = top(mean, RANK)
+    weakest = np.linalg.svd(mean, compute_uv=False)[RANK - 1]
     for target in (unit_target(), unit_target(5, 2), np.asarray(environment.matrices[1])):
         along = tangent(target, left, right, "tangent").ravel()
-        expected = np.sum(cut(mean, RANK) * target), np.sqrt(along @ covariance @ along)
+        curvature = (tau_squared / weakest) ** 2 * np.sum((target.ravel() - along) ** 2)
+        expected = np.sum(cut(mean, RANK) * target), np.sqrt(along @ covariance @ along + curvature)
         found = jb.infer(state, target, arm=0)
         assert_allclose((found.value, found.stderr), expected, rtol=1e-5)
     found = jb.intercept(state, arm=0)

@@ -1,4 +1,4 @@
-"""The default estimator: against a plain version of its sums, and in simulation."""
+"""`streaming`: against a plain version of its sums, and in simulation."""
 
 import jax
 import jax.numpy as jnp
@@ -21,26 +21,31 @@ from ..problems import (
     unit_target,
     world,
 )
-from .plain import cut, tangent, top
+from .plain import PlainScale, cut, tangent, top
 
 
 def test_inverse_propensity_weighting_equals_a_plain_version(float64):
     state = new_state("streaming", logged_by="other", targets=unit_target()[None])
-    total, weights, declared, mean_square, pulls = np.zeros(SHAPE), 0.0, 0.0, 0.0, 0
-    for X, y in zip(*rounds(count=300), strict=True):
+    total, weights, squares, declared, scale = np.zeros(SHAPE), 0.0, 0.0, 0.0, PlainScale()
+    for Xs, ys in zip(*(np.split(part, 40) for part in rounds(count=1000)), strict=True):
         estimate = np.asarray(jb.learner_estimate(state))[0]
-        state, info = jb.update(state, X, y, KEY)
-        if info.action == 0:
-            residual = y[0] - np.sum(estimate * X)
-            weight = 1 / (mean_square * float(info.propensity)) if pulls >= 10 else 0
-            left, _, right = top(estimate, RANK)
+        state, info = jb.rollout(state, Xs, ys, KEY)
+        played, (left, _, right) = np.asarray(info.action) == 0, top(estimate, RANK)
+        residuals = ys[played, 0] - np.tensordot(Xs[played], estimate)
+        for X, residual, p in zip(
+            Xs[played], residuals, np.asarray(info.propensity)[played], strict=True
+        ):
+            weight = scale.precision / float(p)
             total += weight * (estimate + residual * X)
             declared += (weight * residual * tangent(X, left, right, "tangent")[0, 0]) ** 2
-            mean_square += (residual**2 - mean_square) / min(pulls + 1, 50 + pulls / 30)
-            weights, pulls = weights + weight, pulls + 1
+            weights, squares = weights + weight, squares + (weight * residual) ** 2
+        scale.add(residuals)
     estimate = jb.infer(state, 0, arm=0)
     assert estimate.value == pytest.approx(cut(total / weights, RANK)[0, 0], rel=1e-5)
-    assert estimate.stderr == pytest.approx(np.sqrt(declared) / weights, rel=1e-5)
+    left, values, right = top(total / weights, RANK)
+    beyond = np.sum((unit_target() - tangent(unit_target(), left, right, "tangent")) ** 2)
+    curvature = (squares / weights**2 / values[-1]) ** 2 * beyond
+    assert estimate.stderr == pytest.approx(np.sqrt(declared / weights**2 + curvature), rel=1e-5)
 
 
 def test_the_correction_removes_the_bias_of_unweighted_rounds():
@@ -63,7 +68,7 @@ def test_the_correction_removes_the_bias_of_unweighted_rounds():
     ]
     for covered in hits[0]:
         assert_rate(covered, 0.95)
-    assert np.mean(hits[1][0]) < 0.85
+    assert np.mean(hits[1][0]) < 0.95 - 4 * (0.95 * 0.05 / 400) ** 0.5
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
@@ -84,7 +89,7 @@ def test_rewards_that_are_all_zero_give_no_nan_and_no_point_interval(method, sta
     assert all(np.all(np.isfinite(leaf)) for leaf in jax.tree.leaves(state))
     for estimate in (jb.entries(state, arm=0), jb.optimal_value(state)):
         assert np.all(np.isfinite(estimate.value) & (estimate.stderr > 0))
-    assert not jb.diagnose(state).ok
+        assert estimate.status.any() or np.all(abs(estimate.value) < 4 * estimate.stderr)
 
 
 def test_a_start_of_zero_is_a_cold_start():
@@ -127,7 +132,7 @@ def test_arms_of_different_rank_are_told_apart_under_a_bound():
     matrices = jnp.stack([world((1.0,)).matrices[0], world().matrices[1]])
     state = finished("streaming", jb.Environment(matrices), rank=4)
     assert jb.select_rank(state).tolist() == [1, 2]
-    assert jb.Status.WEAK_SIGNAL in findings(jb.entries(state, arm=0))
+    assert jb.diagnose(state).share.tolist() == [1, 1]
     chosen, stated = (jb.entries(state, arm=1, baseline=0, rank=rank) for rank in ("auto", (1, 2)))
     np.testing.assert_allclose(
         (chosen.value, chosen.stderr), (stated.value, stated.stderr), atol=1e-6

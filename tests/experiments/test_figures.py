@@ -176,10 +176,13 @@ def test_the_alternatives_cover_and_least_squares_needs_more_pulls_than_entries(
     assert early["bytes"] > 2 * 4 * SIDE**4
 
 
-def test_heavy_noise_is_flagged_and_light_noise_seldom_is(results):
+def test_heavy_noise_is_flagged_unless_it_is_covered_and_light_noise_seldom_is(results):
     rows = results.rows(limits)
     assert len(rows) == 2 * 2 * 2 * 3
-    assert all(row["flagged"] == row["reps"] for row in where(rows, sigma=6.4))
+    assert all(row["flagged"] == row["reps"] for row in where(rows, sigma=6.4, method="paper"))
+    for target in ("T1", "T3"):
+        for row in where(rows, sigma=6.4, method="streaming", target=target):
+            assert_covers(row)
     for row in where(rows, sigma=0.1, steps=1500):
         assert row["flagged"] < 0.03 * row["reps"] + 4 * (0.03 * row["reps"]) ** 0.5
         assert_covers(row)
@@ -243,8 +246,8 @@ def test_curves_and_bands_are_the_stored_numbers(results, number, panel, study, 
 
 
 def test_figure_9_puts_each_cell_and_each_flag_in_its_place(results):
-    ax = SCRIPTS[9].draw(results).axes[4]
-    (row,) = where(results.rows(limits), method="streaming", target="T3", sigma=6.4, steps=500)
+    ax = SCRIPTS[9].draw(results).axes[1]
+    (row,) = where(results.rows(limits), method="paper", target="T3", sigma=6.4, steps=500)
     assert ax.images[0].get_array()[1, 0] == pytest.approx(100 * row["coverage"])
     hatched = {patch.get_xy() for patch in ax.patches}
     assert {(-0.5, 0.5), (0.5, 0.5)} <= hatched

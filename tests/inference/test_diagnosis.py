@@ -43,12 +43,19 @@ def assert_found(finding, state):
     ("build", "finding"),
     [
         (lambda m: finished(m, world((1.0, 1.0, 1.0))), Status.RANK_TOO_LOW),
-        (lambda m: finished(m, world((1.0, 0.001))), Status.WEAK_SIGNAL),
-        (lambda m: logged_by_another(m, 0.025 if m == "newton" else 0.01), Status.FEW_OBSERVATIONS),
+        (lambda m: logged_by_another(m, 0.01 if m in DEBIASED else 0.025), Status.FEW_OBSERVATIONS),
     ],
 )
 def test_a_fault_is_found_and_printed_with_the_interval(method, build, finding):
     assert_found(finding, build(method))
+
+
+def test_a_direction_that_noise_could_have_made_is_not_relied_on_except_as_published(method):
+    state = finished(method, world((1.0, 0.001)))
+    if method == "paper":
+        assert_found(Status.WEAK_SIGNAL, state)
+    else:
+        assert jb.diagnose(state).ok and np.all(jb.diagnose(state).share == 1)
 
 
 def test_another_policys_log_is_a_fault_where_the_fit_relies_on_its_own(method):
@@ -69,16 +76,14 @@ def test_contexts_that_are_not_isotropic_are_a_fault_only_where_they_were_assume
         assert_found(Status.NOT_ISOTROPIC, state)
 
 
-def test_a_learner_that_is_still_lost_is_found(method):
-    if method == "newton":
-        pytest.skip("Its questions take further steps, so a lost learner spoils no interval.")
-    state, lost = new_state(method, start=world(seed=9).matrices), []
-    for t, (X, y) in enumerate(zip(*rounds(), strict=True), start=1):
-        state, _ = jb.update(state, X, y, KEY)
-        if t % 50 == 0:
-            lost.append(Status.NOT_CONVERGED in findings(jb.diagnose(state)))
-    # From the wrong matrices, only the learner that tunes itself gets there.
-    assert any(lost) and lost[-1] == (method == "paper")
+def test_a_learner_that_starts_lost_is_found_unless_it_spoils_nothing(method):
+    state = new_state(method, start=world(seed=9).matrices)
+    for Xs, ys in zip(*(np.split(part, 20) for part in rounds()), strict=True):
+        state, _ = jb.rollout(state, Xs, ys, KEY)
+        found = jb.entries(state, arm=0)
+        assert findings(found) or np.all(abs(found.value - world().matrices[0]) < 4 * found.stderr)
+    # From the wrong matrices, only the learners that tune themselves get there.
+    assert (Status.NOT_CONVERGED in findings(jb.diagnose(state))) == (method == "paper")
 
 
 def test_a_healthy_run_raises_no_alarm_even_with_late_rewards(method):

@@ -79,7 +79,7 @@ def test_intervals_and_p_values_match_scipy(z, stderr, level):
 def test_an_estimate_prints_as_a_table():
     text = repr(jb.Estimate(jnp.float32(1), jnp.float32(0.5), jnp.int32(jb.Status.WEAK_SIGNAL)))
     assert text.splitlines()[1].split() == ["1", "0.5", "0.02002", "1.98", "0.0455"]
-    assert 'rank="auto"' in text
+    assert jb.Status.WEAK_SIGNAL.messages[0] in text
     assert "28 more" in repr(jb.entries(finished("streaming"), arm=0))
 
 

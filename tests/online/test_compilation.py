@@ -14,7 +14,6 @@ import jaxbandit as jb
 from ..problems import KEY, METHODS, finished, new_state, rounds, unit_target
 
 LARGER = (12, 10)
-"""Too large for the kernel that takes rounds singly, so these contexts go in blocks."""
 
 
 @contextmanager

@@ -29,7 +29,7 @@ PAPER = {"method": "paper", "start": np.ones((2, *SHAPE))}
         ({"start": np.ones((2, 6, 8))}, "start has shape.*transposed"),
         ({"start": np.full((2, *SHAPE), np.nan)}, "start must be finite"),
         ({"targets": np.ones(SHAPE)}, "targets has shape"),
-        ({"step_size": 0.1}, 'step_size is not a setting.*"paper"'),
+        ({"method": "newton", "step_size": 0.1}, 'step_size is not a setting.*"paper"'),
         ({"weight_power": 2}, r"weight_power must be in \[0, 1\]"),
         ({"dtype": "float64"}, "jax_enable_x64"),
         ({"dtype": "float16"}, "dtype must be one of"),

@@ -14,7 +14,7 @@ from jaxbandit._study.methods import named_methods, spelt_out
 from jaxbandit.estimators import Streaming, pytree
 from jaxbandit.policies import Softmax
 
-from ..problems import KEY, SHAPE, new_state, rounds, world
+from ..problems import KEY, SHAPE, assert_mean, new_state, rounds, world
 
 
 @pytree
@@ -99,7 +99,10 @@ def test_least_squares_has_the_textbooks_estimate_and_intervals():
     variances = np.diag(np.linalg.inv(features.T @ features)) * squares / (played.sum() - 49)
     found = jb.entries(state, arm=1)
     assert_allclose(np.ravel(found.value), slopes[:-1], atol=1e-4)
-    assert_allclose(np.ravel(found.stderr), np.sqrt(variances[:-1]), rtol=0.01)
+    # Each of the sandwich's variances has the relative error sqrt(8 / n).
+    ratios = np.ravel(found.stderr) ** 2 / variances[:-1]
+    assert_allclose(ratios, 1, atol=4 * (8 / played.sum()) ** 0.5)
+    assert_mean(ratios, 1)
 
 
 @cache

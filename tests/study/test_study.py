@@ -140,5 +140,5 @@ def test_a_chunk_fits_an_accelerator_whether_or_not_it_reports_its_memory(stats,
         new_state("streaming"),
         SimpleNamespace(platform="gpu", memory_stats=lambda: stats),
     )
-    block_of_contexts = 25 * 8 * 6 * 4
-    assert free / 20 < _width([Run(state, 0, None)], device) * block_of_contexts < free / 8
+    each = 25 * 8 * 6 * 4 + sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+    assert free / 20 < _width([Run(state, 0, None)], device) * each <= free / 8

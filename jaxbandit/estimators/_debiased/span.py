@@ -14,13 +14,15 @@ PRIOR_PULLS = 10
 """H starts as the identity, with the weight of so many pulls for each of its rows."""
 
 
-def span_basis(matrices: Float[Array, "arms rows columns"]) -> Float[Array, "arms arms"]:
+def span_basis(
+    matrices: Float[Array, "arms rows columns"], dtype: DTypeLike
+) -> Float[Array, "arms arms"]:
     """The combinations of the arms' estimates that are orthonormal: B, as coefficients."""
     flat = matrices.reshape(len(matrices), -1)
     overlaps = flat @ flat.T
     scales = divide(1, root(overlaps.diagonal()))
-    # The ridge fades a direction out where two estimates agree to within float32's rounding.
-    ridge = 1e-5 * identity_like(overlaps)
+    # The ridge fades a direction out where two estimates agree to within rounding.
+    ridge = 100 * float(jnp.finfo(dtype).eps) * identity_like(overlaps)
     return inverse_root(overlaps * scales[:, None] * scales + ridge) * scales
 
 

@@ -180,7 +180,7 @@ class Streaming(Estimator):
     ) -> Sums:
         (trackers, seen, unit), (played, importance, scores, residuals) = records
         matrices, residuals = trackers.factors.matrix, residuals[:, None]
-        basis = span_basis(matrices)
+        basis = span_basis(matrices, matrices.dtype)
         plain = jnp.pad(scores @ basis.T, ((0, 0), (0, 1)), constant_values=1)
         corrected = undistorted(seen, plain, played, self.intercept) if self.corrected else plain
         # The corrected context less the plain one, as a combination of the arms' estimates.
@@ -237,11 +237,11 @@ class Streaming(Estimator):
         pulls, weight, squared_weight, intercept = moments
         entries, span, declared = (divide(part, weight**2) for part in (entries, span, declared))
         tau_squared, factors = span[0, -1, -1], learner.trackers.factors
-        basis = xp.tensordot(span_basis(factors.matrix), factors.matrix, axes=1)
+        power = xp.asarray(self.weight_power)
+        basis = xp.tensordot(span_basis(factors.matrix, power.dtype), factors.matrix, axes=1)
         isotropic = np.diag(np.arange(len(basis) + 1) < len(basis))
         plain_excess, span_excess = span - tau_squared * isotropic
         explained = xp.sum(basis * xp.tensordot(plain_excess[:-1, :-1], basis, axes=1), axis=0)
-        power = xp.asarray(self.weight_power)
         debiased = Debiased(
             mean=divide(total, weight),
             intercept=divide(intercept, weight),

@@ -64,9 +64,9 @@ class Sums(NamedTuple):
     @property
     def count(self) -> Float[Array, ""]:
         """The same for second moments, of which a sparse context says less, by its kurtosis."""
-        xp = namespace(self)
-        worth = divide(3 * xp.mean(self.variances) ** 2 * self.mass, xp.mean(self.moments[2]))
-        return self.effective * xp.where(worth < 1, worth, 1)
+        xp, varies = namespace(self), self.variances > 0
+        worths = xp.minimum(divide(3 * self.variances**2 * self.mass, self.moments[2]), 1)
+        return self.effective * divide(xp.sum(worths), xp.sum(varies, dtype=worths.dtype))
 
     def noise(self, parameters: Any) -> Float[Array, ""]:
         """The sum of w noise^2, if fitting has taken so many rounds' worth out of the residuals.
