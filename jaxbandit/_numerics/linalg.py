@@ -23,6 +23,8 @@ MAX_BALANCING_STEPS = 30
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """The ratio, or 0 where the denominator is 0, with a finite derivative there."""
+    if isinstance(denominator, float) and denominator:  # NumPy's `where` costs ten divisions.
+        return numerator / denominator  # pyright: ignore[reportReturnType]
     xp, empty = namespace(numerator, denominator), denominator == 0
     return xp.where(empty, 0, numerator / xp.where(empty, 1, denominator))
 

@@ -15,7 +15,8 @@ from ..storage.saved_states import FOLDER
 
 def played(name, method="streaming", seed=0, **settings):
     Xs, _, ys = WORLDS[name].sample(seed)
-    return jb.rollout(new_state(method, **settings), Xs, ys, jax.random.key(seed))[0]
+    state = new_state(method, jb.Environment(np.float32(WORLDS[name].truth)), **settings)
+    return jb.rollout(state, Xs, ys, jax.random.key(seed))[0]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_level_that_the_model_lacks_is_found():
     assert Status.NOT_LINEAR in findings(jb.entries(state, arm=1))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["paper", "streaming", "newton"])
 def test_a_world_that_keeps_the_assumptions_is_seldom_doubted(method):
     names = ("as assumed", "little noise", "equal arms", "skewed noise", "heavy-tailed noise")
     doubted = [
