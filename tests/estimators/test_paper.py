@@ -110,7 +110,7 @@ def test_divergence_is_named_and_gives_no_interval():
     environment = world((100, 100), sigma=10.0)
     estimate = jb.entries(state := finished("paper", environment), arm=0)
     assert jb.Status.DIVERGED in findings(estimate)
-    assert "step size" in estimate.summary()
+    assert "step_size" in estimate.summary()
     low, high = estimate.conf_int()
     assert np.all(np.isneginf(low) & np.isposinf(high))
     assert jb.Status.DIVERGED in findings(jb.optimal_value(state))

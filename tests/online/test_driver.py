@@ -31,7 +31,7 @@ pytestmark = pytest.mark.parametrize("method", METHODS)
 
 
 def learnt(state):
-    return state.learner, state.sums, state.round, state.memory.previous
+    return state.learner, state.sums, state.round
 
 
 def test_a_loop_of_updates_is_a_rollout_and_its_log_replays(float64, method):
@@ -162,10 +162,10 @@ def test_vmap_of_scan_reaches_epsilon_and_a_wrong_one_shows_in_the_status(method
     assert np.isposinf(values.stderr[1])
 
 
-def test_a_schedule_is_called_from_one_and_skipped_rounds_do_not_advance_it(method):
+def test_a_schedule_is_called_from_one_and_counts_skipped_rounds_too(method):
     state = new_state(method, start=world().matrices, epsilon=optax.linear_schedule(1.0, 0.2, 8))
     X = rounds(count=1)[0][0]
-    for reward, epsilon in [(1.0, 0.9), (np.nan, 0.8), (1.0, 0.8), (1.0, 0.7)]:
+    for reward, epsilon in [(1.0, 0.9), (np.nan, 0.8), (1.0, 0.7), (1.0, 0.6)]:
         assert min(jb.act(state, X, KEY).probabilities) == pytest.approx(epsilon / 2)
         state, _ = jb.observe(state, X, 0, reward, 0.5)
 
