@@ -181,6 +181,8 @@ class IndependentArms(JointFit):
 
         arms, targets, covariates = functional
         stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
+        if not math.prod(stack):
+            return namespace(self.status).zeros(stack, self.matrices.dtype)
         flat = jax.tree.map(
             lambda x: x.reshape(len(arms), math.prod(stack), *x.shape[1 + len(stack) :]),
             (targets, covariates),

@@ -14,7 +14,6 @@ from .._links import IDENTITY
 from .._logs.labels import Label
 from .._logs.log import Log, rounds_at
 from .._logs.store import sampled
-from .hosted import Hosted
 from .rounds import with_constant
 from .value import Trial
 
@@ -84,8 +83,6 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
     clear = np.zeros(len(pairs), bool)
     for pair in np.unique(pairs, axis=0):
         rounds = np.flatnonzero(np.all(pairs == pair, axis=1))
-        if isinstance(fit, Hosted):  # Padding keeps it from compiling for every length.
-            rounds = np.resize(rounds, 4 ** int(np.ceil(np.log2(len(rounds)) / 2)))
         lead = fit.prediction(pair, contexts[rounds], covariates[rounds], IDENTITY)
         clear[rounds] = np.asarray(lead.p_value()) < 1 - level
 

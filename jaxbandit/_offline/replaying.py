@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from .._core.arrays import float64_on_cpu
+from .._core.loops import for_each
 from .._core.progress import progress_bar
+from .._inference.fits import checked_ranks, fit_arms
+from .._inference.joint import IndependentArms
 from .._logs.log import Batch, rounds_at
 from .._logs.source import batch_length
 from .._online.driver import replay
@@ -18,13 +23,23 @@ from ..estimators._debiased.paper import Paper
 from ..schedules import Power
 from .fitted import Checks, Fitted, Request, watched
 from .glm.pilot import MAX_CHOSEN_RANK
-from .hosted import Hosted, fitted_on_host
 
 MIN_BLOCKS = 5
 """`paper` spends the first block on its start."""
 
 MIN_START_VALUE = 0.2
 """Of a start's largest singular value. Weaker directions do not count towards its rank."""
+
+
+@dataclass(frozen=True, eq=False)
+class Replayed(IndependentArms):
+    """The fit of a state's arms, in NumPy's arrays."""
+
+    state: State = field(kw_only=True)
+
+    def at_rank(self, rank: Any) -> Self:
+        """The fit of the same rounds under another word on the rank."""
+        return replace(self, fits=_fitted(self.state, rank).fits)
 
 
 @float64_on_cpu()
@@ -96,11 +111,17 @@ def _replayed(
     for block in blocks:
         rounds = block.contexts, block.actions, block.rewards, block.propensities
         state, _ = jax.block_until_ready(replay(state, *rounds))
-    arms, never = fitted_on_host(state, request.rank), np.zeros((state.arms, 0), bool)
-    evidence = arms.fits.evidence._replace(status=arms.status)
-    checks = Checks(evidence, never.any(axis=1), np.full(state.arms, np.inf), never)
-    joint, cuts = (
-        Hosted(jax.device_get(state), arms, arms.status),
-        isinstance(state.estimator, Paper),
-    )
+    arms, state = _fitted(state, request.rank), jax.device_get(state)
+    evidence, never = arms.fits.evidence._replace(status=arms.status), np.zeros(state.arms, bool)
+    checks = Checks(evidence, never, np.full(state.arms, np.inf), np.zeros((state.arms, 0), bool))
+    joint, cuts = Replayed(arms.fits, arms.status, state=state), isinstance(state.estimator, Paper)
     return watched(request, joint, checks, float(weight_power), cuts)._replace(reasons=[reason])
+
+
+@float64_on_cpu()
+def _fitted(state: State, rank: Any) -> IndependentArms:
+    """With no word on the rank, none is assumed. Only `paper` always cuts, as was published."""
+    arms: Any = fit_arms(state, checked_ranks("auto" if rank is None else rank, state))
+    if rank is None and not isinstance(state.estimator, Paper):
+        arms = replace(arms, fits=for_each(lambda fit: fit.unassuming(), arms.fits))
+    return jax.device_get(arms)
