@@ -17,7 +17,7 @@ from jaxbandit._core.files import write_text
 from .. import serving
 from ..tables import markdown, page_of
 
-REPEATS, SECONDS, WAIT, CLICK_EVERY = 8, 3.0, 1, 10
+REPEATS, SECONDS, WAIT, CLICK_EVERY = 10, 3.0, 1, 10
 
 
 def serve_nothing() -> None:

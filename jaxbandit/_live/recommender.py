@@ -45,9 +45,9 @@ class Request(NamedTuple):
 
     user: bytes
     items: bytes
-    unit: str | None
     name: str | None
-    deferred: bool
+    unit: str | None = None
+    deferred: bool = False
 
 
 class Ranking(NamedTuple):
@@ -125,7 +125,8 @@ class Recommender(Service):
         if not isinstance(items, Mapping):
             raise ValueError("items must map each id to its features, which may be {}.")
         offered = [(x if type(x) is str else _plain(x), features) for x, features in items.items()]
-        (ranking,) = self._rank([request_of(user, offered, unit, id)])
+        name = None if id is None else checked_id(id)
+        (ranking,) = self._rank([Request(*as_json(user, offered), name, spelt(unit) or None)])
         if isinstance(ranking, Exception):
             raise ranking
         item, chance = [*items][ranking.action], ranking.chances[ranking.action]
@@ -138,7 +139,7 @@ class Recommender(Service):
             raise error
 
     def _notice(self, kind: str, id: Any, value: Any = 0) -> tuple[str, str, float]:
-        return kind, _name(id), checked_reward("The reward", value, self._learnt.state)
+        return kind, checked_id(id), checked_reward("The reward", value, self._learnt.state)
 
     @all_or_nothing
     def _rank(self, requests: Sequence[Request]) -> list[Ranking | ValueError]:
@@ -147,7 +148,7 @@ class Recommender(Service):
         draws = np.random.default_rng([journal.settings.seed, first]).random(len(requests))
         known, answers = self._known([x.name for x in requests if x.name]), []
         decisions, names, deferrals = [], [], []
-        for (user, items, unit, name, deferred), draw in zip(requests, draws, strict=True):
+        for (user, items, name, unit, deferred), draw in zip(requests, draws, strict=True):
             id = first + len(decisions)
             # The number keeps the index in order. The rest tells a restored backup's ids apart.
             name = name or f"{id:08x}{secrets.token_hex(8)}"
@@ -230,8 +231,8 @@ class Recommender(Service):
         replayed(state, *(np.ones((1, width)) for width in state.shape), np.ones(1), np.ones(1))
 
     def _lot(self) -> int:
-        """The learner moves only when its rounds have grown by an eighth, so this costs nothing."""
-        return min(max(self._learnt.rounds // 50, 20), 1000)
+        """The learner moves only when its rounds have grown by an eighth, so little is lost."""
+        return min(max(self._learnt.rounds // 25, 20), 1000)
 
     def _windowed(self, wait: float | None, default_reward: float | None) -> Any:
         return super()._windowed(wait or self._journal.settings.wait or 600, default_reward)
@@ -240,14 +241,7 @@ class Recommender(Service):
         super()._checkpoint(self._learnt.extra())
 
 
-def request_of(
-    user: Any, items: list[tuple[Any, Any]], unit: Any, id: Any, deferred: bool = False
-) -> Request:
-    name = None if id is None else _name(id)
-    return Request(*as_json(user, items), spelt(unit) or None, name, deferred)
-
-
-def _name(id: Any) -> str:
+def checked_id(id: Any) -> str:
     if not 0 < len(name := str(id)) <= MAX_NAME or CONTROLS.search(name):
         raise ValueError(
             f"An id has 1 to {MAX_NAME} characters and no control codes, unlike {name!r:.60}."

@@ -1,7 +1,6 @@
 """A recommender over HTTP, in the protocol of Azure Personalizer: Rank, Reward and Activate."""
 
 import asyncio
-import json
 import logging
 import os
 import secrets
@@ -10,14 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import orjson
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as Call
 from starlette.responses import Response
 from starlette.routing import Route
 
-from .._logs.visits import MAX_NAME
-from .recommender import Ranking, Recommender, request_of
+from .._logs.visits import MAX_NAME, as_json
+from .recommender import Ranking, Recommender, Request, checked_id
 
 MAX_BODY, MAX_ACTIONS = 2**20, 50
 
@@ -69,28 +70,25 @@ def application(shop: Recommender, key: str) -> Starlette:
     """Nothing is answered before it is on disk."""
     decide, notify = Batches(shop._rank, 409), Batches(shop._notify, 404)
 
-    async def rank(request: Request) -> Response:
+    async def rank(request: Call) -> Response:
         body = await _body(request)
         offered, excluded = _actions(body)
-        user, deferred = (
-            _field(body, "contextFeatures", list),
-            _field(body, "deferActivation", bool),
-        )
-        name = _field(body, "eventId", str) or None
-        ranking = await decide(request_of(user, offered, None, name, deferred))
+        texts = as_json(_field(body, "contextFeatures", list), offered, orjson.dumps)
+        name = checked_id(id) if (id := _field(body, "eventId", str)) else None
+        ranking = await decide(Request(*texts, name, None, _field(body, "deferActivation", bool)))
         return _json(_answer(ranking, [id for id, _ in offered], excluded), 201)
 
-    async def reward(request: Request) -> Response:
+    async def reward(request: Call) -> Response:
         value = (await _body(request)).get("value")
         await notify(shop._notice("reward", request.path_params["id"], value))
         return Response(status_code=204)
 
-    async def activate(request: Request) -> Response:
+    async def activate(request: Call) -> Response:
         await notify(shop._notice("activated", request.path_params["id"]))
         return Response(status_code=204)
 
-    def guarded(handler: Callable[[Request], Awaitable[Response]]) -> Any:
-        async def endpoint(request: Request) -> Response:
+    def guarded(handler: Callable[[Call], Awaitable[Response]]) -> Any:
+        async def endpoint(request: Call) -> Response:
             given = request.headers.get(KEY_HEADER, "").encode("latin-1")
             if not secrets.compare_digest(given, key.encode()):
                 raise HTTPException(401, f"Send the server's key in the header {KEY_HEADER}.")
@@ -119,7 +117,7 @@ def key_for(folder: Path) -> tuple[str, str]:
     return key, str(path)
 
 
-async def _body(request: Request) -> dict[str, Any]:
+async def _body(request: Call) -> dict[str, Any]:
     too_large = HTTPException(413, f"A body may have {MAX_BODY:,} bytes.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
@@ -129,8 +127,8 @@ async def _body(request: Request) -> dict[str, Any]:
         if len(received) > MAX_BODY:
             raise too_large
     try:
-        body = json.loads(received)
-    except (ValueError, RecursionError) as error:
+        body = orjson.loads(received)
+    except ValueError as error:
         raise ValueError(f"The body is not JSON: {error}.") from None
     if not isinstance(body, dict):
         raise ValueError("The body must be a JSON object.")
@@ -141,7 +139,7 @@ def _field(body: dict[str, Any], name: str, kind: type) -> Any:
     """One that is absent or null is empty."""
     if not isinstance(value := body.get(name), kind | None):
         words = {list: "an array", str: "a string", bool: "true or false"}[kind]
-        raise ValueError(f"{name} must be {words}, but is {json.dumps(value):.60}.")
+        raise ValueError(f"{name} must be {words}, but is {value!r:.60}.")
     return kind() if value is None else value
 
 
@@ -171,10 +169,10 @@ def _answer(ranking: Ranking, ids: list[str], excluded: list[str]) -> dict[str, 
 
 
 def _json(content: Any, status: int) -> Response:
-    return Response(json.dumps(content), status, media_type="application/json")
+    return Response(orjson.dumps(content), status, media_type="application/json")
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
+async def _refusal(_: Call, error: Exception) -> Response:
     known = isinstance(error, HTTPException)
     status, message = (error.status_code, error.detail) if known else (400, str(error))
     return _json({"error": {"code": CODES.get(status, "BadRequest"), "message": message}}, status)

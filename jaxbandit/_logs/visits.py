@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, islice
@@ -58,12 +58,15 @@ class Visits:
         return chain.from_iterable(self.lots())
 
 
-def as_json(user: Any, items: list[tuple[Any, Any]]) -> tuple[bytes, bytes]:
-    """A user and the items on offer, checked."""
+def as_json(
+    user: Any, items: list[tuple[Any, Any]], dumps: Callable[[Any], bytes] | None = None
+) -> tuple[bytes, bytes]:
+    """A user and the items on offer, checked. `dumps` may be a quicker way to write a line."""
+    dumps = dumps or (lambda value: _ENCODER.encode(value).encode())
     if not 0 < len(items) <= MAX_ITEMS:
         raise ValueError(f"Offer from 1 to {MAX_ITEMS:,} items, and not {len(items):,}.")
     try:
-        texts = _ENCODER.encode(user).encode(), "\n".join(map(_ENCODER.encode, items)).encode()
+        texts = dumps(user), b"\n".join(map(dumps, items))
         of_user(texts[0]), of_items(texts[1])
     except TypeError as error:
         raise ValueError(f"Features must be numbers, text or booleans, by name: {error}.") from None
