@@ -19,6 +19,9 @@ from ..tables import markdown, page_of
 
 REPEATS, SECONDS, WAIT, CLICK_EVERY = 10, 3.0, 1, 10
 
+AGE = 25_000
+"""A younger learner takes its rewards in smaller lots, which cost more for each decision."""
+
 
 def serve_nothing() -> None:
     """It does not even read the body."""
@@ -61,8 +64,11 @@ def main() -> None:
             "`jaxbandit serve`": ("jaxbandit", "serve", folder, "--port", 0, "--wait", WAIT),
         }
         ports = [servers.enter_context(serving.started(*x))[1] for x in commands.values()]
-        runs = [[requests_a_second(x, bodies, turns) for x in ports] for _ in range(1 + REPEATS)]
-    rates = np.array(runs[1:])
+        while next(turns) < AGE:
+            requests_a_second(ports[1], bodies, turns)
+        rates = np.array(
+            [[requests_a_second(x, bodies, turns) for x in ports] for _ in range(REPEATS)]
+        )
     ratios = rates[:, 1] / rates[:, 0]
     rows = [[name, f"{rate:,.0f}"] for name, rate in zip(commands, rates.mean(0), strict=True)]
     versions = " and ".join(f"{x} {version(x)}" for x in ("Starlette", "Uvicorn"))
@@ -74,7 +80,7 @@ def main() -> None:
 {serving.CLIENTS} clients ask for a ranking of 20 items, which differ between requests, and
 reward one in {CLICK_EVERY}. A window lasts {WAIT} s, so the time includes learning from every
 decision, as well as the wait for the disk. The two servers take {REPEATS} turns of {SECONDS:g} s
-each, after one to warm up.
+each, after the first {AGE:,} decisions.
 
 {markdown(["", "requests a second"], rows)}
 The ratio is {ratios.mean():.2f}, and in single turns from {ratios.min():.2f} to {ratios.max():.2f}.

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from .._core.checks import check_rank
 from .._core.progress import progress_bar
 from .._logs.formats.experiment import visits_in
-from .._logs.visits import Features, of_user
+from .._logs.visits import of_user
 from .._logs.vocabulary import MIN_SHARE, Census, Side, censuses, chosen
 from .._online.driver import learner_estimate, replay
 from .._online.init import init
@@ -43,13 +43,13 @@ class Learnt(NamedTuple):
     renewal: int = 0
     """The round from which they may be chosen afresh, so that this costs a bounded share."""
 
-    def scores(self, user: Features, items: list[Features]) -> Float[np.ndarray, " items"]:
-        tastes = self.sides[0].encode([user])[0] @ self.matrix
-        return (self.sides[1].encode(items) @ tastes).astype(np.float32)
+    def scores(self, user: bytes, items: bytes) -> Float[np.ndarray, " items"]:
+        tastes = self.sides[0].encode([of_user(user)])[0] @ self.matrix
+        return (self.sides[1].offered(items) @ tastes).astype(np.float32)
 
     def extra(self) -> str:
         """What a checkpoint keeps beside the state."""
-        return json.dumps(self[3:])
+        return json.dumps([[(side.scales, side.width) for side in self.sides], *self[4:]])
 
 
 def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:

@@ -18,7 +18,7 @@ from .._core.checks import check_choice
 from .._core.files import CONTROLS
 from .._links import LINKS
 from .._logs.labels import spelt
-from .._logs.visits import MAX_NAME, Visit, as_given, as_json, of_items, of_user
+from .._logs.visits import MAX_NAME, Visit, as_given, as_json
 from .._logs.vocabulary import SHAPES
 from .._online.state import State
 from .._storage.journal import Decided, holds_experiment, insertions
@@ -153,7 +153,7 @@ class Recommender(Service):
             # The number keeps the index in order. The rest tells a restored backup's ids apart.
             name = name or f"{id:08x}{secrets.token_hex(8)}"
             if name not in known:
-                scores = self._learnt.scores(of_user(user), of_items(items))
+                scores = self._learnt.scores(user, items)
                 chances = _chances(scores)
                 action = int(chances.cumsum()[:-1].searchsorted(draw, "right"))
                 known[name] = Ranking(name, action, scores, chances), items
@@ -232,7 +232,7 @@ class Recommender(Service):
 
     def _lot(self) -> int:
         """The learner moves only when its rounds have grown by an eighth, so little is lost."""
-        return min(max(self._learnt.rounds // 25, 20), 1000)
+        return min(max(self._learnt.rounds // 25, 50), 1000)
 
     def _windowed(self, wait: float | None, default_reward: float | None) -> Any:
         return super()._windowed(wait or self._journal.settings.wait or 600, default_reward)

@@ -39,7 +39,7 @@ class Visit(NamedTuple):
         return self.items.count(b"\n") + 1
 
     def played(self) -> Features:
-        return _of_item(self.items.split(b"\n")[self.action])
+        return of_item(self.items.split(b"\n")[self.action])
 
 
 class Visits:
@@ -86,7 +86,7 @@ def of_user(user: bytes) -> Features:
 
 
 def of_items(items: bytes) -> list[Features]:
-    return [*map(_of_item, items.split(b"\n"))]
+    return [*map(of_item, items.split(b"\n"))]
 
 
 def flattened(features: Any) -> Features:
@@ -98,7 +98,7 @@ def flattened(features: Any) -> Features:
 
 
 @lru_cache(2 * MAX_ITEMS)
-def _of_item(line: bytes) -> Features:
+def of_item(line: bytes) -> Features:
     id, features = json.loads(line)
     return flattened(features or {}) or {f"item={id}": 1.0}
 

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import ior
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from .visits import Features, Visit, of_items, of_user
+from .visits import MAX_ITEMS, Features, Visit, of_item, of_items, of_user
 
 SHAPES = (20, 20), (8, 50), (50, 8)
 """The learner is exact up to 400 entries, and each shape costs a compilation."""
@@ -18,21 +17,25 @@ MIN_SHARE = 0.01
 """Of the rounds, that must have a name if it is to get a place."""
 
 
-class Side(NamedTuple):
+class Side:
     """The user's or the items' part of a context: a 1, then each name's value over its scale."""
 
-    scales: dict[str, float]
-    width: int
+    def __init__(self, scales: dict[str, float], width: int) -> None:
+        self.scales, self.width = scales, width
+        self._places = {name: place for place, name in enumerate(scales, 1)}
+        self._item = lru_cache(2 * MAX_ITEMS)(lambda line: self.encode([of_item(line)]).tobytes())
 
     def encode(self, rows: Sequence[Features]) -> Float[np.ndarray, "n width"]:
-        places = {name: place for place, name in enumerate(self.scales, 1)}
         table = np.zeros((len(rows), self.width))
-        for line, features in zip(table, rows, strict=True):
-            for name, value in features.items():
-                if name in places:
-                    line[places[name]] = value / self.scales[name]
+        for row, features in enumerate(rows):
+            for name in features.keys() & self._places.keys():
+                table[row, self._places[name]] = features[name] / self.scales[name]
         table[:, 0] = 1
         return table
+
+    def offered(self, items: bytes) -> Float[np.ndarray, "items width"]:
+        """The same for a visit's items, most of which have been on offer before."""
+        return np.frombuffer(b"".join(map(self._item, items.split(b"\n")))).reshape(-1, self.width)
 
 
 class Census:

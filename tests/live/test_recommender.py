@@ -124,7 +124,7 @@ def test_names_that_have_gone_make_room_for_new_ones_and_a_crash_changes_nothing
     share = hits(shop, 900, lambda t: {"likes": names[t % 3]}, ITEMS, lambda user: user["likes"])
     assert share > 0.8
     with jb.Recommender(crashed(shop, tmp_path / "copy"), clock=Clock()) as resumed:
-        assert_same(resumed._latest(), shop._latest())
+        assert_same(*((x._latest().state, x._latest().extra()) for x in (resumed, shop)))
         assert resumed.choose({}, ITEMS, id=1) == shop.choose({}, ITEMS, id=1)
 
 

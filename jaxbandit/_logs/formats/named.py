@@ -14,7 +14,7 @@ from ..labels import Label, listed, order
 from ..log import Log
 from ..offers import Offer, Offers
 from ..source import batch_length
-from ..visits import CONSTANT, Features, Visit, Visits, of_items, of_user
+from ..visits import CONSTANT, Features, Visit, Visits, of_user
 from ..vocabulary import Census, Side, censuses, chosen
 from .arrays import Sliced
 
@@ -86,7 +86,7 @@ class Named(Sliced):
         (users, items), same = self._sides, len({visit.items for visit in lot}) == 1
         tables = np.zeros((1 if same else len(lot), self._arms, items.width))
         for table, visit in zip(tables, lot, strict=False):
-            offered = items.encode(of_items(visit.items))
+            offered = items.offered(visit.items)
             table[: len(offered)] = offered
         available = np.broadcast_to(tables[:, :, 0] == 1, (len(lot), self._arms))
         user = users.encode([of_user(visit.user) for visit in lot])
