@@ -15,11 +15,12 @@ from .._core.progress import progress_bar
 from .._logs.formats.experiment import visits_in
 from .._logs.visits import of_user
 from .._logs.vocabulary import MIN_SHARE, Census, Side, censuses, chosen
-from .._online.driver import learner_estimate, replay
+from .._online.driver import replay
 from .._online.init import init
 from .._online.state import State
 from .._storage.journal import Journal
 from ..estimators._newton.shared import Outer
+from .exploration import Policy, policy_of
 
 MEMORY = 50_000
 """The most rounds that are learnt again, or from another log."""
@@ -35,21 +36,23 @@ class Learnt(NamedTuple):
 
     call: int
     state: State
-    matrix: Float[np.ndarray, "rows columns"]
+    policy: Policy
     sides: list[Side]
+    moments: Float[np.ndarray, "columns+1 columns+1"]
+    """The sums of products of the shown items' columns and the reward."""
     rounds: int = 0
     review: int = 0
     """The round from which the names are due to be counted again."""
     renewal: int = 0
     """The round from which they may be chosen afresh, so that this costs a bounded share."""
 
-    def scores(self, user: bytes, items: bytes) -> Float[np.ndarray, " items"]:
-        tastes = self.sides[0].encode([of_user(user)])[0] @ self.matrix
-        return (self.sides[1].offered(items) @ tastes).astype(np.float32)
+    def chances(self, user: bytes, items: bytes) -> Float[np.ndarray, " items"]:
+        return self.policy(self.sides[0].encode([of_user(user)])[0], self.sides[1].offered(items))
 
     def extra(self) -> str:
         """What a checkpoint keeps beside the state."""
-        return json.dumps([[(side.scales, side.width) for side in self.sides], *self[4:]])
+        sides = [(side.scales, side.width) for side in self.sides]
+        return json.dumps([sides, self.moments.tolist(), *self[5:]])
 
 
 def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:
@@ -59,13 +62,15 @@ def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:
 
 
 def restored(call: int, state: State, extra: str | None) -> Learnt:
-    sides, *rounds = json.loads(extra) if extra else [[({}, width) for width in state.shape]]
-    return Learnt(call, state, _matrix(state), [Side(*side) for side in sides], *rounds)
+    blank = [({}, width) for width in state.shape], np.zeros([state.shape[1] + 1] * 2)
+    sides, moments, *rounds = json.loads(extra) if extra else blank
+    sides, moments = [Side(*side) for side in sides], np.array(moments)
+    return Learnt(call, state, policy_of(state, moments), sides, moments, *rounds)
 
 
 def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
     """After the next call's rewards. It depends on the journal alone, so a restart repeats it."""
-    call, state, _, sides, rounds, review, renewal = learnt
+    call, state, _, sides, moments, rounds, review, renewal = learnt
     call, rounds = call + 1, rounds + count
     if rounds >= review:
         review = rounds + min(rounds // 4, 4 * REVIEWED)
@@ -75,6 +80,7 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
         if rounds >= renewal and _is_worth(found, fresh, sides):
             state = new_state((fresh[0].width, fresh[1].width), state.rank, journal.settings.link)
             sides, count, renewal = fresh, MEMORY, rounds + min(rounds, MEMORY) // 2
+            moments = np.zeros([fresh[1].width + 1] * 2)
     ids = _latest(journal, call, count)
     with progress_bar("Learning", len(ids), shown=len(ids) > 10 * CHUNK) as advance:
         for first in range(0, len(ids), CHUNK):
@@ -83,8 +89,10 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
             items = sides[1].encode([visit.played() for visit in lot])
             outcomes = np.array([(visit.reward, visit.propensity) for visit in lot])
             state = replayed(state, users, items, *outcomes.T)
+            shown = np.column_stack([items, outcomes[:, 0]])
+            moments = moments + shown.T @ shown
             advance(len(lot))
-    return Learnt(call, state, _matrix(state), sides, rounds, review, renewal)
+    return Learnt(call, state, policy_of(state, moments), sides, moments, rounds, review, renewal)
 
 
 def replayed(state: State, users: np.ndarray, items: np.ndarray, *outcomes: np.ndarray) -> State:
@@ -106,7 +114,3 @@ def _is_worth(found: list[Census], fresh: list[Side], held: list[Side]) -> bool:
         gained += sum(count for count in counts if count >= 2 * MIN_SHARE * census.total)
         lost += sum(census.counts[name] for name in old.scales.keys() - new.scales.keys())
     return gained > 2 * lost
-
-
-def _matrix(state: State) -> Float[np.ndarray, "rows columns"]:
-    return np.asarray(learner_estimate(state), float)[0]

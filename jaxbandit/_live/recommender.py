@@ -28,9 +28,6 @@ from .learning import Learnt, learnt_from, new_state, replayed, restored
 from .requests import checked_reward
 from .service import Clock, Service, all_or_nothing
 
-EXPLORATION = 0.1
-"""The share of choices that are uniform. The lift's interval rests on them."""
-
 
 class Recommendation(NamedTuple):
     """A decision that is on disk: its id, the item to show, and the chance that the item had."""
@@ -53,7 +50,6 @@ class Request(NamedTuple):
 class Ranking(NamedTuple):
     name: str
     action: int
-    scores: Float[np.ndarray, " items"]
     chances: Float[np.ndarray, " items"]
 
 
@@ -153,13 +149,12 @@ class Recommender(Service):
             # The number keeps the index in order. The rest tells a restored backup's ids apart.
             name = name or f"{id:08x}{secrets.token_hex(8)}"
             if name not in known:
-                scores = self._learnt.scores(user, items)
-                chances = _chances(scores)
+                chances = self._learnt.chances(user, items)
                 action = int(chances.cumsum()[:-1].searchsorted(draw, "right"))
-                known[name] = Ranking(name, action, scores, chances), items
-                chosen = len(scores), action, chances[action]
+                known[name] = Ranking(name, action, chances), items
+                chosen = len(chances), action, chances[action]
                 decisions.append(Decided(id, now, unit, *chosen, user, items))
-                names.append((id, name, scores.astype("<f4").tobytes()))
+                names.append((id, name, chances.astype("<f8").tobytes()))
                 deferrals += [(id, now)] * deferred
             ranking, offered = known[name]
             same = offered == items or _ids(offered) == _ids(items)
@@ -185,15 +180,11 @@ class Recommender(Service):
     def _known(self, names: list[str]) -> dict[str, tuple[Ranking, bytes]]:
         """Earlier decisions of these names, with their items."""
         rows = names and self._journal.rows(
-            "SELECT name, action, scores, items FROM requests JOIN decisions USING (id) JOIN "
+            "SELECT name, action, chances, items FROM requests JOIN decisions USING (id) JOIN "
             "catalogues ON digest = catalogue WHERE name IN (SELECT value FROM json_each(?))",
             json.dumps(names),
         )
-        known = {}
-        for name, action, stored, items in rows:
-            scores = np.frombuffer(stored, "<f4")
-            known[name] = Ranking(name, action, scores, _chances(scores)), items
-        return known
+        return {x: (Ranking(x, at, np.frombuffer(p, "<f8")), items) for x, at, p, items in rows}
 
     def _inherit(self, visits: list[Visit]) -> None:
         """Another log's rounds become the folder's first, so that they can be learnt again."""
@@ -247,12 +238,6 @@ def checked_id(id: Any) -> str:
             f"An id has 1 to {MAX_NAME} characters and no control codes, unlike {name!r:.60}."
         )
     return name
-
-
-def _chances(scores: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
-    """Epsilon-greedy, in NumPy, so that no number of items or of requests costs a compilation."""
-    best = scores == scores.max()
-    return EXPLORATION / len(scores) + best * ((1 - EXPLORATION) / np.count_nonzero(best))
 
 
 def _ids(items: bytes) -> list[Any]:

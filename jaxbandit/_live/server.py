@@ -160,8 +160,8 @@ def _actions(body: dict[str, Any]) -> tuple[list[tuple[str, Any]], list[str]]:
 
 
 def _answer(ranking: Ranking, ids: list[str], excluded: list[str]) -> dict[str, Any]:
-    """The chosen action, the others from the best down, and then the excluded."""
-    chances, order = ranking.chances.tolist(), (-ranking.scores).argsort(kind="stable").tolist()
+    """The chosen action, the others from the likeliest down, and then the excluded."""
+    chances, order = ranking.chances.tolist(), (-ranking.chances).argsort(kind="stable").tolist()
     order.remove(ranking.action)
     listed = [{"id": ids[x], "probability": chances[x]} for x in (ranking.action, *order)]
     listed += [{"id": id, "probability": 0.0} for id in excluded]

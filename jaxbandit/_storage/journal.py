@@ -54,7 +54,7 @@ SINCE_VERSION_1 = (
     "CREATE TABLE notices (turn INTEGER PRIMARY KEY, id INTEGER NOT NULL, kind TEXT NOT NULL, "
     "time REAL NOT NULL, reward REAL)",
     "CREATE INDEX notices_by_id ON notices (id)",
-    "CREATE TABLE requests (id INTEGER PRIMARY KEY, name TEXT UNIQUE, scores BLOB NOT NULL)",
+    "CREATE TABLE requests (id INTEGER PRIMARY KEY, name TEXT UNIQUE, chances BLOB NOT NULL)",
     f"PRAGMA user_version = {VERSION}",
 )
 

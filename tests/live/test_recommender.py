@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
 from experiments import recommender as shops
+from jaxbandit._links import LINKS
+from jaxbandit._live.exploration import Policy, spread_of
 from jaxbandit._logs.visits import Visit, as_json, flattened
 from jaxbandit._logs.vocabulary import censuses, chosen
 
@@ -115,7 +117,7 @@ def test_a_table_is_a_start_if_its_columns_are_named(tmp_path):
     assert not (tmp_path / "shop").exists()
     log = jb.read_log(table, rows="likes", columns="kind")
     with jb.Recommender(tmp_path / "shop", start_from=log, seed=0) as shop:
-        assert_rate([shop.choose({"likes": x}, ITEMS).item != x for x in [*ITEMS] * 100], 0.2 / 3)
+        assert np.mean([shop.choose({"likes": x}, ITEMS).item == x for x in [*ITEMS] * 100]) > 0.85
 
 
 def test_names_that_have_gone_make_room_for_new_ones_and_a_crash_changes_nothing(shop, tmp_path):
@@ -143,9 +145,23 @@ def test_threads_draw_each_item_with_its_propensity(shop):
     with ThreadPoolExecutor(8) as pool:
         made = [*pool.map(lambda _: shop.choose({}, ITEMS), range(1500))]
     assert len({choice.id for choice in made}) == 1500
-    for item, chance in {"tea": 0.1 / 3, "mug": 0.9 + 0.1 / 3, "pot": 0.1 / 3}.items():
+    chances = {choice.item: choice.propensity for choice in made}
+    assert sum(chances.values()) == pytest.approx(1) and chances["mug"] > 0.5
+    for item, chance in chances.items():
         assert_rate([choice.item == item for choice in made], chance)
-        assert_allclose([x.propensity for x in made if x.item == item], chance)
+
+
+def test_an_item_that_has_not_been_seen_gets_more_than_the_uniform_share():
+    def chance_of_the_worse(times_shown):
+        shown = np.repeat([[1, 1, 0], [1, 0, 1]], [1000, times_shown], axis=0)
+        shown = np.column_stack([shown, np.arange(len(shown)) % 5 == 0])
+        policy = Policy(np.array([[0, 0.5, 0]]), spread_of(shown.T @ shown, LINKS["logit"]))
+        return policy(np.ones(1), np.array([[1, 1, 0], [1, 0, 1.0]]))[1]
+
+    # The log odds of a rate of 0.2 have a variance of 1 / 0.16 for each round.
+    odds = np.exp(-2.5 * 0.5 / np.sqrt((1 / 1000 + 1 / 100) / 0.16))
+    assert chance_of_the_worse(100) == pytest.approx(0.05 + 0.9 * odds / (1 + odds), rel=0.02)
+    assert chance_of_the_worse(0) > 0.3
 
 
 def test_a_decision_of_the_same_name_gets_the_same_answer(shop):
