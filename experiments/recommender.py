@@ -28,7 +28,6 @@ PAUSE, WAIT, DELAY, LOST, REPEATED = 2, 600, 120, 0.05, 0.1
 COUNTED = (1 - LOST) * ndtr(np.log(WAIT / DELAY))
 
 DEVICES, KINDS = ("desktop", "phone", "tablet"), ("tea", "books", "shoes", "toys")
-RIVALS = {"Vowpal Wabbit, its defaults": "", "Vowpal Wabbit, `--squarecb`": "--squarecb"}
 
 
 class Visitor(NamedTuple):
@@ -99,9 +98,9 @@ def run(folder: Path, stream: list[Visitor], seed: int, **options: Any) -> list[
     return places
 
 
-def run_vowpal_wabbit(options: str, stream: list[Visitor], seed: int) -> list[int]:
+def run_vowpal_wabbit(stream: list[Visitor], seed: int) -> list[int]:
     """With the same window. It is given its numbers standardised, and no id of the visit."""
-    model, waiting, places = vowpal_wabbit(options), deque(), []
+    model, waiting, places = vowpal_wabbit(""), deque(), []
     for visitor, draw in zip(
         stream, np.random.default_rng([seed, 1]).random(len(stream)), strict=True
     ):
@@ -166,8 +165,7 @@ def one_shop(folder: Path, seed: int) -> dict[str, float]:
     }
     names = "`Recommender`", "a uniform choice", "the best item"
     results |= zip(names, rates.mean(axis=0), strict=True)
-    for name, options in RIVALS.items():
-        results[name] = rates_of(stream, run_vowpal_wabbit(options, stream, seed))[:, 0].mean()
+    results["Vowpal Wabbit"] = rates_of(stream, run_vowpal_wabbit(stream, seed))[:, 0].mean()
     return results
 
 
@@ -186,7 +184,7 @@ def main(shops: int = SHOPS) -> None:
     own = found["`Recommender`"]
     rates = [
         [name, mean(found[name], 4), mean(own - found[name], 4), int(np.sum(own > found[name]))]
-        for name in ("a uniform choice", *RIVALS, "the best item")
+        for name in ("a uniform choice", "Vowpal Wabbit", "the best item")
     ]
     shares = {
         f"last {LAST:,} rounds": "late share",
@@ -233,13 +231,13 @@ The truth is the mean click rate of the items chosen, less that of those on offe
 
 The `Recommender`'s is {
             mean(own, 4)
-        }. Vowpal Wabbit runs `--cb_explore_adf -q UI` on the same visitors
-with the same window. Its numbers are standardised for it, and the visit's id is left out.
+        }. Vowpal Wabbit runs `--cb_explore_adf -q UI`, untuned, on the same
+visitors with the same window. Its numbers are standardised for it, and the visit's id is left out.
 
 {markdown(["", "click rate", "the `Recommender`'s lead", "shops in which it leads"], rates)}
 ## Share of the possible lift
 
-Exploration alone keeps this under 0.9.
+The uniform choices alone keep this under 0.9.
 
 {markdown(["", "mean", "worst shop"], shares)}""",
     )

@@ -14,7 +14,7 @@ from .._core.checks import check_rank
 from .._core.progress import progress_bar
 from .._logs.formats.experiment import visits_in
 from .._logs.visits import of_user
-from .._logs.vocabulary import MIN_SHARE, Census, Side, censuses, chosen
+from .._logs.vocabulary import Census, Side, censuses, chosen
 from .._online.driver import replay
 from .._online.init import init
 from .._online.state import State
@@ -110,7 +110,6 @@ def _is_worth(found: list[Census], fresh: list[Side], held: list[Side]) -> bool:
     """Whether the names gained are clearly commoner than those lost, and not only by chance."""
     gained = lost = 0
     for census, new, old in zip(found, fresh, held, strict=True):
-        counts = [census.counts[name] for name in new.scales.keys() - old.scales.keys()]
-        gained += sum(count for count in counts if count >= 2 * MIN_SHARE * census.total)
+        gained += census.weight(new.scales.keys() - old.scales.keys())
         lost += sum(census.counts[name] for name in old.scales.keys() - new.scales.keys())
     return gained > 2 * lost

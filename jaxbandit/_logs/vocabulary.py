@@ -1,7 +1,7 @@
 """Which names of features get a row or a column of the matrix. The rest are pooled, as absent."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, reduce
 from operator import ior
 
@@ -14,7 +14,8 @@ SHAPES = (20, 20), (8, 50), (50, 8)
 """The learner is exact up to 400 entries, and each shape costs a compilation."""
 
 MIN_SHARE = 0.01
-"""Of the rounds, that must have a name if it is to get a place."""
+"""Of the rounds, that must have a name if it is to get a place. To change the shape, or to take
+another's place, it needs twice this, which keeps chance from doing so again and again."""
 
 
 class Side:
@@ -44,7 +45,12 @@ class Census:
     def __init__(self, rounds: Sequence[Features], least: float) -> None:
         self.counts = Counter(name for features in rounds for name in features)
         self.common = [name for name, count in self.counts.most_common() if count >= least]
-        self._rounds, self.total = rounds, len(rounds)
+        self._rounds = rounds
+
+    def weight(self, names: Iterable[str]) -> int:
+        """The sightings of those that are clearly common."""
+        least = 2 * MIN_SHARE * len(self._rounds)
+        return sum(count for name in names if (count := self.counts[name]) >= least)
 
     def side(self, width: int, scales: dict[str, float] | None = None) -> Side:
         """Some names that have a place already, and then the commonest that there is room for."""
@@ -66,6 +72,6 @@ def chosen(found: Sequence[Census]) -> list[Side]:
 
     def covered(shape: tuple[int, int]) -> int:
         pairs = zip(found, shape, strict=True)
-        return sum(x.counts[name] for x, width in pairs for name in x.common[: width - 1])
+        return sum(x.weight(x.common[: width - 1]) for x, width in pairs)
 
     return [x.side(width) for x, width in zip(found, max(SHAPES, key=covered), strict=True)]

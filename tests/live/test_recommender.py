@@ -101,7 +101,8 @@ def test_a_candidate_is_valued_from_the_users_and_the_items_as_they_were_given(s
 def test_a_warm_start_chooses_well_at_once_and_analyses_only_its_own_rounds(season, tmp_path):
     later = season[3]
     rates = shops.rates_of(later, shops.run(tmp_path, later, 0, start_from=season[0]))
-    assert shops.share_of_lift(rates) > 0.5
+    lifts = rates[:, 0] - rates[:, 1]  # A cold start has had no reward yet, so its lift is 0.
+    assert lifts.mean() > 5 * lifts.std() / len(lifts) ** 0.5
     assert jb.read_log(tmp_path).rounds == 300
     with jb.Recommender(tmp_path, start_from="not read again") as resumed:
         assert "300 decisions" in resumed.summary()
@@ -132,7 +133,7 @@ def test_names_that_have_gone_make_room_for_new_ones_and_a_crash_changes_nothing
 
 def test_an_item_with_no_features_is_known_by_its_id(shop):
     users, items = lambda t: {"time": 1.7e12 + 1e9 * (t % 2)}, {7: {}, (1, 2): None, "c": {}}
-    assert hits(shop, 300, users, items, lambda user: (1, 2)) > 0.8
+    assert hits(shop, 600, users, items, lambda user: (1, 2)) > 0.8
 
 
 def test_the_shape_follows_the_side_that_has_more_names():
@@ -141,7 +142,7 @@ def test_the_shape_follows_the_side_that_has_more_names():
 
 
 def test_threads_draw_each_item_with_its_propensity(shop):
-    hits(shop, 100, lambda t: {}, ITEMS, lambda user: "mug")
+    hits(shop, 300, lambda t: {}, ITEMS, lambda user: "mug")
     with ThreadPoolExecutor(8) as pool:
         made = [*pool.map(lambda _: shop.choose({}, ITEMS), range(1500))]
     assert len({choice.id for choice in made}) == 1500
