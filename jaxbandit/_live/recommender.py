@@ -192,10 +192,8 @@ class Recommender(Service):
             Decided(id, 0, None, x.arms, x.action, x.propensity, x.user, x.items)
             for id, x in enumerate(visits)
         ]
-        rewards = (
-            "INSERT INTO rewards VALUES (NULL, ?, 1, 0, ?)",
-            enumerate(x.reward for x in visits),
-        )
+        rows = enumerate(visit.reward for visit in visits)
+        rewards = "INSERT INTO rewards VALUES (NULL, ?, 1, 0, ?)", rows
         settings = self._journal.settings._replace(inherited=len(visits))
         self._journal.change(settings, *insertions(decisions), rewards)
         self._catch_up()

@@ -45,11 +45,7 @@ class Batches:
             loop.call_soon(self._flush)
         self._waiting.append((argument, future := loop.create_future()))
         if isinstance(answer := await future, Exception):
-            raise (
-                answer
-                if isinstance(answer, HTTPException)
-                else HTTPException(self._status, str(answer))
-            )
+            raise HTTPException(503 if isinstance(answer, OSError) else self._status, str(answer))
         return answer
 
     def _flush(self) -> None:
@@ -58,9 +54,7 @@ class Batches:
             answers = self._call(arguments)
         except Exception:
             logging.getLogger(__name__).exception("The folder could not be written.")
-            answers = [
-                HTTPException(503, "Nothing was recorded: see the server's log.") for _ in futures
-            ]
+            answers = [OSError("Nothing was recorded: see the server's log.")] * len(futures)
         for future, answer in zip(futures, answers, strict=True):
             if not future.cancelled():
                 future.set_result(answer)

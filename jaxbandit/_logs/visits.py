@@ -99,8 +99,18 @@ def flattened(features: Any) -> Features:
 
 @lru_cache(2 * MAX_ITEMS)
 def of_item(line: bytes) -> Features:
+    """One that was given no features is known by its id."""
     id, features = json.loads(line)
-    return flattened(features or {}) or {f"item={id}": 1.0}
+    if (found := flattened(features or {})) or any(str(x)[:1] != "_" for x in merged(features)):
+        return found
+    return {f"item={id}": 1.0}
+
+
+def merged(features: Any) -> Any:
+    """Rank takes the features as a list of mappings."""
+    if isinstance(features, list) and all(isinstance(part, dict) for part in features):
+        return {name: value for part in features for name, value in part.items()}
+    return features or {}
 
 
 def _add(found: Features, name: str, value: Any) -> None:

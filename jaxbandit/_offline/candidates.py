@@ -10,7 +10,7 @@ from jaxtyping import Float
 from .._logs.labels import listed
 from .._logs.log import Batch
 from .._logs.store import Store
-from .._logs.visits import Visit, Visits, as_given
+from .._logs.visits import Visit, Visits, as_given, merged
 from .choices import Chooser, checked_chances
 
 
@@ -40,7 +40,7 @@ def _chances(name: str, policy: Any, visit: Visit, arms: int) -> Float[np.ndarra
     items, given = as_given(visit.items), policy
     ids = [id for id, _ in items]
     if callable(policy):
-        given = policy(_merged(json.loads(visit.user)), {id: _merged(x) for id, x in items})
+        given = policy(merged(json.loads(visit.user)), {id: merged(x) for id, x in items})
         given = {given: 1} if isinstance(given, Hashable) else given
         if not (isinstance(given, Mapping) and given.keys() <= {*ids}):
             raise ValueError(
@@ -51,10 +51,3 @@ def _chances(name: str, policy: Any, visit: Visit, arms: int) -> Float[np.ndarra
     chances = np.zeros(arms)
     chances[: len(ids)] = [given.get(id, 0) for id in ids]
     return chances / (chances.sum() or np.nan)
-
-
-def _merged(features: Any) -> Any:
-    """Rank takes the features as a list of mappings."""
-    if isinstance(features, list) and all(isinstance(part, dict) for part in features):
-        return {name: value for part in features for name, value in part.items()}
-    return features or {}

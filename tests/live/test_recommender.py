@@ -17,7 +17,7 @@ import jaxbandit as jb
 from experiments import recommender as shops
 from jaxbandit._links import LINKS
 from jaxbandit._live.exploration import Policy, spread_of
-from jaxbandit._logs.visits import Visit, as_json, flattened
+from jaxbandit._logs.visits import Visit, as_json, flattened, of_items
 from jaxbandit._logs.vocabulary import censuses, chosen
 
 from ..problems import assert_rate, new_state
@@ -134,6 +134,11 @@ def test_names_that_have_gone_make_room_for_new_ones_and_a_crash_changes_nothing
 def test_an_item_with_no_features_is_known_by_its_id(shop):
     users, items = lambda t: {"time": 1.7e12 + 1e9 * (t % 2)}, {7: {}, (1, 2): None, "c": {}}
     assert hits(shop, 600, users, items, lambda user: (1, 2)) > 0.8
+
+
+def test_features_that_are_all_0_are_features_all_the_same():
+    items = as_json({}, [("a", {"sale": False}), ("b", [{}]), ("c", {"_note": 1})])[1]
+    assert of_items(items) == [{}, {"item=b": 1}, {"item=c": 1}]
 
 
 def test_the_shape_follows_the_side_that_has_more_names():

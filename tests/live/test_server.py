@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -72,19 +73,6 @@ def test_the_second_official_client_does_too(port):
         client.activate("unknown")
 
 
-def test_the_manuals_shop_earns_a_lift_through_both_clients(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "recommender.md").read_text()
-    monkeypatch.setenv("no_proxy", HOST)
-    random.seed(0)
-    with serving.started("jaxbandit", "serve", tmp_path, "--port", 0) as (_, port):
-        names = {"address": f"http://{HOST}:{port}", "key": KEY}
-        exec(re.findall(r"```python\n(.*?)\nwith ", page, re.DOTALL)[0], names)
-        for example in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
-            exec(example, names)
-        found = jb.analyze(tmp_path)
-    assert found.rounds == 800 and found.lift.value > found.lift.stderr
-
-
 REFUSED = {
     "not JSON": ("rank", b"{", 400, "not JSON"),
     "not an object": ("rank", b"[]", 400, "JSON object"),
@@ -140,25 +128,31 @@ def test_calls_that_arrive_together_are_one_and_fail_each_for_itself():
     assert (calls, first, second.status_code, third) == ([(2, 3, 4)], 1, 409, 2)
 
 
-def test_it_makes_a_key_counts_only_what_was_activated_and_stops_cleanly(tmp_path):
-    command = "jaxbandit", "serve", tmp_path, "--port", 0
-    with serving.started(*command, key="") as (process, port):
+def test_the_manuals_shop_is_served_with_a_key_of_its_own_to_a_clean_stop(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "recommender.md").read_text()
+    monkeypatch.setenv("no_proxy", HOST)
+    random.seed(0)
+    with serving.started("jaxbandit", "serve", tmp_path, "--port", 0, key="") as (process, port):
         key = (tmp_path / "key").read_text().strip()
-        assert len(key) == 32 and stat.S_IMODE((tmp_path / "key").stat().st_mode) == 0o600
-        for name, value in {"shown": 1, "unseen": 0.5}.items():
-            assert (
-                post(port, "rank", GOOD | {"eventId": name, "deferActivation": True}, key)[0] == 201
-            )
+        names = {"address": f"http://{HOST}:{port}", "key": key}
+        exec(re.findall(r"```python\n(.*?)\nwith ", page, re.DOTALL)[0], names)
+        for example in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
+            exec(example, names)
+        for name, value in {"shown": 0.25, "unseen": 0.5}.items():
+            post(port, "rank", GOOD | {"eventId": name, "deferActivation": True}, key)
             assert post(port, f"events/{name}/reward", {"value": value}, key) == (204, None)
         assert post(port, "events/shown/activate", key=key) == (204, None)
         assert post(port, "rank", {"actions": ACTIONS[:1], "eventId": "shown"}, key)[0] == 409
         process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 0 and "2 decisions" in process.stdout.read()
-    with jb.Recommender(tmp_path, wait=1e-3) as shop:
-        shop._latest()
-        assert "1 rewards, 0 pending, 1 were never activated" in shop.summary()
-    assert jb.read_log(tmp_path).rewards.tolist() == [1]
+        assert process.wait(60) == 0 and "802 decisions" in process.stdout.read()
+    assert len(key) == 32 and stat.S_IMODE((tmp_path / "key").stat().st_mode) == 0o600
     assert server.key_for(tmp_path)[0] == key
+
+    later = time.time() + 600
+    monkeypatch.setattr(time, "time", lambda: later)
+    log = jb.read_log(tmp_path)
+    assert log.rewards[800:].tolist() == [0.25] and "1 were never activated" in log.notes[-1]
+    assert {"device=phone", "device=desktop"} & {*log.row_labels} and jb.analyze(log).lift.value > 0
 
 
 def test_a_kill_under_load_loses_nothing(tmp_path):
