@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -17,3 +20,15 @@ def page_of(script: str) -> Path:
     path = Path(script)
     folder = RESULTS / "benchmarks" if path.parent.name == "benchmarks" else RESULTS
     return folder / f"{path.stem}.md"
+
+
+def ratio(sample: Any, digits: int = 3) -> str:
+    """A mean, with its Monte Carlo standard error in brackets."""
+    sample = np.asarray(sample, float)
+    return f"{sample.mean():.{digits}f} ({sample.std(ddof=1) / len(sample) ** 0.5:.{digits}f})"
+
+
+def covers(found: Any, truth: Any) -> np.ndarray:
+    """Whether each 95% interval does. One that is not finite counts as a miss."""
+    low, high = map(np.asarray, found.conf_int())
+    return (low <= truth) & (truth <= high) & np.isfinite(found.stderr)

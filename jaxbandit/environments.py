@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from ._core.arrays import namespace
 from ._core.checks import (
     check_choice,
     check_count,
@@ -32,6 +33,7 @@ from .estimators._newton.shared import Outer
 __all__ = [
     "Draw",
     "Environment",
+    "drifting",
     "from_contexts",
     "from_labels",
     "low_rank",
@@ -67,6 +69,21 @@ class Draw(NamedTuple):
         return self.means == self.means
 
 
+class Drift(NamedTuple):
+    """What a world gains, evenly between two rounds."""
+
+    matrices: Float[Array, "arms rows columns"]
+    sigma: ArrayLike
+    intercepts: ArrayLike
+    start: ArrayLike
+    end: ArrayLike
+
+    def share(self, rounds: Any) -> Any:
+        """Of the gain, after so many rounds."""
+        xp = namespace(self.start, rounds)
+        return xp.clip((rounds + 1 - self.start) / (self.end + 1 - self.start), 0, 1)
+
+
 @pytree
 class Environment:
     """A world in which arm a pays <matrices[a], X> + intercepts[a] + sigma[a] * noise[a].
@@ -84,6 +101,7 @@ class Environment:
             Their mean is the link's inverse of the score, and `sigma` is not used unless `noise`
             is given too. The default is the identity.
         available: `(key, X) -> a boolean for each arm`. By default every arm is always on offer.
+        drift: How the world changes. `environments.drifting` sets it.
 
     Examples:
         >>> world = jb.Environment(np.stack([np.eye(2), -np.eye(2)]), sigma=0.5)
@@ -99,16 +117,26 @@ class Environment:
     value: ArrayLike | None = None
     link: str | None = field(default=None, metadata=STATIC, kw_only=True)
     available: Callable[[PRNGKeyArray, Any], Array] | None = field(default=None, kw_only=True)
+    drift: Drift | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, setting in list(vars(self).items()):
-            listed = isinstance(setting, list | tuple)
+            listed = type(setting) in (list, tuple)
             object.__setattr__(self, name, jnp.asarray(setting) if listed else as_pytree(setting))
 
     @property
     def arms(self) -> int:
         """How many arms there are."""
         return len(self.matrices)
+
+    def at(self, round: ArrayLike) -> Self:
+        """The world as it is in a round, counting from 0."""
+        return self if self.drift is None else self._moved(self.drift.share(round))
+
+    def _moved(self, share: Any) -> Self:
+        gains = zip(Drift._fields[:3], self.drift or (), strict=False)
+        moved = {name: getattr(self, name) + share * gain for name, gain in gains}
+        return replace(self, drift=None, **moved)
 
     def draw(self, key: PRNGKeyArray) -> Draw:
         """One round. Its context depends only on the key and on `contexts`."""
@@ -145,9 +173,11 @@ class Environment:
 
     def optimal_value(self) -> Float[Array, ""]:
         """V*: `value` if given; a closed form for two arms and the default contexts; else a mean
-        over a million draws."""
+        over a million draws. For a world that drifts, it is that of round 0."""
         if self.value is not None:
             return jnp.asarray(self.value)
+        if self.drift:
+            return self.at(0).optimal_value()
         plain = self.contexts is None and self.available is None and self.link not in REWARDS
         if plain and len(self.matrices) == 2:
             return _value_of_two_arms(self.matrices, self.intercepts)
@@ -169,7 +199,8 @@ def check_environment(environment: Environment) -> None:
 
 
 def _draws(environment: Environment, key: PRNGKeyArray, rounds: int) -> Draw:
-    return jax.vmap(environment.draw)(jax.random.split(key, rounds))
+    keys = jax.random.split(key, rounds)
+    return jax.vmap(lambda t, key: environment.at(t).draw(key))(jnp.arange(rounds), keys)
 
 
 def _is_long(environment: Environment, key: PRNGKeyArray, rounds: int) -> bool:
@@ -230,6 +261,35 @@ def low_rank(
     environment = Environment(jax.device_put(matrices), **settings)
     check_environment(environment)
     return environment
+
+
+def drifting(before: Environment, after: Environment, *, start: int, end: int) -> Environment:
+    """A world that is `before` for `start` rounds, then moves evenly, and is `after` after `end`.
+
+    With `end=start` it jumps. The two may differ in their matrices, intercepts and sigma. A study's
+    truths are averages over the rounds: under a method's `half_life`, with its weights.
+
+    Examples:
+        >>> before, after = (jb.environments.low_rank((8, 6), (1.0, 1.0), seed=x) for x in (0, 1))
+        >>> world = jb.environments.drifting(before, after, start=1000, end=1000)
+        >>> np.allclose(world.at(1000).matrices, after.matrices, atol=1e-6)
+        True
+    """
+    if check_count("end", end, least=0) < check_count("start", start, least=0):
+        raise ValueError(f"end must be start or later, but they are {end} and {start}.")
+    moving = Drift._fields[:3]
+    rests = [replace(x, **dict.fromkeys(moving)) for x in (before, after)]
+    (own, kind), (others, other_kind) = map(jax.tree.flatten, rests)
+    alike = kind == other_kind and all(map(np.array_equal, own, others))
+    if not alike or np.shape(before.matrices) != np.shape(after.matrices):
+        raise ValueError(
+            "before and after may differ only in the numbers of their matrices, intercepts and "
+            "sigma. Make one from the other, as in dataclasses.replace(before, matrices=...)."
+        )
+    if before.drift or before.value is not None or isinstance(before, _Labelled):
+        raise ValueError("A world cannot drift twice, nor with a value or with real labels.")
+    gains = (jnp.subtract(getattr(after, x), getattr(before, x)) for x in moving)
+    return replace(before, drift=Drift(*gains, start, end))  # pyright: ignore[reportCallIssue]
 
 
 @pytree

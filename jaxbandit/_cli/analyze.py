@@ -48,6 +48,7 @@ def analyze_command(
     long: Annotated[str | None, option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
     missing: Annotated[str, option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
     period: Annotated[str | None, option("Only these rounds, in the order of time. Either end may be left out.", "START:STOP")] = None,
+    half_life: Annotated[float | None, option("Answer for the present: a round's weight halves after so many more.", "ROUNDS")] = None,
 ) -> None:  # fmt: skip
     """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
     # The other options are the keywords of `analyze`, as they stand.

@@ -101,9 +101,8 @@ MESSAGES = {
         "not allow for that. The built-in default does."
     ),
     Status.DRIFT: (
-        "The rewards drift: the latest rounds do not follow the earlier ones, so the answers that "
-        "carry this warning mix several periods. Give the log to analyze, which says when they "
-        "changed and can answer for one period."
+        "The rewards drift, so the answers that carry this warning are averages over the whole "
+        "run. For the present, give init or analyze a half_life."
     ),
     Status.DEPENDENT_ROUNDS: (
         "Rounds depend on each other: a residual tends to be like those before it, so the "

@@ -9,6 +9,7 @@ from .._core.loops import fixed
 from .._core.pytree import pytree
 from .._core.status import MESSAGES, Status
 from .._numerics.summation import totals
+from .._numerics.trend import to_one_digit
 from .._online.monitor import anisotropy
 from .._online.state import State
 from .doubts import foreign_share
@@ -61,6 +62,8 @@ class Diagnosis:
     """The last of those, counting every round given from 1; or 0."""
     share: Float[Array, " arms"] | None = None
     """Of what lies beyond the rank, how much each estimate keeps: at 1 it assumes no rank."""
+    half_life: Float[Array, " arms"] | None = None
+    """One that would suit, in rounds, for each arm whose matrix moves; or 0."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -95,7 +98,10 @@ class Diagnosis:
     def _describe(self, finding: Status) -> str:
         arms = np.flatnonzero(np.asarray(self.arm_status) & int(finding))
         message = MESSAGES[finding]
-        if finding in MEASURED:
+        if finding == Status.DRIFT and np.any(self.half_life):
+            lives = np.asarray(self.half_life)
+            message += f" About {to_one_digit(lives[lives > 0].min()):,} rounds would suit."
+        elif finding in MEASURED:
             name, words = MEASURED[finding]
             message += " " + words.format(np.max(np.asarray(getattr(self, name))))
         if finding == Status.SKIPPED_ROUNDS and self.wild:
@@ -123,6 +129,7 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         noise_to_signal=evidence.noise_to_signal,
         fit_p_value=evidence.fit_p_value,
         share=evidence.share,
+        half_life=evidence.half_life,
         drift=drift,
         autocorrelation=correlations[0],
         curvature=curvature,

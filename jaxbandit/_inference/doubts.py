@@ -47,6 +47,8 @@ def findings(state: State) -> Findings:
     found = verdicts(sums, exposed, MIN_CURVATURE)
     sorted_on_arrival = xp.sum(usual[:, -1]) > MAX_ZEROS * xp.sum(usual[:, 0])
     told = found._replace(alike=found.alike & ~sorted_on_arrival)
+    if state.estimator.half_life is not None:  # The answers are about a moving average.
+        told = told._replace(stepped=told.stepped & False)
     drift = xp.max(xp.abs(found.steps), axis=1)
     measures = xp.broadcast_arrays(drift, found.correlations[0], found.curvature, found.alike.any())
     return Findings(*told.statuses(exposed), xp.stack(measures, axis=1))

@@ -21,7 +21,7 @@ from .._core.status import Status, flag, has
 from .._numerics.summation import totals
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
-from ..estimators._base import Fit
+from ..estimators._base import BLOCK, Fit
 from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
 
@@ -120,13 +120,19 @@ def _status(state: State, found: Findings, ranks: Ranks, arms: Any, own: Array) 
     invalid |= (len(arms) == 2) & (arms[0] == arms[-1])
     if ranks is not None:
         invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
+    if state.estimator.half_life is not None:
+        invalid |= ~(state.estimator.half_life >= BLOCK)
+    # Runs of like rounds make a learner chase what has not changed.
+    own = own & ~flag(Status.DRIFT, has(found.matrix[arms], Status.DEPENDENT_ROUNDS))
     status = own | flag(Status.INVALID_SETTING, invalid)
     status |= experiment_status(state) | found.matrix[arms]
     if offers := state.memory.offers:
         status |= flag(Status.NOT_ISOTROPIC, follow_the_context(offers, state.round)[arms])
-    # These make the noise larger than the test of the rank expects, so they are the cause to name.
-    excused = has(status, Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL)
-    return status & ~flag(Status.RANK_TOO_LOW, soft | excused)
+    # These make the noise larger than the other tests expect, so they are the cause to name.
+    excused = has(status, Status.DEPENDENT_ROUNDS | Status.NOT_NORMAL | Status.DRIFT)
+    # An average of matrices that move has a higher rank than any of them.
+    expected = soft or state.estimator.half_life is not None
+    return status & ~flag(Status.RANK_TOO_LOW, expected | excused)
 
 
 def combined(statuses: Int32[Array, " arms"]) -> Int32[Array, ""]:

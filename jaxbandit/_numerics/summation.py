@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.arrays import namespace
 from .._core.pytree import Tree
@@ -50,3 +50,9 @@ def totals(sums: Tree) -> Tree:
 def counts_before(flags: Bool[Array, " n"]) -> Int32[Array, " n"]:
     """How many of the earlier flags are set. For a short row this is quicker than `cumsum`."""
     return jnp.sum(np.tri(len(flags), k=-1, dtype=bool) & flags, axis=1, dtype=jnp.int32)
+
+
+def ages_after(accepted: Bool[Array, " n"], dtype: Any) -> Float[Array, " n+1"]:
+    """How many accepted rounds follow each in its block, and last how many follow its start."""
+    later = np.tri(len(accepted) + 1, len(accepted), k=-1, dtype=bool)
+    return jnp.sum(np.roll(~later, -1, axis=0) & accepted, axis=1, dtype=dtype)

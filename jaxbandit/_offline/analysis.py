@@ -17,6 +17,7 @@ from .._logs.labels import Label
 from .._logs.log import Overlap
 from . import findings
 from .asked import OfLog
+from .courses import Course
 from .effects import Effect, Share
 from .lift import Lift
 from .timeline import Timeline
@@ -43,6 +44,7 @@ class Details(NamedTuple):
     overlap: Overlap | None
     timeline: Timeline
     lift: Lift | None
+    courses: list[Course]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,6 +109,7 @@ class Analysis:
     covariates: Estimate
     effects: Estimate
     shared: bool
+    half_life: float | None
     _source: OfLog
     _details: Details
 
@@ -163,7 +166,7 @@ class Analysis:
         """Everything, under the keys of `jaxbandit analyze --json`, with NumPy arrays."""
         copied = ("method", "arms", "row_labels", "column_labels", "rank", "rounds", "skipped")
         copied += ("weight_power", "level", "rate", "reasons", "warnings")
-        copied += ("link", "minimise", "units", "covariate_labels", "shared")
+        copied += ("link", "minimise", "units", "covariate_labels", "shared", "half_life")
         pairs = [{"arm": arm, "baseline": self.baseline} for arm in self.compared]
         kept = self._details
         effects = list(zip(pairs, kept.effects, strict=False))
@@ -193,6 +196,7 @@ class Analysis:
                 for place, pair in enumerate(pairs)
             ],
             "patterns": self._clear_patterns,
+            "patterns_over_time": [course._asdict() for course in kept.courses],
             "policy_values": [self._policy(*item) for item in self.policy_values.items()],
             "policy_leads": [self._policy(*item) for item in self.policy_leads.items()],
             "diagnostics": [
@@ -227,7 +231,7 @@ class Analysis:
         return columns
 
     def _lift(self, lift: Lift) -> dict[str, Any]:
-        lead, (*_, periods, ends, _) = lift
+        lead, (*_, periods, ends, _), _ = lift
         return self._columns(lead.doubly_robust) | {
             "rounds": lead.rounds,
             "warnings": lead.warnings,

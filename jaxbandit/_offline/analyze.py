@@ -20,13 +20,15 @@ from .._logs.read import as_log
 from .._logs.screening import screened
 from .._model import Model
 from .._numerics.spectral import tangent_dimension
+from ..estimators._base import check_half_life
 from .analysis import Analysis, ArmDiagnostics, Details
 from .asked import OfLog
+from .courses import courses
 from .effects import allocation, effect
 from .fitted import Fitted, Request
 from .glm.fit import fit_glm
 from .glm.pilot import MAX_PARAMETERS
-from .judge import about_covariates, about_effects, about_ranks, better_link, judge
+from .judge import about_covariates, about_effects, about_half_life, about_ranks, better_link, judge
 from .lift import lift
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
@@ -41,6 +43,9 @@ METHODS = {
 
 MAX_ARMS = 100
 """Each has two maps in the report."""
+
+HALF_LIVES = 14
+"""Older rounds have under a ten-thousandth of the weight, and are left out."""
 
 
 def analyze(
@@ -57,6 +62,7 @@ def analyze(
     minimise: bool = False,
     shared: bool | None = None,
     period: tuple[int | None, int | None] | None = None,
+    half_life: float | None = None,
     **reading: Any,
 ) -> Analysis:
     """Estimate every arm's matrix, their differences and some policies' values, and check them.
@@ -86,6 +92,9 @@ def analyze(
             played, as with the item's features in `columns`. The default is an `Experiment`'s own
             setting, and otherwise False.
         period: `(start, stop)`, to analyse only those rounds, as a slice in the order of time.
+        half_life: The rounds after which a round's weight has halved. Matrices, effects and values
+            are then averages under those weights. Such an average may have any rank, so only
+            `rank="soft"` bears on its entries.
         **reading: Passed to `read_log`.
 
     Examples:
@@ -105,18 +114,23 @@ def analyze(
         check_value("weight_power", weight_power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
     check_probability("level", level)
     check_probability("rate", rate)
+    check_half_life(half_life)
     log = as_log(log, progress=progress, **reading)
     word, link = rank or log.model.rank, str(link or log.model.link)
+    word = word if half_life is None or word == "soft" else None
     fixed = None if isinstance(word, str) else word
     shared = bool(log.model.shared if shared is None else shared)
     log = screened(log._as_read, shared) if shared else log
     played = log if period is None else _in_period(log, period, shared)
+    if half_life is not None:
+        played = _in_period(played, (-round(HALF_LIVES * half_life), None), shared)
     log = _as_shared(played, baseline) if shared else played
     _check_log(log, fixed, LINKS[link], shared)
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
     method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
 
-    request = Request(log, by_arm(log), word, weight_power, LINKS[link], progress, shared)
+    rounds = by_arm(log, half_life)
+    request = Request(log, rounds, word, weight_power, LINKS[link], progress, shared, half_life)
     fitted = METHODS[method](request)
     fit, arms = fitted.joint, np.arange(len(log.arms))
     entries = stacked([fit.entries(arms[arm : arm + 1]) for arm in arms])
@@ -131,8 +145,8 @@ def analyze(
     always = {} if shared else {f"always {arm}": {arm: 1} for arm in log.arms}
     rivals = {x: x for x in ("learnt", "uniform") if not shared or log.model.shared} | always
     policies, valued = {"logged": "logged"} | rivals, played if log.model.shared else log
-    trial = Trial(valued, request.rounds, request.link, policies, minimise, progress)
-    drift = np.bitwise_or(*fitted.timeline.found.statuses()) & int(Status.DRIFT)
+    trial = Trial(valued, rounds, request.link, policies, minimise, progress, half_life)
+    drift = (fit.status | fit.level_status) & int(Status.DRIFT)
     values = {x: _doubted(trial.compare(x).value(), drift.max()) for x in policies}
     leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
     names, earned = list(always), lift(trial)
@@ -153,6 +167,7 @@ def analyze(
         checks,
     )
     ranks = about_ranks(asked, fitted, method, "as asked" if rank else "as in the experiment")
+    ranks = ranks if half_life is None else [about_half_life(half_life, word)]
     reasons = [reason, *ranks, *fitted.reasons]
     return Analysis(
         name=log.name,
@@ -188,6 +203,7 @@ def analyze(
         covariates=covariates,
         effects=gains,
         shared=shared,
+        half_life=half_life and float(half_life),
         _source=asked,
         _details=Details(
             list(effects.values()),
@@ -195,6 +211,7 @@ def analyze(
             log.overlap,
             fitted.timeline,
             earned,
+            courses(request, fitted),
         ),
     )
 
@@ -216,7 +233,8 @@ def _in_period(log: Log, period: Any, shared: bool) -> Log:
             f"{listed(log.arms[arm] for arm in sorted(absent))}. Choose a longer one."
         )
     view = only(log, np.array(chosen))
-    view.notes = [f"Only rounds {chosen.start:,} to {chosen.stop:,} of {log.rounds:,}.", *log.notes]
+    note = f"Only rounds {chosen.start:,} to {chosen.stop:,} of {log.rounds:,}."
+    view.notes = [note] * (len(chosen) < log.rounds) + log.notes
     return view
 
 
@@ -298,11 +316,11 @@ def _diagnosis(log: Log, fitted: Fitted) -> Diagnosis:
     status, found = fitted.joint.status | fitted.joint.level_status, fitted.timeline.found
     # A method that has no such measure leaves it NaN.
     columns = (np.full(len(status), x, float) for x in fitted.checks.evidence)
-    _, rank, effective, noise, p_value, share = columns
+    _, rank, effective, noise, p_value, share, half_life = columns
     whole = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
     in_time = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
     measures: Any = *whole, rank.astype(np.int32), effective, noise, p_value, *in_time
-    return Diagnosis(*measures, share=share)  # pyright: ignore[reportArgumentType]
+    return Diagnosis(*measures, share=share, half_life=np.nan_to_num(half_life))  # pyright: ignore[reportArgumentType]
 
 
 def _diagnostics(log: Log, fitted: Fitted, checks: Any) -> list[ArmDiagnostics]:

@@ -28,6 +28,7 @@ class Request(NamedTuple):
     link: Link
     progress: bool
     shared: bool = False
+    half_life: float | None = None
 
 
 class Checks(NamedTuple):
@@ -59,7 +60,8 @@ def watched(
     request: Request, joint: Any, checks: Checks, weight_power: float, always_cuts: bool = False
 ) -> Fitted:
     """A fit with its timeline, whose findings are put on the answers that they spoil."""
-    course = timeline(request.log, request.rounds, joint, request.link, weight_power)
+    fades = request.half_life is not None
+    course = timeline(request.log, request.rounds, joint, request.link, weight_power, fades)
     (matrix, level), arms = course.found.statuses(), len(request.rounds)
     # A curve bears on the choice of weights, and a rank that is refuted is then not assumed.
     matrix &= ~int(Status.NOT_LINEAR)

@@ -12,13 +12,12 @@ from .._logs.labels import Label, listed
 from .._logs.log import Log
 from .._logs.visits import CONSTANT
 from .._numerics.linalg import divide
+from .._numerics.trend import suitable_half_life, to_one_digit
 from .asked import OfLog
 from .effects import Effect
-from .fitted import Fitted, Request
+from .fitted import Fitted, Request, Word
 from .means import MIN_UNITS
 from .timeline import Timeline
-
-MAX_CHANGES = 3
 
 MIN_GAIN = 0.05
 """A rank that shortens the intervals by less is not worth suggesting."""
@@ -47,6 +46,14 @@ def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[
     kept = np.nan_to_num(np.array(evidence.share, float)) * (method != "paper") > 0
     refuted = has(evidence.status, Status.RANK_TOO_LOW)
     return reasons + _said_of(asked.arms, {_REFUTED: kept & refuted, _NEAR_NOISE: kept & ~refuted})
+
+
+def about_half_life(half_life: float, word: Word) -> str:
+    rank = "is shrunk towards a low rank" if word == "soft" else "is not assumed to have a low rank"
+    return (
+        f"A round's weight halves every {half_life:,g} rounds, and the answers are about the "
+        f"average under those weights. An average of matrices {rank}."
+    )
 
 
 def _what_a_rank_would_gain(asked: OfLog) -> str:
@@ -78,11 +85,12 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     # Those name the cause better than the status that they bring with them.
     statuses &= ~flag(Status.NO_INFORMATION, flat)
     statuses &= ~flag(Status.FEW_OBSERVATIONS, separated | (units < MIN_UNITS))
-    statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else 0)
+    statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else Status.DRIFT)
     doubts |= {_message(finding, method): has(statuses, finding) for finding in Status}
     return [
         *_about_misfit(request, fitted),
-        *_about_time(log, fitted.timeline),
+        *_about_drift(log, fitted),
+        *_about_neighbours(log, fitted.timeline),
         *[_BIASED] * (method == "streaming" and fitted.weight_power != 1),
         *_said_of(log.arms, {f"Arm {{}}. {message}": arms for message, arms in doubts.items()}),
     ]
@@ -199,23 +207,38 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterator[str]:
     yield f"The fit test rejects the model: {found}. {estimand} {advice}".strip()
 
 
-def _about_time(log: Log, found: Timeline) -> Iterator[str]:
-    for change in found.changes[:MAX_CHANGES]:
+def _about_drift(log: Log, fitted: Fitted) -> Iterator[str]:
+    """One warning, with the clearest step if there is one, and a half-life that would suit."""
+    arms = has(fitted.joint.status | fitted.joint.level_status, Status.DRIFT)
+    if not arms.any():
+        return
+    moved = has(fitted.joint.status, Status.DRIFT)
+    spoilt = "Every answer about it" if moved.any() else "Each effect and policy value"
+    what = "matrix" if moved.any() else "level"
+    told = f"Drift: the {what} of arm {_named(log.arms, moved if moved.any() else arms)} moves."
+    lives, cure = np.nan_to_num(np.array(fitted.checks.evidence.half_life, float)), ""
+    for change in sorted(fitted.timeline.changes, key=lambda x: -abs(x.strength))[:1]:
         rise = change.strength > 0
-        what = (
+        how = (
             f"follow its contexts {'more' if rise else 'less'} steeply"
             if change.in_matrix
             else f"are {'higher' if rise else 'lower'}"
         )
-        spoilt = "Every answer about it" if change.in_matrix else "Its effect, and policy values,"
-        yield (
-            f"Drift: from about round {change.round:,} on (data row {change.row:,}), the rewards "
-            f"of arm {log.arms[change.arm]!r} {what} than before, by {abs(change.strength):.1f} "
-            f"standard errors. The change may be gradual. {spoilt} will mix the periods: analyse "
-            f"one, as with --period {change.round}: (period=)."
+        told += (
+            f" From about round {change.round:,} on (data row {change.row:,}), the rewards of arm "
+            f"{log.arms[change.arm]!r} {how} than before, by {abs(change.strength):.1f} standard "
+            "errors."
         )
-    if others := [log.arms[change.arm] for change in found.changes[MAX_CHANGES:]]:
-        yield f"Drift: the rewards of arm {listed(others)} change too."
+        cure = f", or if the change was sudden, --period {change.round}: for the rounds after it"
+        lives = lives if lives.any() else suitable_half_life(change.strength**2, 1, log.rounds)
+    life = to_one_digit(np.min(lives, where=lives > 0, initial=log.rounds))
+    yield (
+        f"{told} {spoilt} is an average over the whole log. For the present, give --half-life "
+        f"{life} (half_life={life}){cure}."
+    )
+
+
+def _about_neighbours(log: Log, found: Timeline) -> Iterator[str]:
     if found.correlation:
         cure = "Name larger units, such as days." if log.unit_count else "Leave the method out."
         spoilt = "the fit's intervals" if found.found.alike[1] else "the intervals of predictions"

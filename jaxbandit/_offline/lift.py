@@ -14,6 +14,8 @@ MAX_COUNTED_ARMS = 10
 class Lift(NamedTuple):
     lead: PolicyValue
     course: Effect
+    plain: Estimate
+    """With no half-life."""
 
     @property
     def doubts(self) -> list[str]:
@@ -24,7 +26,7 @@ class Lift(NamedTuple):
     @property
     def total(self) -> Estimate:
         """Over all the rounds, and not in each."""
-        each, rounds = self.lead.doubly_robust, max(self.lead.rounds, 1)
+        each, rounds = self.plain, max(self.lead.rounds, 1)
         value, stderr, low, high = (x * rounds for x in (each.value, each.stderr, *each.bounds))
         return replace(each, value=value, stderr=stderr, bounds=(low, high))
 
@@ -34,4 +36,5 @@ def lift(trial: Trial) -> Lift | None:
     if "uniform" not in trial.policies:
         return None
     course = effect(trial, "logged", "uniform", min(len(trial.log.arms), MAX_COUNTED_ARMS))
-    return Lift(trial.compare("logged", "uniform").value(), course)
+    lead = trial.compare("logged", "uniform")
+    return Lift(lead.value(), course, lead.during(0, trial.log.rounds).doubly_robust())

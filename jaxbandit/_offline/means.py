@@ -26,6 +26,16 @@ def effective_count(weights: Float[np.ndarray, " n"]) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
+def fading(count: int, half_life: float | None) -> Float[np.ndarray, " count"]:
+    """What a half-life leaves of each round's weight at the end of a log."""
+    return 0.5 ** (np.arange(count)[::-1] / (half_life or np.inf))
+
+
+def stretches_of(weights: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """Runs of rounds that each hold the same share of the weight."""
+    return ((np.cumsum(weights) - weights) * STRETCHES // (weights.sum() or 1)).astype(int)
+
+
 def degrees_of_freedom(units: Any) -> Any:
     """Those of Student's t, for standard errors that rest on so many effective units."""
     return None if units is None else np.maximum(np.subtract(units, 1), 1.0)
@@ -53,7 +63,7 @@ class Groups(NamedTuple):
     """Which rounds may depend on each other."""
 
     units: Int[np.ndarray, " n"] | None
-    in_time: bool
+    stretches: Int[np.ndarray, " n"] | None
 
 
 def total(
@@ -72,9 +82,7 @@ def total(
         return float(np.sum(combined(lambda mean: mean.changes(labels)) ** 2))
 
     variance = jackknife(groups.units)
-    if groups.in_time:
-        count = len(sums[0][0].values)
-        stretches = np.arange(count) * STRETCHES // max(count, 1)
+    if (stretches := groups.stretches) is not None:
         both = None if groups.units is None else groups.units * np.int64(STRETCHES) + stretches
         both = None if both is None else np.unique(both, return_inverse=True)[1]
         # Pairs of rounds in one unit and one stretch are counted already (Cameron et al., 2011).

@@ -54,6 +54,7 @@ def fit_streaming(request: Request) -> Fitted:
         logged_by="other",
         intercept=True,
         weight_power=power,
+        half_life=request.half_life,
     )
     reason = f"Weight power {power:g}{', which holds under any logging policy' * (power == 1)}."
     return _replayed(request, state, _blocks(request), power, reason)
@@ -64,6 +65,8 @@ def fit_paper(request: Request) -> Fitted:
     """From a nuclear-norm start, with the article's step size in the start's unit of reward."""
     if request.weight_power not in (None, 1):
         raise ValueError('method="paper" always has weight power 1. Leave that setting out.')
+    if request.half_life is not None:
+        raise ValueError('method="paper" has no half-life. Leave the method out.')
     arms, blocks = len(request.log.arms), _blocks(request)
     first = next(blocks)
     if len(np.unique(first.actions)) < arms:

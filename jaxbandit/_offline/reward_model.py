@@ -97,7 +97,7 @@ def _fit_folds(log: Log, rounds: list[ArmRounds], link: Link, count: int, end: i
         own = arm.rewards[seen]
         coefficients[fold, place, 0] = link.level(own.sum() + prior, len(own) + 1)
         if (terms > 1 or matrices.size) and len(own) >= MIN_PULLS + terms and np.ptp(own):
-            point = pilot(Problem(arm.only(seen), arm.propensities[seen] ** -power, link)).point
+            point = pilot(Problem(arm.only(seen), arm.weights(power)[seen], link)).point
             matrices[fold, place], coefficients[fold, place] = point.matrix, point.coefficients
     lines = np.outer([0.0, 1.0], np.ones(len(rounds)))
     return RewardModel(link, folds, matrices, coefficients, (rewards.min(), rewards.max()), lines)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from .._core.pytree import take
 from .._logs.log import Log, rounds_at
 from .._logs.store import Store
+from .means import fading
 
 MAX_NUMBERS_IN_MEMORY = 2**25
 NUMBERS_IN_A_BLOCK = 2**17
@@ -48,6 +49,11 @@ class ArmRounds(NamedTuple):
     units: Int[np.ndarray, " n"] | None
     """A unit's rounds may depend on each other in any way, whichever arms they played."""
     contexts: Blocks
+    fading: Float[np.ndarray, " n"]
+    """What a half-life leaves of each round's weight."""
+
+    def weights(self, power: float) -> Float[np.ndarray, " n"]:
+        return self.fading * self.propensities**-power
 
     def only(self, chosen: Bool[np.ndarray, " n"]) -> "ArmRounds":
         """Some of the rounds. Unless that is all of them, their contexts are copied."""
@@ -65,15 +71,16 @@ def with_constant(covariates: Float[np.ndarray, "n q"]) -> Float[np.ndarray, "n 
     return np.column_stack([np.ones(len(covariates)), covariates])
 
 
-def by_arm(log: Log) -> list[ArmRounds]:
+def by_arm(log: Log, half_life: float | None = None) -> list[ArmRounds]:
     """Each arm's rounds."""
     entries, arms = math.prod(log.shape), []
-    length = max(64, NUMBERS_IN_A_BLOCK // max(entries, 64))
+    left, length = fading(log.rounds, half_life), max(64, NUMBERS_IN_A_BLOCK // max(entries, 64))
     for arm in range(len(log.arms)):
         turns, contexts = np.flatnonzero(log._rounds.actions == arm), Blocks(log.rounds * entries)
         for start in range(0, len(turns), length):
             contexts.append(rounds_at(log, turns[start : start + length]).contexts)
         own = take(log._rounds, turns)
         covariates, units = with_constant(own.covariates), own.units if log.unit_count else None
-        arms.append(ArmRounds(turns, own.rewards, own.propensities, covariates, units, contexts))
+        outcomes = own.rewards, own.propensities
+        arms.append(ArmRounds(turns, *outcomes, covariates, units, contexts, left[turns]))
     return arms

@@ -51,13 +51,15 @@ class Timeline(NamedTuple):
 
 @one_blas_thread()
 def timeline(
-    log: Log, rounds: list[ArmRounds], fit: JointFit, link: Link, weight_power: float
+    log: Log, rounds: list[ArmRounds], fit: JointFit, link: Link, weight_power: float, fades: bool
 ) -> Timeline:
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
     parts = [_seen(played, arm, fit, link, weight_power) for arm, played in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
     seen = Seen(*(np.concatenate(columns)[order] for columns in zip(*parts, strict=True)))
     found = verdicts(_watched(log, seen))
+    if fades:  # The answers are about a moving average, so a change spoils none.
+        found = found._replace(stepped=found.stepped & False)
     changed = np.flatnonzero(found.stepped.any(axis=1)).tolist()
     return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
@@ -70,7 +72,7 @@ def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: 
         for rows, block in rounds.contexts
     ]
     means = np.asarray(link.mean(np.concatenate(scores)))
-    weights = rounds.propensities**-weight_power
+    weights = rounds.weights(weight_power)
     residuals, centred = rounds.rewards - means, means - means[0]
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
     return standardised(weights / weights.mean(), residuals, centred, usual)

@@ -27,7 +27,17 @@ from .._logs.store import Store
 from ..estimators._base import MIN_EFFECTIVE
 from .candidates import candidate
 from .choices import Chooser, Target, chooser
-from .means import MIN_UNITS, STRETCHES, Groups, Mean, depend_in_time, effective_count, total
+from .means import (
+    MIN_UNITS,
+    STRETCHES,
+    Groups,
+    Mean,
+    depend_in_time,
+    effective_count,
+    fading,
+    stretches_of,
+    total,
+)
 from .reward_model import cross_fitted, learnt_before
 from .rounds import ArmRounds, by_arm
 from .support import BIASED, about_weights
@@ -179,8 +189,9 @@ class Trial:
         policies: Mapping[Any, Target],
         minimise: bool,
         progress: bool,
+        half_life: float | None = None,
     ) -> None:
-        self.log, self._terms = log, Store()
+        self.log, self._terms, self.half_life = log, Store(), half_life
         self.policies = {
             key: _chooser(key if key == "baseline" else "policy", given, log)
             for key, given in policies.items()
@@ -266,16 +277,23 @@ class Comparison:
         sides: list[Side],
         kept: Int[np.ndarray, " n"],
         forced_rows: Any = (),
+        recent: bool = True,
     ) -> None:
+        """If `recent`, the rounds fade with the trial's half-life."""
         self._trial, self._policies, self._sides, self._kept = trial, policies, sides, kept
         self._forced_rows, self._signs = forced_rows, (1.0, -1.0)[: len(sides)]
         self._rewards, self._residuals = trial.rewards[kept], trial.residuals[kept]
         units = None if trial.units is None else trial.units[kept]
-        self._groups = Groups(units, trial.in_time)
+        half_life = trial.half_life if recent else None
+        self._fading = (
+            np.ones(len(kept)) if half_life is None else fading(trial.log.rounds, half_life)[kept]
+        )
+        self._weights = [self._fading * side.weights for side in sides]
+        self._groups = Groups(units, stretches_of(self._fading) if trial.in_time else None)
         self._units = None
         if units is not None:
-            self._units = min(effective_count(np.bincount(units, x.weights)) for x in sides)
-        self._evening = self._adaptive_weights()
+            self._units = min(effective_count(np.bincount(units, x)) for x in self._weights)
+        self._evening = self._adaptive_weights() if half_life is None else self._fading
         self.findings = list(self._findings())
         self._status = Status(int(np.bitwise_or.reduce([0, *(x for x, _ in self.findings)])))
         if trial.log._misreported and any(policy.probabilities for policy in policies):
@@ -285,10 +303,10 @@ class Comparison:
             self._status |= Status.NO_INFORMATION
 
     def during(self, start: int, stop: int) -> "Comparison":
-        """The same in a period of the log."""
+        """The same in a period of the log, whose rounds do not fade."""
         inside = slice(*np.searchsorted(self._kept, [start, stop]))
         sides = [take(side, inside) for side in self._sides]
-        return Comparison(self._trial, self._policies, sides, self._kept[inside])
+        return Comparison(self._trial, self._policies, sides, self._kept[inside], recent=False)
 
     def doubly_robust(self) -> Estimate:
         return self._estimate([self._robust(side) for side in self._sides])
@@ -303,21 +321,21 @@ class Comparison:
             return replace(found, value=scores @ self._signs)
 
     def value(self) -> PolicyValue:
-        rewards, weights = self._rewards, [side.weights for side in self._sides]
+        rewards, weights = self._rewards, self._weights
         warnings, status = [message for _, message in self.findings], Status.OK
         if len(self._forced_rows):
             sign = f"data row {self._forced_rows[0]} has propensity 1, and it may play another arm"
             cost = f" So the estimates leave out {len(self._forced_rows):,} such rounds."
             warnings, status = [BIASED.format("policy", sign) + cost, *warnings], Status.NO_SUPPORT
         estimates = (
-            self._estimate([[Mean(w * rewards, np.ones_like(w))] for w in weights]),
+            self._estimate([[Mean(x.weights * rewards, self._fading)] for x in self._sides]),
             self._estimate([[Mean(rewards, w)] for w in weights]),
             self.doubly_robust(),
         )
         return PolicyValue(
             *(replace(x, status=x.status | np.int32(status)) for x in estimates),
             effective_sample_size=min(map(effective_count, weights)),
-            largest_weight=float(max(w.max(initial=0) for w in weights)),
+            largest_weight=float(max(x.weights.max(initial=0) for x in self._sides)),
             rounds=len(rewards),
             warnings=warnings,
         )
@@ -360,7 +378,8 @@ class Comparison:
             found += about_weights(name, side.weights, rows, self._groups.units, least)
         yield from found
         # For rare clicks this count is about four times theirs. A heavy tail lowers it little.
-        counts = [effective_count(np.abs(self._residuals[x.weights > 0])) for x in self._sides]
+        sizes = self._fading * np.abs(self._residuals)
+        counts = [effective_count(sizes[x.weights > 0]) for x in self._sides]
         if not found and 0 < min(counts) < MIN_EFFECTIVE:
             yield Status.FEW_OBSERVATIONS, _RARE_REWARDS
         if self._units is not None and self._units < MIN_UNITS:

@@ -17,7 +17,7 @@ from ..estimators._base import Estimator, Round
 from ..estimators._newton.shared import Candidates
 from .choice import beliefs_at, decide, probabilities_for
 from .monitor import squared_norms
-from .observers import Played, count_rounds, kept, observe_block
+from .observers import Played, count_rounds, fading, kept, observe_block
 from .state import Screens, State
 
 Contexts = Float[Array, "block rows columns"] | Candidates
@@ -86,7 +86,8 @@ def play(state: State, carry: Carry, given: Given) -> tuple[Carry, tuple[Logged,
     actions, rewards, propensities = choices
     residuals = jnp.where(accepted, rewards - jax.vmap(take_arm)(scores, actions), 0)
     t = (rounds + 1 + counts_before(accepted)).astype(state.dtype)
-    observed = Round(contexts, actions, rewards, propensities, scores, residuals, t)
+    weights = fading(state, accepted)[:-1]
+    observed = Round(contexts, actions, rewards, propensities, scores, residuals, t, weights)
 
     moved, records = jax.vmap(partial(estimator.learn, learner))(observed)
     if outcomes.available is not None:
@@ -144,7 +145,10 @@ def add_block(
         sums, memory = observe_block(
             state, memory, played, inputs, norms, outcomes.available, present
         )
-        sums = sums._replace(estimator=add(sums.estimator, estimator.accumulate(records, inputs)))
+        earlier = sums.estimator
+        if estimator.half_life is not None:
+            earlier = estimator.faded(earlier, fading(state, played.accepted)[-1])
+        sums = sums._replace(estimator=add(earlier, estimator.accumulate(records, inputs)))
 
     action, reward, propensity, _ = logged
     likelihood = jnp.log(jnp.where((propensity > 0) & (propensity <= 1), propensity, 1))

@@ -63,6 +63,7 @@ def init(
     link: str | None = None,
     covariates: int | None = None,
     shared: bool | None = None,
+    half_life: ArrayLike | None = None,
 ) -> State:
     """The state of a new experiment. Numeric settings are leaves: `vmap` and `grad` reach them.
 
@@ -104,6 +105,7 @@ def init(
         "link": link,
         "covariates": covariates,
         "shared": shared,
+        "half_life": half_life,
     }
     samples = isinstance(policy, PosteriorSampling)
     setup = Setup(shape, rank, arms, dtype, logged_by, start is not None, samples)

@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.pytree import Tree, take_arm
 from .._numerics.spectral import tangent_dimension
-from .._numerics.summation import add, empty_sums
+from .._numerics.summation import add, ages_after, empty_sums
 from .._numerics.wild import no_sizes
 from ..estimators._base import Estimator, Reliability, Round
 from .monitor import CONTEXT_TERMS, context_terms, propensity_differs
 from .offers import no_offers, with_block
 from .state import History, Screens, State, Sums, is_shared
-from .value import TERMS, neighbour_terms, value_terms
+from .value import POWERS, TERMS, neighbour_terms, value_terms
 from .watch import unwatched, watch
 
 
@@ -37,6 +37,13 @@ def kept(accepted: Bool[Array, " block"], rounds: Tree) -> Tree:
     return jax.tree.map(
         lambda leaf: jnp.where(accepted.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0), rounds
     )
+
+
+def fading(state: State, accepted: Bool[Array, " block"]) -> Float[Array, " block+1"]:
+    """What the half-life leaves of each round's weight after its block, and of earlier rounds'."""
+    if state.estimator.half_life is None:
+        return jnp.ones(len(accepted) + 1, state.dtype)
+    return 0.5 ** (ages_after(accepted, state.dtype) / state.estimator.half_life)
 
 
 def nothing_observed(
@@ -93,7 +100,8 @@ def observe_block(
 
     terms = jax.vmap(value_terms, (0, 0, 0, None))(observed, reliability, available, origin)
     terms, times = kept(accepted, terms), jnp.append(observed.t, observed.t[-1] + accepted[-1])
-    neighbours, fading = neighbour_terms(memory.fading, terms, times)
+    share = fading(state, accepted)[-1]
+    neighbours, window = neighbour_terms(share * memory.fading, terms, times)
 
     if state.estimator.assumes_isotropy:
         contexts = jax.lax.stop_gradient(inputs[:, : state.shape[0]])
@@ -112,6 +120,7 @@ def observe_block(
         sums.watched, memory.latest, *seen, tangent_dimension(state.shape, state.rank)
     )
 
-    added = add((sums.value, sums.neighbours), (jnp.sum(terms, axis=0), neighbours))
-    memory = memory._replace(origin=origin, fading=fading, latest=latest)
+    earlier = share**POWERS * sums.value, share**2 * sums.neighbours
+    added = add(earlier, (jnp.sum(terms, axis=0), neighbours))
+    memory = memory._replace(origin=origin, fading=window, latest=latest)
     return Sums(sums.estimator, *added, sums.contexts, watched), memory

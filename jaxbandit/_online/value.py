@@ -13,7 +13,10 @@ from .._numerics.normal import expected_maximum, expected_positive_part
 from ..estimators._base import Reliability, Round
 from ..policies import Mask, PerArm, greedy_shares, only
 
-TERMS = 6
+POWERS = np.int32([1, 1, 1, 2, 2, 2])
+"""Of the weight, in each of the `value_terms`."""
+
+TERMS = len(POWERS)
 
 
 def doubly_robust(predicted: Any, importance: Any, residual: Any) -> Any:
@@ -34,7 +37,7 @@ def value_terms(
     importance = take_arm(greedy, observed.action) / observed.propensity
     psi = doubly_robust(jnp.max(scores) - origin, importance, observed.residual)
     weight, shortfall = (
-        reliability.weight,
+        reliability.weight * observed.weight,
         _shortfall(scores, reliability.squared_errors, available),
     )
     weighted = weight * psi

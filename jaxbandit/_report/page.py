@@ -76,6 +76,7 @@ def page(analysis: Analysis, results: Results, progress: bool) -> str:
             for x in results["effects_over_time"]
         ],
         lift_course=periods and _over_time(results, periods, "lift"),
+        moves=[(x["arm"], _periods(results, x)) for x in results["patterns_over_time"]],
         tables=list(TABLES),
         headlines=headlines(results),
     )
@@ -93,20 +94,28 @@ def _largest_weights(side: list[Results]) -> list[Results]:
     return [side[place] for place in kept]
 
 
-def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
+def _drawn(results: Results, estimate: Estimate, marked: Any, limit: float) -> str:
     rows, columns = ([_tick(x) for x in results[side]] for side in ("row_labels", "column_labels"))
     figure = Figure(figsize=(4.8, 4), layout="constrained")
-    heat_map(
-        estimate,
-        marked=matrix["discovery"],
-        row_labels=rows,
-        column_labels=columns,
-        limit=limit,
-        ax=figure.add_subplot(),
-    )
+    labels = {"row_labels": rows, "column_labels": columns}
+    heat_map(estimate, marked=marked, rate=None, limit=limit, ax=figure.add_subplot(), **labels)
+    return _encoded(figure)
+
+
+def _periods(results: Results, course: Results) -> list[tuple[int, int, str]]:
+    """Each period's first and last round and its map, all on one scale."""
+    ends, limit = course["last_round"].tolist(), float(np.max(abs(course["estimate"]))) or 1.0
+    return [
+        (before + 1, last, _drawn(results, Estimate(x, 0 * x, 0 * x), None, limit))
+        for before, last, x in zip([0, *ends], ends, course["estimate"], strict=False)
+    ]
+
+
+def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
+    image = _drawn(results, estimate, matrix["discovery"], limit)
     named = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
     found = sorted((x for x in named if x["discovery"]), key=lambda x: -abs(x["estimate"]))
-    return Map(title, _encoded(figure), len(found), found[:MAX_LISTED])
+    return Map(title, image, len(found), found[:MAX_LISTED])
 
 
 def _over_time(results: Results, effect: Results, name: str, *arms: Any) -> str:

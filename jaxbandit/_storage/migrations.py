@@ -36,8 +36,13 @@ def _watch_by_stretch(saved: Saved) -> Saved:
 
 
 def _learn_by_blocks(saved: Saved) -> Saved:
-    """`streaming` has gained what it keeps between two steps, and has just taken one."""
-    return saved.restarted("learner/trackers/rest", "sums/estimator/lessons")
+    """`streaming` has gained what it keeps between two steps, and a method may have a half-life."""
+    header, settings = saved.header, saved.header["settings"]
+    if (estimator := settings["estimator"]).get("type") in ("Streaming", "Gram", "Newton"):
+        estimator = estimator | {"fields": estimator["fields"] | {"half_life": None}}
+        saved = saved._replace(header=header | {"settings": settings | {"estimator": estimator}})
+    trackers = "learner/trackers/rest", "learner/trackers/settled"
+    return saved.restarted(*trackers, "sums/estimator/lessons", "sums/estimator/time")
 
 
 def _one_likelihood(saved: Saved) -> Saved:

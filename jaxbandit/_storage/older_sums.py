@@ -7,9 +7,11 @@ import numpy as np
 
 from .._likelihood.frame import Frame, Layout, Point, plain_point, tangent_places
 from .._numerics.linalg import divide
+from .._numerics.summation import as_sum
+from ..estimators._newton.change import unwary
 from ..estimators._newton.epoch import HEADROOM, SETTLED, Arm
 from ..estimators._newton.newton import Learner
-from ..estimators._newton.sums import Habits, Sums, centred, in_bases
+from ..estimators._newton.sums import Habits, Memory, Sums, centred, in_bases
 
 Arrays = dict[str, np.ndarray]
 
@@ -43,7 +45,7 @@ def converted(settings: dict[str, Any], arrays: Arrays) -> tuple[bool, Arrays]:
     arms, added = jax.tree.map(lambda *x: np.stack(x), *map(of_arm, range(len(sums["pulls"]))))
     rounds = arrays["memory/counts"][0]
     learner = Learner(arms, learnt.get("end", rounds), learnt.get("since", np.int32(0)))
-    pairs = jax.tree.map(lambda x: np.stack([x, 0 * x]), added)
+    pairs = jax.tree.map(as_sum, Memory(added, added._replace(meat=None) if whole else None))
     named = jax.tree.leaves_with_path({"learner": learner, "sums/estimator": pairs})
     return whole, {
         jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf).astype(
@@ -127,4 +129,5 @@ def _arm(layout: Layout, rank: int, point: Point, sums: Sums, origin: Any, covar
         np.maximum(1 - 1.5 * load, 0),
         2 * load * divide(sums.surprise, sums.weight),
         covariance,
+        unwary(point.matrix),
     )

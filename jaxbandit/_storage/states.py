@@ -117,9 +117,11 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
 
 def _with_stored_sums(estimator: Any, shape: tuple[int, int], arrays: dict[str, Any]) -> Any:
     """Which of its sums `newton` keeps was settled when the state began, so the file says."""
-    if not isinstance(estimator, Newton) or "sums/estimator/skew" not in arrays:
+    if not isinstance(estimator, Newton) or "sums/estimator/every/skew" not in arrays:
         return estimator
-    whole = arrays["sums/estimator/skew"].shape[-1] == math.prod(shape) + 1 + estimator.covariates
+    whole = (
+        arrays["sums/estimator/every/skew"].shape[-1] == math.prod(shape) + 1 + estimator.covariates
+    )
     return estimator if estimator.layout(shape).whole == whole else replace(estimator, whole=whole)
 
 

@@ -28,6 +28,7 @@ from .folder import describe
 from .methods import SETTINGS, at_point, field_names, spelt_out
 from .replication import Run
 from .start import explored_start, true_rank
+from .truths import Truths
 
 World = Environment | Callable[..., Environment]
 Targets = Mapping[str, ArrayLike] | ArrayLike | None
@@ -161,7 +162,7 @@ def design(
         world = checked_world(make(**fixed | world_point))
         result.environments.append(world)
         named = named_targets(targets, world)
-        stacked, truths = np.stack(list(named.values()), axis=1), _truths(world, named)
+        stacked, truths = np.stack(list(named.values()), axis=1), Truths(world, named)
         nuclear = cache(lambda world=world: explored_start(world, seed=seed))
         points = _points(grid, grid.keys() - set(worldly))
         for (label, method), (labels, point) in itertools.product(methods.items(), points):
@@ -183,7 +184,7 @@ def design(
             result.cells.extend(
                 {"method": label, "steps": horizon, **about, **truth}
                 for horizon in steps
-                for truth in truths
+                for truth in truths.after(horizon, state.estimator.half_life)
             )
     return result
 
@@ -260,15 +261,3 @@ def _check_link(state: State, environment: Environment) -> None:
             f"The environment's link is {true}, but {type(state.estimator).__name__} fits the "
             f'{fitted} link. Use method="newton", which takes the environment\'s.'
         )
-
-
-def _truths(environment: Environment, targets: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-    truths = [
-        {"arm": arm, "target": name, "truth": float(np.sum(matrix * target[arm]))}
-        for arm, matrix in enumerate(np.asarray(environment.matrices, float))
-        for name, target in targets.items()
-    ]
-    if len(environment.matrices) > 1:
-        gap = truths[len(targets)]["truth"] - truths[0]["truth"]
-        truths.append({"arm": 1, "target": "difference", "truth": gap})
-    return [*truths, {"arm": None, "target": "value", "truth": float(environment.optimal_value())}]

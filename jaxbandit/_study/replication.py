@@ -84,7 +84,7 @@ def _keys(key: PRNGKeyArray, index: Int32[Array, ""] | int) -> tuple[PRNGKeyArra
 
 
 def _draws(environment: Environment, key: PRNGKeyArray, rounds: Int32[ArrayLike, " n"]) -> Draw:
-    return jax.vmap(lambda t: environment.draw(jax.random.fold_in(key, t)))(rounds)
+    return jax.vmap(lambda t: environment.at(t).draw(jax.random.fold_in(key, t)))(rounds)
 
 
 _compiled_draws = compiled(_draws, always)

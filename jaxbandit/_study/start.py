@@ -46,7 +46,7 @@ def explored_start(
             "Start cold, or pass a start of your own."
         )
     # Replications fold in the indices below 2^31, so none of them meets this sample again.
-    sample = environment.sample(jax.random.fold_in(key_of(seed), 2**31), rounds)
+    sample = environment.at(0).sample(jax.random.fold_in(key_of(seed), 2**31), rounds)
     actions = np.arange(rounds) % arms
     rewards = (jnp if is_traced(sample) else np).asarray(sample.rewards)[np.arange(rounds), actions]
     return nuclear_start(sample.context, actions, rewards, arms=arms)

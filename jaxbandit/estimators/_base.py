@@ -50,6 +50,13 @@ def check_weight_power(power: Any) -> None:
     check_value("weight_power", power, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
 
 
+def check_half_life(half_life: Any) -> None:
+    """Refuse a concrete half-life that is shorter than a learner's step."""
+    if half_life is not None:
+        expected = f"a number of rounds from {BLOCK} up, or None"
+        check_value("half_life", half_life, lambda x: (x >= BLOCK) & (x < math.inf), expected)
+
+
 def join_inputs(
     contexts: Float[Any, "*n rows columns"], covariates: Float[Any, "*n count"]
 ) -> Float[Any, "*n more_rows columns"]:
@@ -81,6 +88,8 @@ class Round(NamedTuple):
     scores: Float[Array, " arms"]
     residual: Float[Array, ""]
     t: Float[Array, ""]
+    weight: Float[Array, ""] | float = 1.0
+    """Under a half-life, what is left of the round's weight at the end of its block."""
 
 
 class Reliability(NamedTuple):
@@ -103,6 +112,8 @@ class Evidence(NamedTuple):
     """Of a test of the rank against any higher one, if the estimator has such a test."""
     share: Float[Array, ""] | None = None
     """Of what lies beyond the rank, how much the estimate keeps: at 1 it assumes no rank."""
+    half_life: Float[Array, ""] | None = None
+    """One that would suit, if the matrix moves; or 0."""
 
 
 def likelihood_evidence(solution: Solution, kept: Kept, effective: Any, rarity: Any) -> Evidence:
@@ -180,6 +191,9 @@ class Estimator(abc.ABC):
     targets: Float[Array, "targets rows columns"] | None
     """The targets declared up front."""
 
+    half_life: Any = None
+    """In rounds. An estimator that has one weights by `Round.weight`, and supplies `faded`."""
+
     @property
     def covariate_count(self) -> int:
         """How many covariates come with each context."""
@@ -237,6 +251,10 @@ class Estimator(abc.ABC):
         Work that does not feed back into the scores is cheaper here, all at once, than in `learn`.
         """
         return learner, records
+
+    def faded(self, sums: Any, share: Float[Array, ""]) -> Any:
+        """The sums, as if every round so far had had this share of its weight."""
+        return sums
 
     def withhold(self, record: Any, available: Bool[Array, " arms"]) -> Any:
         """A round's record, when only some arms were on offer.

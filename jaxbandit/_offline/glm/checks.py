@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..._core.status import Status
+from ..._core.status import Status, flag
 from ..._likelihood.fit import Solution
 from ..._links import IDENTITY
+from ..._numerics.linalg import divide
 from ..._numerics.rank import Kept
+from ..._numerics.trend import suitable_half_life, trend_strength
 from ...estimators._base import MIN_PULLS, Evidence, likelihood_evidence
 from ..fitted import Checks
 from ..means import MIN_UNITS, effective_count
@@ -24,8 +26,9 @@ SEPARATED = 0.05
 
 def is_informative(rounds: ArmRounds, parameters: int = 0) -> bool:
     """Whether an arm's rounds can show its noise, beside so many parameters."""
-    several = rounds.units is None or np.ptp(rounds.units) > 0
-    return bool(several and len(rounds.turns) >= parameters + MIN_PULLS and np.ptp(rounds.rewards))
+    if len(rounds.turns) < parameters + MIN_PULLS:
+        return False
+    return bool((rounds.units is None or np.ptp(rounds.units)) and np.ptp(rounds.rewards))
 
 
 def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks:
@@ -44,6 +47,27 @@ def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks
     if separated or units < MIN_UNITS:
         evidence = evidence._replace(status=evidence.status | Status.FEW_OBSERVATIONS)
     return Checks(evidence, separated, units, _thin_covariates(here, groups))
+
+
+def with_trend(checks: Checks, here: Pass, asked: bool) -> Checks:
+    """After a score test of whether the matrix moves in proportion to time, in any direction."""
+    evidence, design, turns = checks.evidence, here.design, here.problem.rounds.turns
+    if not asked or not here.layout.entries or evidence.status & Status.NO_INFORMATION:
+        return checks._replace(evidence=evidence._replace(half_life=0.0))
+    times = turns - np.average(turns, weights=design.weights)
+    # A level that moves has a check of its own.
+    rise = here.residuals @ times / (design.weights @ times**2)
+    terms = times * (here.residuals - rise * design.weights * times)
+    score = design.correlate(terms) @ design.basis
+    spread = design.basis.T @ here.meat(terms).matrix @ design.basis
+    # This is Satterthwaite's approximation to the law of the score's squared length.
+    scale = divide(spread.trace(), np.sum(spread**2))
+    strength = trend_strength(scale * (score @ score), degrees := scale * spread.trace())
+    evidence = evidence._replace(
+        status=evidence.status | flag(Status.DRIFT, strength > 0),
+        half_life=suitable_half_life(strength, degrees, np.ptp(turns)),
+    )
+    return checks._replace(evidence=evidence)
 
 
 def _thin_covariates(here: Pass, groups: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " q"]:

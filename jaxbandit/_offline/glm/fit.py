@@ -14,8 +14,8 @@ from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, plain_point
 from ..._logs.log import changed
 from ..fitted import Checks, Fitted, Request, Word, watched
-from ..means import STRETCHES, degrees_of_freedom
-from .checks import check_fit, is_informative
+from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
+from .checks import check_fit, is_informative, with_trend
 from .pilot import MAX_CHOSEN_RANK, pilot, settled
 from .rows import Pass, Problem
 from .sandwich import ArmEstimate, Sandwich, estimate_at
@@ -37,7 +37,7 @@ def fit_glm(request: Request, whole: bool = False) -> Fitted:
             f"Standard errors allow for any dependence within each of {log.unit_count:,} units."
         )
     elif correlation := fitted.timeline.correlation:
-        stretches = np.arange(log.rounds) * STRETCHES // log.rounds
+        stretches = stretches_of(fading(log.rounds, request.half_life))
         rounds = [arm._replace(units=stretches[arm.turns]) for arm in request.rounds]
         again = request._replace(log=changed(log, units=stretches), rounds=rounds)
         fitted = _with_chosen_weights(again, whole)
@@ -86,11 +86,11 @@ def _first_weight_power(request: Request) -> tuple[float, str]:
 
 
 def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
-    fits = []
+    fits, steady = [], request.half_life is None and not request.log.shuffled
     with progress_bar("Fitting arms", len(request.rounds), request.progress) as advance:
         for rounds in request.rounds:
-            problem = Problem(rounds, rounds.propensities**-power, request.link)
-            fits.append(_fit_arm(problem, request.rank, whole))
+            problem = Problem(rounds, rounds.weights(power), request.link)
+            fits.append(_fit_arm(problem, request.rank, whole, steady))
             advance(1)
     arms, checks = [arm for arm, _ in fits], stacked(checks for _, checks in fits)
     degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
@@ -98,7 +98,8 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
     return watched(request, joint, checks, power)
 
 
-def _fit_arm(problem: Problem, rank: Word, whole: bool) -> tuple[ArmEstimate, Checks]:
+def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: bool) -> tuple[ArmEstimate, Checks]:
+    """If `steady`, the matrix should not move with the rounds, which is checked."""
     most = min(next(iter(problem.rounds.contexts))[1].shape[1:])
     lowest = min(rank if isinstance(rank, int) else 1, most)
     highest = most if whole else max(lowest, MAX_CHOSEN_RANK)
@@ -110,7 +111,8 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool) -> tuple[ArmEstimate, Ch
     meat = here.meat(start.design.left_out(start.residuals, problem.rounds.units))
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
     arm, solution, kept = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
-    return arm, check_fit(start, solution, kept, lowest)
+    checks = check_fit(start, solution, kept, lowest)
+    return arm, with_trend(checks, here, steady)
 
 
 def _with_all_entries(here: Pass) -> Pass:

@@ -31,7 +31,7 @@ class Problem(NamedTuple):
 
     def null_point(self) -> Point:
         """No matrix and about the mean reward, in a frame that whitens a sample of the contexts."""
-        parts, (_, rewards, _, covariates, _, contexts) = [], self.rounds
+        parts, (_, rewards, _, covariates, _, contexts, _) = [], self.rounds
         for rows, block in contexts:
             wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
             stride = 1 + len(rewards) // wanted

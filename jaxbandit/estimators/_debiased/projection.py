@@ -150,6 +150,13 @@ class Projection:
         found = _as_chi_squared(gap, subspaces.tangent(first.basis), span, entries, leverages)
         return found[0], found[1]
 
+    def as_chi_squared(self, error: Float[Array, "rows columns"]) -> Float[Array, "2"]:
+        """For an error like the mean's, over tau: its tangent part's statistic and degrees."""
+        xp, debiased, tangent = namespace(self), self.debiased, self.subspaces.tangent
+        leverages = 1 - xp.outer(*(1 - xp.diagonal(projector) for projector in self.subspaces))
+        excesses = (x / debiased.tau_squared for x in (debiased.span_excess, debiased.entry_excess))
+        return _as_chi_squared(tangent(error), tangent(debiased.basis), *excesses, leverages)
+
     def _followed(self, errors: Float[Array, "... rows columns"], form: str) -> Array:
         """What the estimate keeps of the mean's errors, as its variance counts them."""
         normal = errors - self.subspaces.tangent(errors)

@@ -1,6 +1,7 @@
 """The estimator for isotropic contexts: no start, no step size, and weights that waste no data."""
 
 from dataclasses import field, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -10,14 +11,26 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
+from ..._core.loops import fixed
 from ..._core.pytree import STATIC, pytree, take
+from ..._core.status import NO_INTERVAL, Status, flag
 from ..._numerics.factors import factorise
-from ..._numerics.linalg import divide, rows_times
+from ..._numerics.linalg import divide, root, rows_times
+from ..._numerics.trend import suitable_half_life, trend_strength
 from ..._numerics.whitening import Whitening, unchanged, whitening
-from .._base import BLOCK, MIN_PULLS, Estimator, Reliability, Round, Setup, check_weight_power
+from .._base import (
+    BLOCK,
+    MIN_PULLS,
+    Estimator,
+    Reliability,
+    Round,
+    Setup,
+    check_half_life,
+    check_weight_power,
+)
 from .projection import FORMS, Debiased, Projection, project, weighted_contexts
 from .span import nothing_seen, recency, span_basis, undistorted, widened
-from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, squared_error, track
+from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, scale, squared_error, track
 
 MOMENTS = ("context_mean", "row_covariance", "column_covariance")
 
@@ -41,6 +54,7 @@ class Record(NamedTuple):
     scores: Float[Array, " arms"]
     """<Mhat, X>, without the intercepts."""
     residual: Float[Array, ""]
+    weight: Float[Array, ""]
 
 
 class Lessons(NamedTuple):
@@ -68,6 +82,10 @@ class Sums(NamedTuple):
     declared: Float[Array, "arms forms targets"]
     """(w e <A, Z>)^2."""
     lessons: Lessons
+    timed: Float[Array, "arms rows columns"]
+    """`debiased` with each term times s, the arm's pulls before its block."""
+    times: Float[Array, "arms 3"]
+    """w s, (w e)^2 s and (w e s)^2."""
 
 
 @pytree
@@ -87,6 +105,7 @@ class Streaming(Estimator):
         context_mean: The contexts' known mean. It brings intercepts with it.
         row_covariance: The known covariance between a context's rows.
         column_covariance: The same between its columns.
+        half_life: The rounds after which a round's weight has halved. By default it never does.
 
     Examples:
         >>> jb.init((8, 6), 2, method=jb.estimators.Streaming(weight_power=0.5))
@@ -103,6 +122,7 @@ class Streaming(Estimator):
     context_mean: ArrayLike | None = None
     row_covariance: ArrayLike | None = None
     column_covariance: ArrayLike | None = None
+    half_life: Any = None
     # `init` fills these in: the first takes the place of the three moments above.
     whitening: Whitening | None = field(default=None, kw_only=True)
     corrected: bool | None = field(default=None, metadata=STATIC, kw_only=True)
@@ -111,6 +131,7 @@ class Streaming(Estimator):
         own = setup.logged_by == "self"
         power = (0.0 if own else 1.0) if self.weight_power is None else self.weight_power
         check_weight_power(power)
+        check_half_life(self.half_life)
         moments = [getattr(self, name) for name in MOMENTS]
         known = jax.tree.leaves(moments)
         return replace(
@@ -132,7 +153,7 @@ class Streaming(Estimator):
         # A start is trusted like k pulls. If it is poor, falling residuals wind the clock back.
         given = jnp.any(start != 0, axis=(1, 2))
         clock = jnp.where(given, GAIN * parameters(factors), zeros)
-        trackers = Tracker(factors, jnp.zeros_like(start), zeros, zeros, clock, zeros)
+        trackers = Tracker(factors, jnp.zeros_like(start), zeros, zeros, clock, zeros, zeros)
         return Learner(trackers, nothing_seen(arms, start.dtype), zeros[0])
 
     def with_arm(
@@ -162,7 +183,7 @@ class Streaming(Estimator):
 
     def reliability(self, learner: Learner, scores: Float[Array, " arms"]) -> Reliability:
         trackers, unit = learner.trackers, learner.unit
-        weight = divide(unit, jnp.mean(trackers.mean_square) + MIN_RESIDUAL * unit)
+        weight = divide(unit, jnp.mean(scale(trackers)) + MIN_RESIDUAL * unit)
         ready = jnp.all(trackers.pulls >= MIN_PULLS)
         return Reliability(jnp.where(ready, weight, 0), squared_error(trackers))
 
@@ -170,7 +191,9 @@ class Streaming(Estimator):
         scores = observed.scores - learner.trackers.intercept
         played = jax.nn.one_hot(observed.action, len(scores), dtype=scores.dtype)
         importance = played * self.weight(observed.propensity)
-        return learner, Record(played, importance, scores, observed.residual)
+        return learner, Record(
+            played, importance, scores, observed.residual, jnp.asarray(observed.weight)
+        )
 
     def settle(self, learner: Learner, records: Record) -> tuple[Learner, tuple[Learner, Record]]:
         return learner, (learner, records)
@@ -178,7 +201,7 @@ class Streaming(Estimator):
     def accumulate(
         self, records: tuple[Learner, Record], contexts: Float[Array, "block rows columns"]
     ) -> Sums:
-        (trackers, seen, unit), (played, importance, scores, residuals) = records
+        (trackers, seen, unit), (played, importance, scores, residuals, left) = records
         matrices, residuals = trackers.factors.matrix, residuals[:, None]
         basis = span_basis(matrices, matrices.dtype)
         plain = jnp.pad(scores @ basis.T, ((0, 0), (0, 1)), constant_values=1)
@@ -186,7 +209,7 @@ class Streaming(Estimator):
         # The corrected context less the plain one, as a combination of the arms' estimates.
         shift = (corrected - plain)[:, :-1] @ basis
 
-        weights = importance * precision(trackers, unit)
+        weights = importance * precision(trackers, unit) * left[:, None]
         errors = weights * residuals
         mixture = jnp.diag(jnp.sum(weights, axis=0)) + errors.T @ shift
         intercepts = weights * trackers.intercept + errors * corrected[:, -1:]
@@ -199,14 +222,22 @@ class Streaming(Estimator):
         )
         declared = self._along_targets(trackers, contexts, shift)
         seen = jnp.tensordot((importance * recency(trackers.pulls)).T, outer[:, 0], axes=1)
+        debiased, s = jnp.tensordot(mixture, matrices, axes=1) + noise, trackers.pulls
+        squares = jnp.sum(errors**2, axis=0)
         return Sums(
-            jnp.tensordot(mixture, matrices, axes=1) + noise,
+            debiased,
             weighted_contexts(errors**2, contexts**2),
             moments[:, :4],
             jnp.tensordot(errors.T**2, outer, axes=1),
             jnp.einsum("ta,tafk->afk", errors**2, declared**2),
             Lessons(gradient, moments[:, 4:], seen),
+            s[:, None, None] * debiased,
+            s[:, None] * jnp.stack([moments[:, 1], squares, s * squares], axis=1),
         )
+
+    def faded(self, sums: Sums, share: Float[Array, ""]) -> Sums:
+        powers = Sums(1, 2, np.int32([0, 1, 2, 1]), 2, 2, Lessons(0, 0, 0), 1, np.int32([1, 2, 2]))  # pyright: ignore[reportArgumentType]
+        return jax.tree.map(lambda part, power: share**power * part, sums, powers)
 
     def _along_targets(
         self, trackers: Tracker, contexts: Array, shift: Float[Array, "block arms"]
@@ -223,9 +254,10 @@ class Streaming(Estimator):
 
     def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
         gradients, moments, seen = sums.lessons
-        trackers = jax.vmap(track, (0, 0, 0, None))(
-            learner.trackers, gradients, moments, self.intercept
-        )
+        # Under a half-life, a learner that settled for good would fall ever further behind.
+        memory = jnp.inf if self.half_life is None else 2 * self.half_life / len(gradients)
+        step = partial(track, has_intercept=self.intercept, memory=memory)
+        trackers = jax.vmap(step)(learner.trackers, gradients, moments)
         unit = jnp.where(learner.unit == 0, jnp.max(trackers.mean_square), learner.unit)
         learnt = sums._replace(lessons=jax.tree.map(jnp.zeros_like, sums.lessons))
         return Learner(trackers, learner.seen + seen, unit), learnt
@@ -233,7 +265,16 @@ class Streaming(Estimator):
     def fit(
         self, learner: Learner, sums: Sums, arm: Int32[Array, ""], rank: Int32[Array, ""] | None
     ) -> Projection:
-        xp, (total, entries, moments, span, declared, _) = namespace(sums), take(sums, arm)
+        fit = self._fit(learner, sums, arm, rank)
+        # An average of matrices that move has a higher rank than any of them.
+        return _with_trend(fit, take(sums, arm)) if self.half_life is None else fit.unassuming()
+
+    def soft_fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> Projection:
+        fit = self._fit if self.half_life is not None else self.fit
+        return fit(learner, sums, arm, rank).softened()
+
+    def _fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> Projection:
+        xp, (total, entries, moments, span, declared, *_) = namespace(sums), take(sums, arm)
         pulls, weight, squared_weight, intercept = moments
         entries, span, declared = (divide(part, weight**2) for part in (entries, span, declared))
         tau_squared, factors = span[0, -1, -1], learner.trackers.factors
@@ -258,3 +299,19 @@ class Streaming(Estimator):
         coordinates = self.whitening or unchanged(total)
         own = take(factors, arm)
         return project(debiased, own, coordinates, rank, self.targets, dtype=power.dtype)
+
+
+def _with_trend(fit: Projection, sums: Sums) -> Projection:
+    """With a finding if the debiased terms rise or fall with time, in the tangent space."""
+    (_, weight, squared_weight, _), (timed, cross, square) = sums.moments, sums.times
+    centre, level = divide(timed, weight), sums.span[0, -1, -1]
+    variance = square - 2 * centre * cross + centre**2 * level
+    slope = divide(sums.timed - centre * sums.debiased, root(variance))
+    statistic, degrees = fixed(fit.as_chi_squared(slope))
+    strength = trend_strength(statistic, degrees) * (fit.evidence.status & int(NO_INTERVAL) == 0)
+    rounds = divide(weight**2, squared_weight) * len(fit.debiased.basis)
+    evidence = fit.evidence._replace(
+        status=fit.evidence.status | flag(Status.DRIFT, strength > 0),
+        half_life=fixed(suitable_half_life(strength, degrees, rounds)),
+    )
+    return replace(fit, evidence=evidence)

@@ -20,6 +20,9 @@ WINDOW = 50
 MIN_RESIDUAL = 1e-8
 """A floor on the mean squared residual, relative to the first, so that weights stay finite."""
 
+SETTLED = 3
+"""The learner has settled when the noise's variance is so many times its own squared error."""
+
 INERTIA = 0.01
 """The share of the old directions in the new, which keeps any that the rounds say nothing of."""
 
@@ -40,6 +43,8 @@ class Tracker(NamedTuple):
     """
     mean_square: Float[Array, ""]
     """A running mean of the squared residuals."""
+    settled: Float[Array, ""]
+    """What that was when the learner settled, or 0 before."""
 
 
 def parameters(factors: Factors) -> int:
@@ -48,9 +53,14 @@ def parameters(factors: Factors) -> int:
     return tangent_dimension((rows, columns), rank)
 
 
+def scale(tracker: Tracker) -> Float[Array, "..."]:
+    """What a round's weight is divided by. Once it is fixed, answers are about a plain average."""
+    return jnp.where(tracker.settled > 0, tracker.settled, tracker.mean_square)
+
+
 def precision(tracker: Tracker, unit: Float[Array, ""]) -> Float[Array, "..."]:
     """h: the weight that a round earns from the residuals before it, in multiples of `unit`."""
-    weight = divide(unit, tracker.mean_square + MIN_RESIDUAL * unit)
+    weight = divide(unit, scale(tracker) + MIN_RESIDUAL * unit)
     return jnp.where((tracker.pulls >= MIN_PULLS) & (tracker.mean_square > 0), weight, 0)
 
 
@@ -65,11 +75,19 @@ def track(
     gradient: Float[Array, "rows columns"],
     moments: Float[Array, "3"],
     has_intercept: bool,
+    memory: Any,
 ) -> Tracker:
-    """After a block whose pulls gave G = sum e X, and these sums of 1, e and e^2."""
-    (new, total, squares), (factors, rest, intercept, pulls, clock, before) = moments, tracker
+    """After a block whose pulls gave G = sum e X, and these sums of 1, e and e^2.
+
+    The steps are never shorter than after `memory` pulls.
+    """
+    (new, total, squares), (factors, rest, intercept, pulls, clock, before, settled) = (
+        moments,
+        tracker,
+    )
+    inertia = jnp.minimum(clock, memory) / GAIN
     if has_intercept:
-        intercept += divide(total, new + jnp.minimum(clock, pulls) / GAIN)
+        intercept += divide(total, new + jnp.minimum(inertia, pulls / GAIN))
         # The first block only places the intercept, however far from zero that is.
         new, squares = (
             jnp.where(pulls > 0, new, jnp.minimum(new, 1)),
@@ -77,7 +95,7 @@ def track(
         )
 
     # With no noise, Polyak's step brings the learner nearest to the truth, whatever the contexts.
-    step = divide(squares, _tangent_square(factors, gradient) + squares * clock / GAIN)
+    step = divide(squares, _tangent_square(factors, gradient) + squares * inertia)
     matrix = factors.matrix + jnp.maximum(1 - step * new, 0) * rest + step * gradient
     factors = _leading_factors(matrix, factors.left)
 
@@ -85,7 +103,10 @@ def track(
     mean_square = before + divide(squares - new * before, window)
     change = jnp.where((pulls >= MIN_PULLS) & (before > 0), divide(mean_square, before), 1)
     rest, clock = matrix - factors.matrix, clock * change + new
-    return Tracker(factors, rest, intercept, pulls + new, clock, mean_square)
+    ready = clock > GAIN * SETTLED * parameters(factors)
+    # If the residuals halve after all, the learner had only paused.
+    settled = jnp.where(settled > 0, jnp.minimum(settled, 2 * mean_square), ready * mean_square)
+    return Tracker(factors, rest, intercept, pulls + new, clock, mean_square, settled)
 
 
 def _tangent_square(factors: Factors, gradient: Float[Array, "rows columns"]) -> Any:

@@ -3,7 +3,7 @@
 A poor learner costs regret and length, but no coverage, so the constants here are tuned.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,12 @@ from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.frame import Bases, Layout, Point, Vector
 from ..._likelihood.solver import Directions, bases_of, cut, sweep, tangent_space
-from ..._likelihood.whitening import whiteners
+from ..._likelihood.whitening import line_variances, whiteners
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
-from ..._numerics.linalg import divide, root
-from .sums import Habits, Sums, as_sample, centred, in_bases, moved
+from ..._numerics.linalg import divide, identity_like, root
+from .change import Vigil, rearmed, remembered, unwary
+from .sums import Habits, Memory, Sums, as_sample, carried, centred, in_bases, moved
 
 GROWTH = 8
 """An epoch lasts for the rounds before it over this, so n rounds cost log n steps."""
@@ -69,6 +70,7 @@ class Arm(NamedTuple):
     """A generous guess at that of a predicted reward."""
     covariance: Float[Array, "size size"] | None
     """The coordinates' posterior covariance, if the policy samples from it."""
+    vigil: Vigil
 
 
 def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
@@ -79,9 +81,8 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
         Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero),
         jnp.full(2, zero),
     )
-    return Arm(
-        point, point.matrix, point.coefficients, habits, jnp.int32(0), begun, zero, zero, covariance
-    )
+    model, vigil = (point, point.matrix, point.coefficients), unwary(point.matrix)
+    return Arm(*model, habits, jnp.int32(0), begun, zero, zero, covariance, vigil)
 
 
 def at_first_pull(
@@ -99,32 +100,43 @@ def at_first_pull(
 
 
 def after_epoch(
-    layout: Layout, link: Link, rank: int, arm: Arm, sums: Sums, level: Float[Array, ""]
-) -> tuple[Arm, Sums]:
-    """The arm after a step, and its sums there. `level` is the score of all arms' mean reward."""
-    xp = namespace(sums)
-    (point, sums), parameters = centred(layout, arm.point, sums), layout.parameters(rank)
+    layout: Layout, link: Link, rank: int, level: Any, arm: Arm, memory: Memory, change: Any
+) -> tuple[Arm, Memory]:
+    """The arm after a step, and its sums there.
+
+    `level` is the score of all arms' mean reward, and `change` is from `change.changes`.
+    """
+    xp, parameters, (every, recent) = namespace(memory), layout.parameters(rank), memory
+    sums = every if recent is None else recent._replace(meat=0 * every.meat)
+    point, sums = centred(layout, arm.point, sums)
     position, allowed = _step(layout, link, rank, point, sums)
     if not layout.whole:  # Its steps need a frame that whitens, which the first epochs give.
         position = xp.where(arm.age > 2, position, point.position)
     new, move = moved(layout, link, sums, position - point.position)
     point = Point(point.frame, position)
-    if not layout.whole:
+    if layout.whole:
+        every = carried(layout, link, every, arm.point, point)
+    else:
         point, new = _reframed(layout, point, new)
         allowed *= _steadiness(layout, arm, point, sums, move)
     if link is not IDENTITY or not layout.whole:
-        new = new.discounted(allowed * _maturity(link, parameters, sums))
-    # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
-    excess = xp.minimum(divide(new.noise(parameters), new.counted), 1)
-    new = new._replace(meat=excess * new.meat, counted=excess * new.counted)
+        share = allowed * _maturity(link, parameters, every)
+        # A rough expansion biases an answer, but is better than none to act on.
+        every, new = every.discounted(share), new.discounted(allowed if layout.whole else share)
+    new = new.thinned(remembered(change, arm.vigil, new, parameters))
     precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
     if link is not IDENTITY and layout.intercept:
         # No step can reach a level that is far off, and sums that were taken there are no use.
         intercept = np.arange(len(position)) == point.frame.centre.size
-        levelled = xp.where(intercept, level, arm.point.position)
-        afresh = Point(arm.point.frame, levelled), jax.tree.map(xp.zeros_like, new)
-        point, new = select(arm.age < 2, afresh, (point, new))
+        levelled = Point(arm.point.frame, xp.where(intercept, level, arm.point.position))
+        afresh = levelled, *jax.tree.map(xp.zeros_like, (every, new))
+        point, every, new = select(arm.age < 2, afresh, (point, every, new))
+
+    every, recent = (every, new._replace(meat=None)) if layout.whole else (new, None)
+    # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
+    excess = xp.minimum(divide(every.noise(parameters), every.counted), 1)
+    every = every._replace(meat=excess * every.meat, counted=excess * every.counted)
 
     load = parameters / xp.maximum(new.effective, 1)
     # A coordinate's own information and the prior's stand in for the inverse of H.
@@ -142,7 +154,8 @@ def after_epoch(
         xp.where(sums.pulls > 0, xp.maximum(1 - 1.5 * load, 0), 1),
         2 * load * _cautious_dispersion(parameters, new) * divide(new.mass, new.weight),
         None if arm.covariance is None else _posterior(layout, link, rank, point, new),
-    ), new
+        rearmed(layout, arm.vigil, point.matrix - arm.matrix, change > 0, point, new, rank),
+    ), Memory(every, recent)
 
 
 def _rewards(sums: Sums) -> tuple[Array, Array]:
@@ -161,14 +174,22 @@ def _cautious_dispersion(parameters: int, sums: Sums) -> Float[Array, ""]:
 def _regularised(
     layout: Layout, link: Link, rank: int, point: Point, sums: Sums
 ) -> tuple[Expansion, Bases]:
-    """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
+    """The loss with a prior, which pulls a model that predicts badly back to 0, in scaled bases."""
     xp, parameters = namespace(sums), layout.parameters(rank)
     sample = as_sample(layout, point, sums, parameters)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
     damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
-    white, bases = sample.whitened(sample.expansion.damped(damping * sample.sizes()))
+    white, bases = sample.expansion.damped(damping * sample.sizes()), point.frame[:2]
+    if layout.whole:
+        # Whitening would weaken the prior along what the policy seldom plays, so this only scales.
+        bases = tuple(xp.diag(x**-0.5) for x in line_variances(sample.variances, sample.count))
+        white = white.in_bases(bases)
+    else:
+        bases = tuple(map(identity_like, bases))
     least, most = PRIOR_VARIANCES
-    grown = xp.minimum(least + 3 * xp.sum(layout.core(white.position) ** 2), most)
+    matrix = layout.join(layout.core(white.position), 0 * point.frame.covariate_centre)
+    explained = divide(matrix @ layout.times(white.information, matrix), sums.mass)
+    grown = xp.minimum(least + 3 * explained, most)
     prior = _rewards(sums)[1] if link is IDENTITY else grown
     weight = divide(sums.squared_weight, sums.weight)
     precision = divide(parameters * weight * _cautious_dispersion(parameters, sums), prior)

@@ -71,6 +71,7 @@ def fit_arm(
     arm: Any,
     rank: Any,
     soft: bool,
+    assumed: bool,
     dtype: Any,
 ) -> NewtonFit:
     """One arm's estimate at a rank, or at the first that fits if `rank` is None.
@@ -90,7 +91,7 @@ def fit_arm(
     caution = 1 if layout.whole else _unevenness(layout, fixed(sums))
     solution = solve(sample, *ranks, bound, 8 * layout.size**0.5 * eps, caution)
 
-    kept = solution.kept(soft)
+    kept = solution.kept(soft, assumed)
     there, _ = moved(layout, link, sums, solution.position(kept) - point.position)
     there = there._replace(residual=xp.maximum(there.residual, 4 * eps * sums.surprise))
     parameters = solution.parameters(kept)

@@ -11,25 +11,36 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
 from ..._core.checks import check_choice, check_count
-from ..._core.loops import in_turn
+from ..._core.loops import fixed, in_turn
 from ..._core.pytree import STATIC, pytree, take, take_arm
 from ..._core.status import Status, flag
 from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
 from ..._numerics.linalg import root, rows_times
 from ..._numerics.spectral import decompose, leading_subspaces
-from .._base import BLOCK, Estimator, Reliability, Round, Setup, check_weight_power, split_inputs
+from ..._numerics.summation import ages_after
+from .._base import (
+    BLOCK,
+    Estimator,
+    Reliability,
+    Round,
+    Setup,
+    check_half_life,
+    check_weight_power,
+    split_inputs,
+)
+from .change import changes, watching
 from .epoch import GROWTH, Arm, after_epoch, at_first_pull, unlearnt
 from .fit import NewtonFit, fit_arm
 from .selection import Offer, leads
 from .shared import Candidates
-from .sums import Sums, expand
+from .sums import Memory, Sums, expand
 
 MAX_BYTES = 2**31
 
 LONG_BLOCK = 4 * BLOCK
 
-WORKING_COPIES = 8, 16
+WORKING_COPIES = 10, 16
 """Matrices as large as H that a step or a question holds at once: for each arm, and besides."""
 
 
@@ -40,7 +51,7 @@ class Learner(NamedTuple):
     end: Int32[Array, ""]
     """The round after which the epoch is over."""
     since: Int32[Array, ""]
-    """The round at which the youngest arm was added."""
+    """The round at which the youngest arm was added, or that the learner remembers back to."""
 
 
 class Record(NamedTuple):
@@ -49,6 +60,7 @@ class Record(NamedTuple):
     weights: Float[Array, " arms"]
     context: Float[Array, "more_rows columns"]
     reward: Float[Array, ""]
+    residual: Float[Array, ""]
     offer: Offer | None
 
 
@@ -69,6 +81,7 @@ class Newton(Estimator):
         shared: Whether all arms share one matrix, and each has a context of its own.
         whole: Whether the sums are kept for all entries, or only for the k = r (d1 + d2 - r)
             directions in which the fit can move. The default is all, up to 400 entries.
+        half_life: The rounds after which a round's weight has halved. By default it never does.
 
     Examples:
         >>> jb.init((8, 6), 2, method=jb.estimators.Newton(link="logit"))
@@ -88,6 +101,7 @@ class Newton(Estimator):
     intercept: bool = field(default=True, metadata=STATIC)
     shared: bool = field(default=False, metadata=STATIC)
     whole: bool | None = field(default=None, metadata=STATIC)
+    half_life: Any = None
     # `init` fills these in.
     rank: int = field(default=0, metadata=STATIC, kw_only=True)
     keeps_posterior: bool = field(default=False, metadata=STATIC, kw_only=True)
@@ -105,6 +119,7 @@ class Newton(Estimator):
         own = setup.logged_by == "self"
         power = (0.0 if own else 0.5) if self.weight_power is None else self.weight_power
         check_weight_power(power)
+        check_half_life(self.half_life)
         settings = replace(
             self,
             covariates=check_count("covariates", self.covariates, least=0),
@@ -119,7 +134,7 @@ class Newton(Estimator):
         models, layout = 1 if self.shared else setup.arms, settings.layout(setup.shape)
         copies = WORKING_COPIES[0] * models + WORKING_COPIES[1]
         if (size := copies * layout.size**2 * setup.dtype.itemsize) > MAX_BYTES:
-            cure = 'method="newton"' if settings.whole else "a lower rank"
+            cure = "Newton(whole=False)" if settings.whole else "a lower rank"
             raise ValueError(
                 f"{models} matrices of {setup.shape[0]} x {setup.shape[1]} would need "
                 f"{size / 2**30:,.1f} GiB of memory, and the limit is {MAX_BYTES // 2**30}. "
@@ -155,7 +170,7 @@ class Newton(Estimator):
         self, old: tuple[Learner, Any], blank: tuple[Learner, Any], rounds: Int32[Array, ""]
     ) -> tuple[Learner, Any]:
         learner, sums = super().with_arm(old, blank, rounds)
-        soon = rounds + self._shortest_epoch(learner.arms, sums)
+        soon = rounds + self._shortest_epoch(learner.arms, sums.every)
         return Learner(learner.arms, jnp.minimum(learner.end, soon), rounds), sums
 
     def predict(self, learner: Learner, context: Array | Candidates) -> Float[Array, " arms"]:
@@ -194,9 +209,9 @@ class Newton(Estimator):
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
         played = (jnp.arange(len(learner.arms.matrix)) == observed.action) | self.shared
         offer = Offer(observed.scores, observed.action, jnp.ones_like(observed.scores))
-        weights = played * observed.propensity**-self.weight_power
+        weights = played * observed.weight * observed.propensity**-self.weight_power
         offer = offer if self.shared else None
-        return learner, Record(weights, observed.context, observed.reward, offer)
+        return learner, Record(weights, observed.context, observed.reward, observed.residual, offer)
 
     def withhold(self, record: Record, available: Bool[Array, " arms"]) -> Record:
         offer = record.offer and record.offer._replace(offered=record.offer.offered * available)
@@ -215,11 +230,17 @@ class Newton(Estimator):
                 arm,
             )
 
-        arms = jax.vmap(greeted)(learner.arms, records.weights.T)
+        def watched(arm: Arm, played: Bool[Array, " block"]) -> Arm:
+            model, seen = (arm.matrix, arm.point.frame.centre), (contexts, records.residual, ages)
+            return arm._replace(vigil=fixed(watching(arm.vigil, *model, played, *seen)))
+
+        contexts, played = records.context[:, : layout.shape[0]], records.weights.T > 0
+        ages = ages_after(jnp.any(played, axis=0), contexts.dtype)
+        arms = jax.vmap(watched)(jax.vmap(greeted)(learner.arms, records.weights.T), played)
         return learner._replace(arms=arms), (arms, records)
 
-    def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Sums:
-        arms, (weights, _, rewards, offers) = records
+    def accumulate(self, records: tuple[Arm, Record], contexts: Array) -> Memory:
+        arms, (weights, _, rewards, _, offers) = records
         layout = self.layout(arms.matrix.shape)
         contexts, covariates = split_inputs(contexts, layout.shape, self.covariates)
         # A round adds only to its own arm's sums, so one centred copy serves them all.
@@ -227,37 +248,54 @@ class Newton(Estimator):
         centred = contexts - frames.centre[played], covariates - frames.covariate_centre[played]
         block = partial(expand, layout, LINKS[self.link], *centred, rewards)
         terms = jax.vmap(block)(arms.point, arms.habits, weights.T)
-        if offers is None:
-            return terms
-        return terms._replace(leads=weights.T @ jax.vmap(partial(leads, LINKS[self.link]))(offers))
+        if offers is not None:
+            lead = weights.T @ jax.vmap(partial(leads, LINKS[self.link]))(offers)
+            terms = terms._replace(leads=lead)
+        return Memory(terms, terms._replace(meat=None) if layout.whole else None)
+
+    def faded(self, sums: Memory, share: Float[Array, ""]) -> Memory:
+        return Memory(*(part and part.discounted(share) for part in sums))
 
     def is_due(self, learner: Learner, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
-        return rounds >= learner.end
+        return (rounds >= learner.end) | jnp.any(changes(learner.arms.vigil) > 0)
 
-    def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
+    def renew(self, learner: Learner, sums: Memory, rounds: Any) -> tuple[Learner, Memory]:
         layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
-        xp, origins = namespace(sums), learner.arms.habits.origin
-        total = xp.sum(sums.rewards[:, 0] + sums.weight * origins)
-        level = link.level(total, xp.maximum(xp.sum(sums.weight), 1))
-        arms, sums = in_turn(
-            lambda old: after_epoch(layout, link, self.rank, *old, level), (learner.arms, sums)
-        )
-        # Epochs go by the rounds and not by an arm's pulls, so replications step together.
-        length = xp.maximum(self._shortest_epoch(arms, sums), (rounds - learner.since) // GROWTH)
-        return Learner(arms, rounds + length, learner.since), sums
+        xp, (arms, _, since), recent = namespace(sums), learner, sums.recent or sums.every
+        total = xp.sum(recent.rewards[:, 0] + recent.weight * arms.habits.origin)
+        level = link.level(total, xp.maximum(xp.sum(recent.weight), 1))
+        change = changes(arms.vigil)
+        step = partial(after_epoch, layout, link, self.rank, level)
+        arms, sums = in_turn(lambda old: step(*old), (arms, sums, change))
 
-    def fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> NewtonFit:
+        # Epochs go by the rounds and not by an arm's pulls, so replications step together.
+        held = xp.sum((sums.recent or sums.every).effective).astype(xp.int32)
+        since = xp.where(xp.any(change > 0), xp.maximum(rounds - held, since), since)
+        span = rounds - since
+        if self.half_life is not None:
+            span = xp.minimum(span, 2 * self.half_life).astype(xp.int32)
+        length = xp.maximum(self._shortest_epoch(arms, sums.every), span // GROWTH)
+        return Learner(arms, rounds + length, since), sums
+
+    def fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> NewtonFit:
         return self._fit(learner, sums, arm, rank, soft=False)
 
-    def soft_fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any) -> NewtonFit:
+    def soft_fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> NewtonFit:
         return self._fit(learner, sums, arm, rank, soft=True)
 
-    def _fit(self, learner: Learner, sums: Sums, arm: Any, rank: Any, soft: bool) -> NewtonFit:
+    def _fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any, soft: bool) -> NewtonFit:
         layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
         power = namespace(sums).asarray(self.weight_power)
-        fit = fit_arm(layout, link, self.rank, learner.arms, sums, arm, rank, soft, power.dtype)
+        # An average of matrices that move has a higher rank than any of them.
+        word = rank, soft, soft or self.half_life is None
+        fit = fit_arm(layout, link, self.rank, learner.arms, sums.every, arm, *word, power.dtype)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
-        return replace(fit, evidence=fit.evidence._replace(status=status), targets=self.targets)
+        # Under a half-life the answers are about a moving average, so a change spoils none.
+        drifts = (learner.arms.vigil.alarms[arm] > 0) & (self.half_life is None)
+        status |= flag(Status.DRIFT, drifts)
+        held = namespace(sums).sum((sums.recent or sums.every).effective) * drifts
+        evidence = fit.evidence._replace(status=status, half_life=fixed(held * math.log(2)))
+        return replace(fit, evidence=evidence, targets=self.targets)
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         """Which sums are kept, for contexts of this shape."""

@@ -6,6 +6,7 @@ that of the point at which it was added, which had not seen it.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -101,10 +102,23 @@ class Sums(NamedTuple):
 
     def discounted(self, share: Array) -> "Sums":
         """As if every w had been this share of what it was."""
-        scaled = Sums(*(share * part for part in self))
-        return scaled._replace(
-            meat=share * scaled.meat, squared_weight=share * scaled.squared_weight, pulls=self.pulls
-        )
+        scaled = jax.tree.map(lambda part: share * part, self)
+        meat = None if self.meat is None else share * scaled.meat
+        squared_weight = share * scaled.squared_weight
+        return scaled._replace(meat=meat, squared_weight=squared_weight, pulls=self.pulls)
+
+    def thinned(self, share: Array) -> "Sums":
+        """As if only this share of the rounds had been played."""
+        return jax.tree.map(lambda part: share * part, self)._replace(pulls=self.pulls)
+
+
+class Memory(NamedTuple):
+    """What the answers rest on, and what the learner does: it forgets when the world changes."""
+
+    every: Sums
+    recent: Sums | None
+    """With no meat. None if the sums are not for all entries, so that they cannot be carried far
+    from their point: then `every` serves both."""
 
 
 class Habits(NamedTuple):
@@ -180,27 +194,42 @@ def centred(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
     """
     if not layout.intercept:
         return point, sums
-    xp, frame, one = namespace(sums), point.frame, layout.entries
-    shift = divide(sums.moments[0], sums.mass)
+    one = layout.entries
     terms = divide(sums.information[one, one:], sums.mass) * (np.arange(layout.terms) > 0)
+    return _shifted(layout, point, sums, divide(sums.moments[0], sums.mass), terms)
+
+
+def carried(layout: Layout, link: Link, sums: Sums, old: Point, new: Point) -> Sums:
+    """Sums for all the entries, from one point to another whose frame has other centres."""
+    shifts = (x - y for x, y in zip(new.frame[2:], old.frame[2:], strict=True))
+    old, sums = _shifted(layout, old, sums, *shifts)
+    return moved(layout, link, sums, new.position - old.position)[0]
+
+
+def _shifted(
+    layout: Layout, point: Point, sums: Sums, shift: Any, terms: Any
+) -> tuple[Point, Sums]:
+    """With the centres of the contexts and of the covariates so much further on."""
+    xp, frame, one = namespace(sums), point.frame, layout.entries
     offset, level = layout.join(frame.core(shift), terms), frame.centre.size
     lift = (offset @ point.position) * (np.arange(len(offset)) == level)
     inside = layout.gather(offset)
 
-    def about_the_mean(form: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    def about_the_centre(form: Float[Array, "size size"]) -> Float[Array, "size size"]:
         half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
         return form - (half + half.T)
 
     first, second, fourth = sums.moments
+    left = first - shift * sums.mass
     frame = frame._replace(
         centre=frame.centre + shift, covariate_centre=frame.covariate_centre + terms
     )
     return Point(frame, point.position + lift), sums._replace(
-        information=about_the_mean(sums.information),
-        meat=about_the_mean(sums.meat),
+        information=about_the_centre(sums.information),
+        meat=about_the_centre(sums.meat),
         score=sums.score - offset * sums.score[level],
         skew=sums.skew - inside * sums.skew[one],
-        moments=xp.stack([0 * first, second - shift * first, fourth]),  # The last may be rough.
+        moments=xp.stack([left, second - shift * (first + left), fourth]),  # The last is rough.
     )
 
 

@@ -1,0 +1,197 @@
+"""Worlds that change: a shop whose tastes do, and two arms whose matrices grow, turn or jump."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+import jaxbandit as jb
+from jaxbandit import Status
+
+from ..kinds import LEVELS, SIGMA, STRENGTHS
+from ..shop import vowpal_wabbit
+from ..tables import covers, markdown, ratio
+
+ROUNDS, PART, ITEMS = 6000, 1000, 30
+CHANGES = {
+    "stable": (ROUNDS, ROUNDS),
+    "abrupt": (3000, 3000),
+    "all reversed": (3000, 3000),
+    "gradual": (0, ROUNDS),
+}
+LEARNING_RATES = 0.003, 0.01, 0.03, 0.1, 0.5
+HALF_LIFE, STEPS, LINKS = 500, 2000, ("identity", "logit")
+
+
+def visitor(key: jax.Array) -> jax.Array:
+    """A constant, an age, a count of visits, and whether mobile and a member."""
+    first, second = jax.random.split(key)
+    traits = jax.random.bernoulli(second, jnp.array([0.5, 0.3]))
+    return jnp.concatenate([jnp.ones(1), jax.random.normal(first, (2,)), traits])
+
+
+def shop(change: str, seed: int) -> jb.Environment:
+    """Items have a constant, a price, whether shoes or books, and whether on sale.
+
+    When tastes change, the old prefer cheap items and not dear ones, and mobiles books to shoes.
+    """
+    generator, tastes = np.random.default_rng(seed), np.zeros((2, 1, 5, 5), np.float32)
+    kinds, prices = generator.integers(3, size=ITEMS), generator.normal(size=ITEMS)
+    items = np.c_[np.ones(ITEMS), prices, kinds == 1, kinds == 2, generator.random(ITEMS) < 0.3]
+    tastes[..., 0, 0], tastes[..., 0, 4] = -2.3, 0.4
+    tastes[:, 0, 1, 1], tastes[0, 0, 3, 2], tastes[1, 0, 3, 3] = (0.6, -0.6), 1.2, 1.2
+    if change == "all reversed":
+        tastes[1, ..., 1:] = -tastes[0, ..., 1:]
+    world = jb.environments.users_and_items((5, 5), items=items, contexts=visitor, link="logit")
+    (start, end), pair = CHANGES[change], (replace(world, matrices=x) for x in tastes)
+    return jb.environments.drifting(*pair, start=start, end=end)
+
+
+@jax.jit
+def run_shop(world: jb.Environment, seed: int) -> tuple[jb.environments.Draw, jax.Array, jb.State]:
+    drawn = world.sample(jax.random.key(seed), ROUNDS)
+    state = jb.init((5, 5), 3, arms=ITEMS, link="logit", shared=True)
+    state, info = jb.rollout(state, drawn.context, drawn.rewards, jax.random.key(seed + 10**6))
+    return drawn, info.action, state
+
+
+def run_vowpal_wabbit(drawn: jb.environments.Draw, rate: float, seed: int) -> np.ndarray:
+    """With epsilon 0.1 too, and a step that does not decay, as its manual advises under drift."""
+
+    def features(values: np.ndarray) -> str:
+        return " ".join(f"{place}:{value:.3f}" for place, value in enumerate(values) if value)
+
+    model, actions = vowpal_wabbit(f"--epsilon 0.1 --power_t 0 -l {rate}"), []
+    items = [f"|Item {features(item)}" for item in drawn.context.items[0]]
+    draws = np.random.default_rng([seed, 1]).random(ROUNDS)
+    for user, clicks, draw in zip(drawn.context.user, drawn.rewards, draws, strict=True):
+        lines = [f"shared |User {features(user)}", *items]
+        chances = model.predict(lines)
+        actions.append(place := int(np.cumsum(chances)[:-1].searchsorted(draw)))
+        lines[1 + place] = f"0:{-int(clicks[place])}:{chances[place]} {lines[1 + place]}"
+        model.learn(lines)
+    return np.array(actions)
+
+
+def gains(means: np.ndarray, actions: Any) -> np.ndarray:
+    """In each part of the run, the clicks gained over a uniform choice, and the most possible."""
+    chosen = np.stack([means[np.arange(ROUNDS), actions], means.max(axis=1)])
+    return (chosen - means.mean(axis=1)).reshape(2, -1, PART).sum(axis=2)
+
+
+def one_shop(change: str, seed: int, rates: tuple[float, ...] = ()) -> dict[str, Any]:
+    drawn, actions, state = jax.device_get(run_shop(shop(change, seed), seed))
+    plays = [actions, *(run_vowpal_wabbit(drawn, rate, seed) for rate in rates)]
+    gained, possible = np.stack([gains(drawn.means, x) for x in plays], axis=1)
+    return {
+        "shares": gained[0] / possible[0],
+        "regrets": np.sum(possible - gained, axis=1),
+        "named": bool(jb.diagnose(state).status & Status.DRIFT),
+    }
+
+
+def shops(reps: int = 200, rivalled: int = 20) -> str:
+    """Vowpal Wabbit plays the first `rivalled` of the changing shops, at each learning rate."""
+    rows = []
+    for change in CHANGES:
+        count = rivalled * (change != "stable")
+        runs = [one_shop(change, seed, LEARNING_RATES * (seed < count)) for seed in range(reps)]
+        row = [change, *(f"{x:.2f}" for x in np.median([run["shares"] for run in runs], axis=0))]
+        row += [ratio([run["named"] for run in runs]), "", ""]
+        if count:
+            own, *rivals = np.transpose([run["regrets"] for run in runs[:count]])
+            best = int(np.argmin(np.mean(rivals, axis=1)))
+            row[-2:] = ratio(own, 0), f"{ratio(rivals[best], 0)} at {LEARNING_RATES[best]}"
+        rows.append(row)
+    parts = [f"{last:,}" for last in range(PART, ROUNDS + 1, PART)]
+    return markdown(["tastes", *parts, "drift named", "regret", "Vowpal Wabbit's"], rows)
+
+
+KINDS = (
+    "stable",
+    "grows from 0.9 to 1.1",
+    "grows from 0.75 to 1.25",
+    "two rows turn by 0.8 radians",
+    "jumps to another half way",
+)
+
+
+@cache
+def moving(kind: str, link: str = "identity") -> jb.Environment:
+    """Two arms of 8 x 6 and rank 2, for `STEPS` rounds."""
+    settings = {"sigma": SIGMA, "intercepts": LEVELS[link], "link": link}
+    world, other = (
+        jb.environments.low_rank((8, 6), (STRENGTHS[link],) * 2, seed=x, **settings) for x in (0, 1)
+    )
+    matrices = np.asarray(world.matrices)
+
+    def turned(angle: float) -> np.ndarray:
+        turn = np.eye(8)
+        turn[:2, :2] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+        return np.float32(turn) @ matrices
+
+    ends = [
+        (matrices, matrices),
+        (0.9 * matrices, 1.1 * matrices),
+        (0.75 * matrices, 1.25 * matrices),
+        (turned(-0.4), turned(0.4)),
+        (matrices, other.matrices),
+    ]
+    before, after = ends[KINDS.index(kind)]
+    start, end = (STEPS // 2, STEPS // 2) if kind == KINDS[-1] else (0, STEPS)
+    pair = (replace(world, matrices=x) for x in (before, after))
+    return jb.environments.drifting(*pair, start=start, end=end)
+
+
+def _measure(along: np.ndarray, state: jb.State) -> Any:
+    return jb.entries(state, arm=1), jb.infer(state, along, arm=1)
+
+
+def _average(world: jb.Environment, half_life: float | None) -> np.ndarray:
+    """Arm 1's matrix under the weights, worked out here and not by the study."""
+    weights = 0.5 ** (np.arange(STEPS)[::-1] / (half_life or np.inf))
+    return np.average(jax.vmap(world.at)(np.arange(STEPS)).matrices[:, 1], 0, weights)
+
+
+def _online(world: jb.Environment, method: str, half_life: Any, along: Any, reps: int) -> Any:
+    settings = {"link": world.link} if method == "newton" else {}
+    state = jb.init((8, 6), 2, method=method, half_life=half_life, **settings)
+    found = jb.simulate(world, state, Partial(_measure, along), steps=STEPS, reps=reps, progress=False)
+    return jax.tree.map(lambda x: x[:, 0], found.measurements)
+
+
+def _from_logs(world: jb.Environment, half_life: Any, along: Any, reps: int) -> Any:
+    found, state = [], jb.init((8, 6), 2, link=world.link)
+    for index in range(reps):
+        Xs, ys, key = jb.replication(world, index=index, steps=STEPS)
+        info = jax.jit(jb.rollout)(state, Xs, ys, key)[1]._asdict()
+        log = {"context": Xs} | {x: info[x] for x in ("action", "reward", "propensity")}
+        analysis = jb.analyze(log, half_life=half_life, link=world.link)
+        found.append((jb.entries(analysis, arm=1), jb.infer(analysis, along, arm=1)))
+    return jax.tree.map(lambda *x: np.stack(x), *found)
+
+
+def averages(reps: int = 1000, logs: int = 200) -> str:
+    """Coverage of the average that each method aims at, and how often it names drift."""
+    rows, methods = [], [("streaming", "identity"), *product(("newton", "analyze"), LINKS)]
+    for kind, (method, link) in product(KINDS, methods):
+        world, row = moving(kind, link), [kind, method, link]
+        for half_life in (HALF_LIFE, None):
+            truth = _average(world, half_life)
+            along = truth / np.linalg.norm(truth)
+            entries, size = (
+                _from_logs(world, half_life, along, logs)
+                if method == "analyze"
+                else _online(world, method, half_life, along, reps)
+            )
+            each, whole = covers(entries, truth), covers(size, np.linalg.norm(truth))
+            row += [f"{each.mean():.3f}", f"{each.mean(axis=0).min():.3f}", f"{whole.mean():.3f}"]
+            row += [f"{np.mean(size.status & (Status.DRIFT if half_life is None else -1) > 0):.3f}"]
+        rows.append(row)
+    answers = ["entries", "worst", "along M"]
+    return markdown(["M", "method", "link", *answers, "warned", *answers, "drift named"], rows)
