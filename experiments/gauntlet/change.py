@@ -161,7 +161,9 @@ def _average(world: jb.Environment, half_life: float | None) -> np.ndarray:
 def _online(world: jb.Environment, method: str, half_life: Any, along: Any, reps: int) -> Any:
     settings = {"link": world.link} if method == "newton" else {}
     state = jb.init((8, 6), 2, method=method, half_life=half_life, **settings)
-    found = jb.simulate(world, state, Partial(_measure, along), steps=STEPS, reps=reps, progress=False)
+    found = jb.simulate(
+        world, state, Partial(_measure, along), steps=STEPS, reps=reps, progress=False
+    )
     return jax.tree.map(lambda x: x[:, 0], found.measurements)
 
 
