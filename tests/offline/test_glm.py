@@ -246,3 +246,23 @@ def test_a_level_with_one_round_is_as_uncertain_as_one_round(link, unit):
     # One round's noise has a deviation of 1.1, or on the logit scale of 2 and more.
     assert np.all((found.covariates.stderr > 0.8) & (found.covariates.stderr < 4))
     assert_allclose(found.effects.stderr, plain.effects.stderr, rtol=0.03)
+
+
+@pytest.mark.parametrize("departure", ["none", "one wide entry", "a common pattern"])
+def test_large_contexts_that_do_not_factor_get_least_squares(departure, monkeypatch):
+    generator, shape, count = np.random.default_rng(0), (21, 20), 2400
+    contexts = generator.normal(size=(count, *shape))
+    contexts[:, 3, 4] *= 2 if departure == "one wide entry" else 1
+    if departure == "a common pattern":
+        contexts += generator.normal(size=(count, 1, 1)) * generator.normal(size=shape) / 3
+    actions, rewards = np.arange(count) % 2, contexts[:, 0, 0] + generator.normal(size=count)
+    log = {"context": contexts, "action": actions, "reward": rewards}
+    own = np.column_stack([contexts.reshape(count, -1), np.ones(count)])[1::2]
+    exact = np.linalg.lstsq(own, rewards[1::2])[0][:-1].reshape(shape)
+    found = jb.analyze(log, propensity=0.5).entries
+    assert np.allclose(found.value[1], exact, atol=1e-5) == (departure != "none")
+    assert not found.status.any()
+
+    monkeypatch.setattr("jaxbandit._offline.glm.fit.MAX_PARAMETERS", 420)
+    status = jb.analyze(log, propensity=0.5).entries.status
+    assert np.all(status == jb.Status.NOT_ISOTROPIC * (departure != "none"))

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..._core.status import Status, flag
-from ..._likelihood.fit import Solution
+from ..._likelihood.fit import Sample, Solution
+from ..._likelihood.whitening import line_variances
 from ..._links import IDENTITY
 from ..._numerics.linalg import divide
 from ..._numerics.rank import Kept
@@ -23,12 +24,31 @@ MIN_SUPPORT = 10
 SEPARATED = 0.05
 """Residuals whose variance along some direction is this share of the usual have vanished there."""
 
+EXCESS = 0.2
+"""A variance that is guessed too low by this share leaves a 95% interval with 92.6%."""
+
 
 def is_informative(rounds: ArmRounds, parameters: int = 0) -> bool:
     """Whether an arm's rounds can show its noise, beside so many parameters."""
     if len(rounds.turns) < parameters + MIN_PULLS:
         return False
     return bool((rounds.units is None or np.ptp(rounds.units)) and np.ptp(rounds.rewards))
+
+
+def is_separable(here: Pass, sample: Sample) -> bool:
+    """Whether the contexts' covariance is near a product of one for rows and one for columns."""
+    frame, variances = here.point.frame, sample.variances
+    centred = here.problem.some_contexts() - frame.centre
+    guessed = np.outer(*line_variances(variances, sample.count))
+    chance = np.sqrt(np.mean((centred**2 / guessed) ** 2) / sample.count)
+    # The cosine between two whitened contexts has the variance (1 + c^2) / entries, where c is the
+    # coefficient of variation of the eigenvalues that whitening has left.
+    white = frame.core(centred).reshape(len(centred), -1)
+    white = divide(white, np.linalg.norm(white, axis=1, keepdims=True))
+    cosines = (white @ white.T)[np.triu_indices(len(white), 1)]
+    squares = variances.size * (cosines - cosines.mean()) ** 2
+    correlated = squares.mean() > 1 + EXCESS / 2 + 4 * squares.std() / np.sqrt(len(squares))
+    return not (correlated or np.max(variances / guessed) > 1 + EXCESS + 5 * chance)
 
 
 def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks:

@@ -15,8 +15,8 @@ from ..._likelihood.frame import MAX_WHOLE, plain_point
 from ..._logs.log import changed
 from ..fitted import Checks, Fitted, Request, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
-from .checks import check_fit, is_informative, with_trend
-from .pilot import MAX_CHOSEN_RANK, pilot, settled
+from .checks import check_fit, is_informative, is_separable, with_trend
+from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, pilot, settled
 from .rows import Pass, Problem
 from .sandwich import ArmEstimate, Sandwich, estimate_at
 
@@ -47,6 +47,9 @@ def fit_glm(request: Request, whole: bool = False) -> Fitted:
         )
     else:
         errors = "Standard errors come from each round's own residual, so the noise may vary."
+    arms: Any = fitted.joint
+    if not whole and any(arm.estimated.layout.whole for arm in arms.arms):
+        errors += " The contexts' covariance does not factor by rows and columns, so all is kept."
     return fitted._replace(reasons=[*fitted.reasons, errors])
 
 
@@ -112,6 +115,13 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: bool) -> tuple[A
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
     arm, solution, kept = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
     checks = check_fit(start, solution, kept, lowest)
+    # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
+    guessed = not (here.layout.whole or checks.evidence.status & Status.NO_INFORMATION)
+    if guessed and kept.deviation > 0 and not is_separable(start, sample):
+        if sample.variances.size < MAX_PARAMETERS:
+            return _fit_arm(problem, rank, True, steady)
+        status = checks.evidence.status | Status.NOT_ISOTROPIC
+        checks = checks._replace(evidence=checks.evidence._replace(status=status))
     return arm, with_trend(checks, here, steady)
 
 

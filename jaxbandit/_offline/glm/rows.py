@@ -29,14 +29,22 @@ class Problem(NamedTuple):
     weights: Float[np.ndarray, " n"]
     link: Link
 
+    def some_contexts(self) -> Float[np.ndarray, "m rows columns"]:
+        """Evenly spread over the rounds, and enough to whiten by."""
+        parts = []
+        for rows, block in self.rounds.contexts:
+            wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
+            stride = 1 + len(self.weights) // wanted
+            parts.append(block[-rows.start % stride :: stride].astype(float))
+        return np.concatenate(parts)
+
     def null_point(self) -> Point:
         """No matrix and about the mean reward, in a frame that whitens a sample of the contexts."""
-        parts, (_, rewards, _, covariates, _, contexts, _) = [], self.rounds
-        for rows, block in contexts:
-            wanted = max(MIN_ROUNDS_TO_WHITEN, NUMBERS_TO_WHITEN // max(block[0].size, 1))
-            stride = 1 + len(rewards) // wanted
-            parts.append(block[-rows.start % stride :: stride].astype(float))
-        sample = np.concatenate(parts)
+        sample, rewards, covariates = (
+            self.some_contexts(),
+            self.rounds.rewards,
+            self.rounds.covariates,
+        )
         centre, terms = _centre(sample), _centre(covariates) * (np.arange(covariates.shape[1]) > 0)
         position = np.zeros(centre.size + len(terms))
         position[centre.size] = self.link.level(rewards.sum(), len(rewards))
