@@ -18,8 +18,10 @@ import hypothesis
 import jax
 import pytest
 
+# Shrinking a failure would run an experiment hundreds of times.
+PHASES = hypothesis.Phase.explicit, hypothesis.Phase.generate
 hypothesis.settings.register_profile(
-    "quick", max_examples=20, derandomize=True, deadline=None, database=None
+    "quick", max_examples=20, derandomize=True, deadline=None, database=None, phases=PHASES
 )
 hypothesis.settings.load_profile("quick")
 
