@@ -26,7 +26,7 @@ def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[A
         varies = lines > 0
         logs = xp.sum(xp.log(xp.where(varies, lines, 1)))
         typical = xp.exp(divide(logs, xp.sum(varies, dtype=lines.dtype)))
-        return xp.where(varies, lines + typical * (2 / (1 + count)) ** 2, typical)
+        return xp.where(varies, lines + typical * (2 / (1 + count)) ** 4, typical)
 
     columns = of_rows(variances.T / of_rows(variances))
     return of_rows(variances / columns), columns
