@@ -113,11 +113,11 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: bool) -> tuple[A
     here = _with_all_entries(start) if whole else start
     meat = here.meat(start.design.left_out(start.residuals, problem.rounds.units))
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
-    arm, solution, kept = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
-    checks = check_fit(start, solution, kept, lowest)
+    arm = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
+    checks = check_fit(start, arm.solution, arm.kept, lowest)
     # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
     guessed = not (here.layout.whole or checks.evidence.status & Status.NO_INFORMATION)
-    if guessed and kept.deviation > 0 and not is_separable(start, sample):
+    if guessed and arm.kept.deviation > 0 and not is_separable(start, sample):
         if sample.variances.size < MAX_PARAMETERS:
             return _fit_arm(problem, rank, True, steady)
         status = checks.evidence.status | Status.NOT_ISOTROPIC

@@ -20,26 +20,37 @@ class ArmEstimate(NamedTuple):
     """An arm's estimate, and what it takes to fit another rank or to tie it to another arm."""
 
     estimated: Estimated
-    bread: Float[np.ndarray, "size size"]
-    sample: Sample
+    kept: Kept
+    solution: Solution
     meat: Meat
     highest: int
     """The pilot's rank, which the test accepted if it accepted any."""
+    stated: bool
+
+    @property
+    def bread(self) -> Float[np.ndarray, "size size"]:
+        return self.solution.bread(self.kept.deviation)
+
+    def at_rank(self, rank: Word) -> "ArmEstimate":
+        """Every word but a number leaves the choice to the data, so they share one solution."""
+        if self.stated or isinstance(rank, int):
+            return estimate_at(self.solution.sample, self.meat, self.highest, rank)
+        return _estimate(self.solution, self.meat, self.highest, rank)
 
 
-def estimate_at(
-    sample: Sample, meat: Meat, highest: int, rank: Word
-) -> tuple[ArmEstimate, Solution, Kept]:
+def estimate_at(sample: Sample, meat: Meat, highest: int, rank: Word) -> ArmEstimate:
     """The estimate that goes with what the user says of the rank."""
     layout = sample.expansion.layout
     # Only with all the entries at hand can a higher rank be seen than the pilot saw.
     chosen = min(1, highest), min(highest + layout.whole, *layout.shape)
     ranks = (rank, rank) if isinstance(rank, int) else chosen
-    solution = solve(sample, *ranks, ranks[1], RIDGE)
+    return _estimate(solve(sample, *ranks, ranks[1], RIDGE), meat, highest, rank)
+
+
+def _estimate(solution: Solution, meat: Meat, highest: int, rank: Word) -> ArmEstimate:
     kept = solution.kept(soft=rank == "soft", assumed=rank is not None)
-    estimated = sandwich(solution, kept, sample.expansion.meat, int(solution.rank))
-    arm = ArmEstimate(estimated, solution.bread(kept.deviation), sample, meat, highest)
-    return arm, solution, kept
+    estimated = sandwich(solution, kept, solution.sample.expansion.meat, int(solution.rank))
+    return ArmEstimate(estimated, kept, solution, meat, highest, isinstance(rank, int))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +77,13 @@ class Sandwich(JointFit):
 
     @property
     def sample_sizes(self) -> Any:
-        rounds = np.array([arm.sample.count for arm in self.arms])
+        rounds = np.array([arm.solution.sample.count for arm in self.arms])
         return rounds if self.degrees_of_freedom is None else self.degrees_of_freedom
 
     def at_rank(self, rank: Word | list[int]) -> Self:
         """The fit of the same rounds under another word on the rank, or one for each arm."""
         ranks = rank if isinstance(rank, list) else [rank] * len(self.arms)
-        found = (estimate_at(*arm[2:], x) for arm, x in zip(self.arms, ranks, strict=True))
-        return replace(self, arms=[arm for arm, _, _ in found])
+        return replace(self, arms=[arm.at_rank(x) for arm, x in zip(self.arms, ranks, strict=True)])
 
     def variance(self, functional: Functional, form: str = "tangent") -> Any:
         arms, targets, terms = cast(Any, functional)
