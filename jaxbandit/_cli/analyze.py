@@ -18,6 +18,7 @@ from .._offline.findings import rounded
 from .._report import PAGE, write_report
 from .._report.tables import INTERVAL, TABLES
 from .common import bad_input_exits, option, print_table, warn
+from .spelling import respelt_analysis, respelt_refusals
 
 
 def analyze_command(
@@ -53,12 +54,13 @@ def analyze_command(
     """Analyse a logged experiment: intervals, policy values, and whether to trust them."""
     # The other options are the keywords of `analyze`, as they stand.
     keywords = {name: x for name, x in locals().items() if name not in ("out", "json")}
-    with bad_input_exits():
+    with bad_input_exits(), respelt_refusals(keywords):
         if out:
             _check_folder(out, log)
         keywords |= {"rank": rank and _number_or_text(rank, int), "period": _period(period)}
         keywords |= {"propensity": propensity and _number_or_text(propensity, float)}
         analysis = analyze(**keywords | {"shared": shared or None, "progress": True})
+        analysis = respelt_analysis(analysis, keywords)
         page = out and write_report(analysis, out, progress=True)
         if json:
             typer.echo(json_text(analysis.to_dict()))

@@ -7,16 +7,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import typer
 
+from .._core.checks import check_choice
 from .._core.files import atomically, json_text
+from .._online.init import METHODS
+from .._study.methods import BASELINES
 from .._study.results import Study
 from .._study.run import study
 from ..environments import low_rank
 from .common import bad_input_exits, option, print_table, warn
+from .spelling import respelt, respelt_refusals
 from .study_settings import DEFAULTS, resolve
 
 
@@ -36,20 +40,29 @@ def study_command(
     config: Annotated[Path | None, option("A file of settings. Options override it.", "FILE.toml")] = None,
     out: Annotated[Path | None, option("A folder for the results, from which a study resumes.", "DIR")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")] = False,
-    link: Annotated[str | None, option("logit for rewards of 0 or 1, or log for counts. Both need newton.", "NAME")] = None,
+    link: Annotated[str | None, option("logit for rewards of 0 or 1, or log for counts. Both need newton or gram.", "NAME")] = None,
 ) -> None:  # fmt: skip
     """Run a coverage study. The default world is the article's."""
     options = {name: x for name, x in locals().items() if name in DEFAULTS and x is not None}
-    with bad_input_exits():
+    with bad_input_exits(), respelt_refusals(DEFAULTS):
         world, arguments = resolve(options, config)
+        _check_methods(arguments)
         _join_other_processes()
         with _chatter_to_stderr():
             result = study(low_rank(**world), **arguments, out=out)
         if jax.process_index() == 0:
             if out:
                 _draw(result, out / "standardised.png")
-            warn(result.warnings)
+            warn(respelt(x, DEFAULTS) for x in result.warnings)
             _print(result, json)
+
+
+def _check_methods(arguments: dict[str, Any]) -> None:
+    """`study` would refuse these too, but with cures that only Python has."""
+    for method in arguments["methods"]:
+        check_choice("`method`", method, (*METHODS, *BASELINES))
+    if "paper" in arguments["methods"] and "cold" in arguments["grid"]["start"]:
+        raise ValueError("--method paper needs a start that is nuclear, and takes no --link.")
 
 
 def _print(result: Study, json: bool) -> None:

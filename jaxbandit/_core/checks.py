@@ -20,8 +20,10 @@ def check_shape(name: str, array: Any, expected: tuple[Any, ...]) -> None:
         chex.assert_shape(array, expected)
     except AssertionError:
         wanted = str(expected).replace("None", "n").replace("Ellipsis", "...")
-        transposed = len(expected) > 1 and array.shape[-2:] == expected[-2:][::-1]
+        transposed = array.shape[-2:] == expected[-2:][::-1] != expected[-2:]
         cure = " It looks transposed: swap its last two axes." if transposed else ""
+        if len(array.shape) < len(expected) - (... in expected):
+            cure = " An axis is missing."
         raise ValueError(f"{name} has shape {array.shape}, but must have {wanted}.{cure}") from None
 
 

@@ -128,7 +128,7 @@ def checked_reward(name: str, reward: Any, state: State) -> float:
     if not low <= float(reward) <= high:
         raise ValueError(
             f"{name} is {reward}, outside the link's range, {low:g} to {high:g}. For any "
-            'amounts, begin a new folder with link="identity" (--link identity).'
+            "amounts, begin a new folder with the identity link."
         )
     return float(reward)
 

@@ -91,7 +91,7 @@ def _with_features(log: Log, rounds: Rounds, progress: bool) -> Log:
         kept = encodings[role].independent(blocks, factor=bool(field))
         if dropped := encodings[role].only(~kept).labels:
             log.warnings.append(
-                f"Left out of --{role}: {listed(dropped)}. Each is constant or follows from the "
+                f"Left out of `{role}`: {listed(dropped)}. Each is constant or follows from the "
                 "others, so no log could show its effect."
             )
         return kept
@@ -122,7 +122,7 @@ def _encoded(
             lookups[field.key] = np.append(positions, np.nan)
             _check_labels(log, field.name, levels)
             log.warnings += [] if field.declared else _about_amounts(field.name, levels)
-            log.notes.append(f"In --{role}, {field.name!r} is read as {len(levels):,} labels.")
+            log.notes.append(f"In `{role}`, {field.name!r} is read as {len(levels):,} labels.")
         terms.append(Term(field.name, levels))
     encoding = encoding_of(terms, factor=role != "covariates")
 

@@ -157,7 +157,7 @@ class Rounds:
             raise ValueError(
                 f"The covariates make more than {MAX_COVARIATES} numbers, which is the limit. "
                 f"{max(self.group('covariates'), key=width).name!r} makes most. Pool its labels "
-                "or, if they name people or other units, give it as --unit."
+                "or, if they name people or other units, give it as `unit`."
             )
 
     def _report(self, cells: Cells, row: int, faults: list[np.ndarray]) -> None:
@@ -171,12 +171,12 @@ class Rounds:
             place, text = cells.cell(row, column)
             self._first_fault = f"{place}: {_fault(field, text)}."
             if field.role in ("context", *GROUPS) and spelt(text).lower() in {"", *DOUBTFUL_MARKS}:
-                cure += ", fill such cells with --missing fill"
+                cure += ', fill such cells with missing="fill"'
             elif field.role in GROUPS:
-                cure += f", read the column as labels with --{field.role} '{field.name}:label'"
+                cure += f", read the column as labels with {field.role}={field.name + ':label'!r}"
         if not self.options.skip_bad_rows:
             raise ValueError(
-                f"{self._first_fault} {cure}, or leave such rows out with --skip-bad-rows."
+                f"{self._first_fault} {cure}, or leave such rows out with skip_bad_rows=True."
             )
 
 

@@ -94,7 +94,7 @@ def lay_out(
     for own, field in product(fields[:2], fields):
         if field.position == own.position and field.role != own.role:
             raise ValueError(
-                f"Column {field.name!r} is given as both --{own.role} and --{field.role}. "
+                f"Column {field.name!r} is given as both `{own.role}` and `{field.role}`. "
                 f"The {own.role} needs a column of its own."
             )
     unsure = [f for f in fields if f.role in ("time", *GROUPS) and not (f.text or f.declared)]
@@ -134,11 +134,11 @@ def find_column(header: Sequence[str], flag: str, *names: str) -> int:
     if matches:
         places = " and ".join(f"{header[match]!r} (column {match + 1})" for match in matches)
         raise ValueError(
-            f"Both {places} could be the {flag}. Remove one, or name one with --{flag}."
+            f"Both {places} could be the {flag}. Remove one, or name one with `{flag}`."
         )
-    cure = f"Name the {flag}'s column with --{flag}" if flag in USUAL_NAMES else f"Check --{flag}"
+    cure = f"Name the {flag}'s column with `{flag}`" if flag in USUAL_NAMES else f"Check `{flag}`"
     if flag == "propensity":
-        cure += ", or give one number for every round, or fit them with --propensity estimate"
+        cure += ', or give one number for every round, or fit them with propensity="estimate"'
     raise ValueError(
         f"There is no column {names[0]!r}, only {listed(filter(None, header), 20)}. {cure}."
     )
@@ -165,7 +165,7 @@ def find_entries(
                 f"column {position + 1}. Remove one."
             )
     if options.context and not places:
-        raise ValueError(f"No column is named {prefix}.<row>.<column>. Check --context.")
+        raise ValueError(f"No column is named {prefix}.<row>.<column>. Check `context`.")
     check_entries(len(places))
     rows, columns = (sorted({key[side] for key in places}, key=order) for side in (0, 1))
     wanted = ((row, column) for row in rows for column in columns)

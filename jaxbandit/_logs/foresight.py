@@ -41,7 +41,8 @@ def about_foresight(log: Log) -> list[str]:
         f"was played {bets.mean():.2g} times as often as those imply. So the effects and policy "
         "values are wrong, though the matrices hold if the model does. "
         "Give each round the probability that its arm had at its own context, or use "
-        "--propensity estimate. If the context holds the played item's features, use --shared."
+        'propensity="estimate". If the context holds the features of the item played, use '
+        "shared=True."
     ]
 
 
@@ -71,8 +72,8 @@ def without_late_covariates(log: Log, scale: float) -> Log:
     log, encoding = changed(log, covariates=covariates[:, ~late]), log.covariate_encoding
     log.covariate_encoding = encoding.only(~late)
     log.notes.append(
-        f"Left out of --covariates: {listed(encoding.only(late).labels)}. Each differs between the "
+        f"Left out of `covariates`: {listed(encoding.only(late).labels)}. Each differs between the "
         "arms by more than the propensities allow, so the arm has moved it, and adjusting for it "
-        "would bias the effects. If it came first and swayed the choice, use --propensity estimate."
+        'would bias the effects. If it came first and swayed the choice, use propensity="estimate".'
     )
     return log

@@ -29,7 +29,7 @@ class Pivoted(Table):
         self.header, self._fields = table.header, fields
         positions = [find_column(self.header, "long", name) for name in options.long]
         if len(set(positions)) < 4:
-            raise ValueError("--long needs four different columns.")
+            raise ValueError("`long` needs four different columns.")
         *self._keys, value = (
             Field("long", self.header[p], p, p != positions[3]) for p in positions
         )
@@ -73,7 +73,7 @@ class Pivoted(Table):
             raise ValueError(
                 f"Data rows {first[line, 0]:.0f} and {held[line, 0]:.0f} have the same "
                 f"{self._keys[0].name!r}, but differ in {self._fields[column].name!r}. The lines "
-                "of one round must agree, and the first column of --long must tell every round "
+                "of one round must agree, and the first column of `long` must tell every round "
                 "from every other."
             )
 
@@ -147,7 +147,7 @@ def refuse_if_long(table: Table, fields: Sequence[Field]) -> None:
         raise ValueError(
             f"This looks like a long table: the lines of each {names[0]!r} share one action and "
             "one reward. Name the columns of the round, the row, the column and the value, as in "
-            f"--long '{','.join(names)},<value>'."
+            f"long={','.join(names) + ',<value>'!r}."
         )
 
 

@@ -21,7 +21,7 @@ def in_a_sound_order(log: Log) -> Log:
     mended = only(log, np.lexsort([mixed, log._rounds.times]))
     if log._timed and not _sorted_by(mended):
         done = "those that have the same time are analysed in a random order"
-        cure = "Give a finer --time, if there is one"
+        cure = "Give a finer `time`, if there is one"
     else:
         mended = only(log, np.argsort(mixed)) if log._timed else mended
         done = (
@@ -29,9 +29,9 @@ def in_a_sound_order(log: Log) -> Log:
             "changed over time"
         )
         cure = (
-            "Check --time" if log._timed else "Give the order in which they were played with --time"
+            "Check `time`" if log._timed else "Give the order in which they were played with `time`"
         )
-    unit = " If neighbouring rows come from one person or other unit, name it with --unit."
+    unit = " If neighbouring rows come from one person or other unit, name it with `unit`."
     mended.warnings.append(
         f"The rows look sorted by {sign}. So {done}. {cure}." + unit * (not log.unit_count)
     )

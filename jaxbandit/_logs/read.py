@@ -149,11 +149,11 @@ def _check_contexts(options: Options) -> None:
         )
     if sum(map(bool, (options.context, options.rows + options.columns, options.long))) > 1:
         raise ValueError(
-            "Give the contexts in one way: --context, --rows and --columns, or --long."
+            "Give the contexts in one way: `context`, `rows` and `columns`, or `long`."
         )
     factors = {plain(name) for name in options.rows + options.columns}
     if both := [name for name in options.covariates if plain(name) in factors]:
         raise ValueError(
             f"{listed(both)} is part of the context already, so its effect as a covariate could "
-            "not be told apart. Leave it out of --covariates."
+            "not be told apart. Leave it out of `covariates`."
         )

@@ -47,7 +47,7 @@ def without_repeats(log: Log, shared: bool) -> Log:
             log = changed(log, units=units.astype(np.int32))
             log.notes.append(
                 "Rows with the same features keep their arm, as one person's would. So they are "
-                f"taken as {log.unit_count:,} units. To name the units yourself, give --unit."
+                f"taken as {log.unit_count:,} units. To name the units yourself, give `unit`."
             )
             return log
         copies = earlier_copies > 0
@@ -58,7 +58,7 @@ def without_repeats(log: Log, shared: bool) -> Log:
     log._left_out = left_out
     log.notes.append(
         f"{copies.sum():,} rows repeat earlier ones, far more than chance allows, and are left out "
-        "as copies." + " If each line is one cell of a context, use --long." * (not min(log.shape))
+        "as copies." + " If each line is one cell of a context, use `long`." * (not min(log.shape))
     )
     return log
 

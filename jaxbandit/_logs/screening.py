@@ -142,5 +142,5 @@ def _about_totals(
     return [
         f"The propensities do not fit the arms played: {sign}. Part of the log may be missing. It "
         "must hold every round, each with the probability of the arm that was played in it."
-        + ("" if log.unit_count else " If arms were drawn once for each unit, name it with --unit.")
+        + ("" if log.unit_count else " If arms were drawn once for each unit, name it with `unit`.")
     ]

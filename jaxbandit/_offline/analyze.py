@@ -225,7 +225,7 @@ def _in_period(log: Log, period: Any, shared: bool) -> Log:
             f"period must be a first and a last round, such as (1000, None), but is {period!r}."
         ) from None
     if log.shuffled and not log._timed:
-        raise ValueError(f"{log.name} looks sorted, so it has no periods. Give --time.")
+        raise ValueError(f"{log.name} looks sorted, so it has no periods. Give `time`.")
     absent = set(range(len(log.arms))) - set(log._rounds.actions[chosen].tolist())
     if absent and not (shared and len(chosen)):
         raise ValueError(
@@ -244,7 +244,7 @@ def _as_shared(log: Log, baseline: Label | None) -> Log:
     if not min(log.shape):
         raise ValueError(
             f"A shared matrix needs contexts, and {log.name} has none. Give the user's features as "
-            "--rows, and those of the item played as --columns."
+            "`rows`, and those of the item played as `columns`."
         )
     return pooled(log)
 
@@ -254,7 +254,7 @@ def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
         raise ValueError(
             f"An analysis takes from 2 to {MAX_ARMS} arms, but {log.name} has {len(log.arms)}: "
             f"{listed(log.arms)}. Check that the right column holds the action. For many items "
-            "with features, use --shared (shared=True)."
+            "with features, use shared=True."
         )
     if rank:
         check_rank(rank, log.shape)
@@ -298,7 +298,7 @@ def _choose_method(
     if not min(log.shape):
         return "glm", (
             "Method glm, with no matrices: the log has no contexts. A table gives them as columns "
-            "x.<row>.<column>, or through --context, --rows and --columns, or --long."
+            "x.<row>.<column>, or through `context`, `rows` and `columns`, or `long`."
         )
     return "glm", (
         f"Method glm with the {link.name} link. It assumes nothing about the contexts' means or "

@@ -69,7 +69,7 @@ def _what_a_rank_would_gain(asked: OfLog) -> str:
     said = rank if np.all(asked.low.ranks == rank) else '"auto"'
     return (
         f"{first} The data would bear rank {rank}. If you know that nothing weaker lies beyond it, "
-        f"say so with --rank (rank={said}), and their intervals will {then}."
+        f"say so with rank={said}, and their intervals will {then}."
     )
 
 
@@ -125,7 +125,7 @@ def better_link(request: Request) -> str | None:
     ):
         return None
     kind, link = ("0 or 1", "logit") if rewards.max() == 1 else ("counts", "log")
-    return f'The rewards are {kind}, for which link="{link}" (--link {link}) usually fits better.'
+    return f'The rewards are {kind}, for which link="{link}" usually fits better.'
 
 
 def about_effects(effects: dict[Label, Effect]) -> list[str]:
@@ -229,12 +229,14 @@ def _about_drift(log: Log, fitted: Fitted) -> Iterator[str]:
             f"{log.arms[change.arm]!r} {how} than before, by {abs(change.strength):.1f} standard "
             "errors."
         )
-        cure = f", or if the change was sudden, --period {change.round}: for the rounds after it"
+        cure = (
+            f". If the change was sudden, period=({change.round}, None) gives the rounds after it"
+        )
         lives = lives if lives.any() else suitable_half_life(change.strength**2, 1, log.rounds)
     life = to_one_digit(np.min(lives, where=lives > 0, initial=log.rounds))
     yield (
-        f"{told} {spoilt} is an average over the whole log. For the present, give --half-life "
-        f"{life} (half_life={life}){cure}."
+        f"{told} {spoilt} is an average over the whole log. For the present, give "
+        f"half_life={life}{cure}."
     )
 
 

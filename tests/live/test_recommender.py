@@ -222,7 +222,7 @@ def test_any_features_are_either_refused_or_can_be_learnt_and_read(shop):
         (lambda shop: shop.choose({}, {"other": {}}, id="first"), "among other items"),
         (lambda shop: shop.choose({}, ITEMS, id="a\nb"), "no control codes"),
         (lambda shop: shop.reward("second"), "no decision with the id 'second'"),
-        (lambda shop: shop.reward("first", 12.5), 'link="identity"'),
+        (lambda shop: shop.reward("first", 12.5), "the identity link"),
         (lambda shop: shop.reward("first", "1"), "must be a number"),
     ],
 )

@@ -89,7 +89,7 @@ REFUSED = {
     "a long stream": ("rank", [b" " * 2**16] * 17, 413, "1,048,576 bytes"),
     "no value": ("events/a/reward", {}, 400, "must be a number"),
     "a huge value": ("events/a/reward", {"value": 1e300}, 400, "must be a number"),
-    "a negative value": ("events/a/reward", {"value": -1}, 400, "--link identity"),
+    "a negative value": ("events/a/reward", {"value": -1}, 400, "the identity link"),
     "another path": ("multislot/rank", GOOD, 404, "Not Found"),
 }
 

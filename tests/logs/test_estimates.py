@@ -154,7 +154,7 @@ def test_a_column_named_estimate_wins_and_an_absent_one_is_explained():
     arrays, _ = observational(0, rounds=100)
     log = jb.read_log(arrays | {"estimate": np.full(100, 0.4)}, propensity="estimate")
     assert (set(log.propensities), log.propensities_estimated) == ({0.4}, False)
-    with pytest.raises(ValueError, match="--propensity estimate"):
+    with pytest.raises(ValueError, match='propensity="estimate"'):
         jb.read_log(arrays)
     for action, cause in (([0] * 100, "only arm 0"), ([0] * 99 + [1], "too few rounds played 1")):
         with pytest.raises(ValueError, match=cause):

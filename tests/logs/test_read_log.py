@@ -156,7 +156,7 @@ def test_pixels_and_clicks_are_numbers(read):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(read, encoding):
     content = text([HEADER, *(["aé"[int(line[0])], *line[1:]] for line in BODY)]).encode(encoding)
-    with pytest.raises(ValueError, match=r"not text in utf-8.*--encoding"):
+    with pytest.raises(ValueError, match=r"not text in utf-8.*encoding="):
         read(content)
     assert_clean(read(content, encoding=encoding), "aé")
 
@@ -200,7 +200,7 @@ REFUSALS = {
     "'x.1.2' is missing": text(line[:-1] for line in LINES),
     "'X.0.0' is doubled: it is column 4 and column 9": CLEAN.replace("x.1.2", "X.0.0"),
     "'x.1.2.3' does not split": CLEAN.replace("x.1.2", "x.1.2.3"),
-    "no column 'reward'.*--reward": CLEAN.replace("reward", "spend"),
+    "no column 'reward'.*`reward`": CLEAN.replace("reward", "spend"),
     "'reward' .column 2. and 'Reward' .column 10.": text([[*HEADER, "Reward"], *BODY]),
     "no column 'action'": text(BODY),
     "has no rows": text([HEADER]),

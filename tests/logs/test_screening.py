@@ -92,7 +92,7 @@ def test_a_coarse_time_is_kept_and_only_its_ties_are_shuffled(days):
 def test_a_time_that_the_propensities_rule_out_is_not_kept():
     arrays = taken(ADAPTIVE, np.argsort(ADAPTIVE["action"])) | {"t": ROUNDS}
     log = jb.read_log(arrays, time="t")
-    assert "Check --time" in log.warnings[0]
+    assert "Check `time`" in log.warnings[0]
     np.testing.assert_array_equal(log.rewards, arrays["reward"])
     assert 0.4 < next(batches(log)).actions[:500].mean() < 0.6
 
@@ -110,7 +110,7 @@ def test_arms_may_be_assigned_by_unit():
     for seed in range(20):
         assert jb.read_log(by_unit(seed), unit="person").warnings == []
     found = jb.read_log(by_unit(0))
-    assert found.warnings == [] and "--unit" in found.notes[-1]
+    assert found.warnings == [] and "`unit`" in found.notes[-1]
     assert len(set(zip(found.units, by_unit(0)["person"], strict=True))) == found.unit_count == 100
     arrays = by_unit(0)
     assert jb.read_log(taken(arrays, np.argsort(arrays["action"])), unit="person").shuffled
@@ -228,7 +228,7 @@ def test_a_covariate_that_the_arm_has_moved_is_left_out(arrays):
     arrays = arrays | {"early": early, "late": late + arrays["action"] / 2}
     found, expected = (jb.analyze(arrays, covariates=x) for x in ("late,early", "early"))
     assert (found.covariate_labels, found.warnings) == (["early"], [])
-    assert any("Left out of --covariates: 'late'" in reason for reason in found.reasons)
+    assert any("Left out of `covariates`: 'late'" in reason for reason in found.reasons)
     np.testing.assert_allclose(found.effects.conf_int(), expected.effects.conf_int())
 
 

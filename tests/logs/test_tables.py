@@ -108,7 +108,7 @@ def test_redundant_covariates_are_named_and_left_out():
 @pytest.mark.parametrize("column", ["dose", "site"])
 def test_an_empty_covariate_is_refused_skipped_or_filled(read, column):
     options = {"covariates": ["dose", "site"]}
-    with pytest.raises(ValueError, match=f"row 101, column '{column}'.*--missing fill"):
+    with pytest.raises(ValueError, match=f"row 101, column '{column}'.*missing=.fill"):
         read(emptied(column), **options)
     assert read(emptied(column), skip_bad_rows=True, **options).skipped == 1
     log = read(emptied(column), missing="fill", **options)
@@ -119,9 +119,9 @@ def test_an_empty_covariate_is_refused_skipped_or_filled(read, column):
 @pytest.mark.parametrize(
     ("frame", "options", "cause"),
     [
-        (FRAME, {"covariates": "height"}, "no column 'height'.*--covariates"),
-        (FRAME, {"covariates": "reward"}, "both --reward and --covariates"),
-        (FRAME.assign(n=[f"p{i}" for i in range(240)]), {"covariates": "n"}, "'n' makes.*--unit"),
+        (FRAME, {"covariates": "height"}, "no column 'height'.*`covariates`"),
+        (FRAME, {"covariates": "reward"}, "both `reward` and `covariates`"),
+        (FRAME.assign(n=[f"p{i}" for i in range(240)]), {"covariates": "n"}, "'n' makes.*`unit`"),
         (FRAME.assign(n=["1.5"] * 239 + ["3+"]), {"covariates": "n"}, r"'3\+' is not a.*n:label"),
         (FRAME, {"covariates": "age", "rows": "age"}, "'age' is part of the context"),
         (FRAME, {"rows": "age", "long": "a,b,c,d"}, "in one way"),
@@ -246,7 +246,7 @@ def test_whole_numbers_are_amounts_unless_typed_or_declared_otherwise():
 def test_a_factor_keeps_its_levels_and_loses_what_follows_from_them():
     log = jb.read_log(FRAME.assign(size=FRAME["site"].map(ord)), rows="size,site")
     assert (log.row_labels, log.column_labels) == (["site=a", "site=b", "site=c"], ["constant"])
-    assert "Left out of --rows: 'size'" in log.warnings[0]
+    assert "Left out of `rows`: 'size'" in log.warnings[0]
 
 
 LONG = FRAME.assign(round=[f"r{i}" for i in range(240)]).melt(
@@ -265,7 +265,7 @@ def test_a_long_table_reads_like_the_wide_one(read, table):
     for name in ("contexts", "actions", "rewards", "propensities", "covariates", "units"):
         np.testing.assert_allclose(getattr(log, name), getattr(wide, name), atol=1e-12)
     assert (log.row_labels, log.column_labels, log.warnings) == ([0, 1], [0, 1, 2], [])
-    with pytest.raises(ValueError, match=r"long table.*--long 'round,sensor,hour,<value>'"):
+    with pytest.raises(ValueError, match=r"long table.*long='round,sensor,hour,<value>'"):
         read(table)
 
 
@@ -273,7 +273,7 @@ def test_a_long_table_listed_cell_by_cell_is_noticed_beyond_its_top():
     arrays = simulate(rounds=5000, matrices=planted(shape=(2, 2)))
     table = {name: np.tile(arrays[name], 4) for name in ("action", "reward", "propensity")}
     table |= dict(zip("ijk", np.indices((2, 2, 5000)).reshape(3, -1), strict=True))
-    with pytest.raises(ValueError, match="--long 'k,i,j,"):
+    with pytest.raises(ValueError, match="long='k,i,j,"):
         jb.read_log(table | {"value": arrays["context"].transpose(1, 2, 0).ravel()})
 
 
@@ -286,7 +286,7 @@ def test_a_panel_is_no_long_table():
 def test_an_absent_line_is_an_empty_cell():
     table = BY_ROUND.drop(index=10)
     with pytest.raises(
-        ValueError, match=r"No line holds round r1, sensor 1, hour 1.*--missing fill"
+        ValueError, match=r"No line holds round r1, sensor 1, hour 1.*missing=.fill"
     ):
         jb.read_log(table, **KEYS)
     assert jb.read_log(table, **KEYS, skip_bad_rows=True).rows[:2].tolist() == [1, 12]

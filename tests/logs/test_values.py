@@ -161,7 +161,7 @@ def test_ids_that_came_rounded_are_refused(tmp_path):
 def test_a_masked_entry_is_empty():
     contexts = np.ma.masked_array(ARRAYS["context"])
     contexts[6, 1, 2] = np.ma.masked
-    with pytest.raises(ValueError, match=r"row 7, column 'context\[1, 2\]'.*--missing fill"):
+    with pytest.raises(ValueError, match=r"row 7, column 'context\[1, 2\]'.*missing=.fill"):
         jb.read_log(ARRAYS | {"context": contexts})
 
 

@@ -45,7 +45,7 @@ class Recorded(Arrays):
 
     def __init__(self, journal: Journal, options: Options) -> None:
         if options.action not in (None, "action"):
-            raise ValueError("An experiment's folder has its own actions. Leave --action out.")
+            raise ValueError("An experiment's folder has its own actions. Leave `action` out.")
         names = "id", "time", "unit", "action", "reward", "propensity"
         rows = journal.rows(
             "SELECT id, decisions.time, unit, action, reward, propensity "

@@ -41,7 +41,7 @@ def open_table(path: Path, options: Options) -> Iterator[Table]:
         except UnicodeError:
             raise ValueError(
                 f"This is not text in {encoding}. If it is CSV or TSV, give its encoding, such as "
-                "--encoding cp1252 or --encoding utf-16. The other formats are .parquet and .npz."
+                'encoding="cp1252" or encoding="utf-16". The other formats are .parquet and .npz.'
             ) from None
         except LookupError:
             raise ValueError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None

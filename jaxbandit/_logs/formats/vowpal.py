@@ -90,7 +90,7 @@ class Vowpal(Arrays):
                 cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
                 raise ValueError(
                     f"The event at line {block[0][0]} is not {kind}: {cause.rstrip('.')}. Correct "
-                    "it, or leave such events out with --skip-bad-rows."
+                    "it, or leave such events out with skip_bad_rows=True."
                 ) from None
             self._kept.append(1 - dropped)
             yield visit

@@ -1,0 +1,101 @@
+"""Each message as its user sees it: in their own spelling, with a cure that they have, and once."""
+
+import ast
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit._cli.spelling import respelt
+from jaxbandit._core.checks import check_shape
+
+from ..logs.samples import cells, simulate, text
+from .test_output import run
+
+ARRAYS = simulate(rounds=600)
+
+
+def test_only_the_command_line_names_options():
+    package = Path(jb.__file__).parent
+    trees = [ast.parse(x.read_text()) for x in package.rglob("*.py") if x.parent.name != "_cli"]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    texts = [str(x.value) for x in nodes if isinstance(x, ast.Constant) and x not in docstrings]
+    options = set(re.findall(r"--[a-z-]+(?![\w-])", run("analyze", "--help").stdout)) - {"--json"}
+    assert "--unit" in options
+    named = re.findall(r"--[a-z-]+| --$", "\n".join(texts), re.MULTILINE)
+    assert not {*options, " --"} & set(named)
+
+
+@pytest.mark.parametrize(
+    ("python", "command_line"),
+    [
+        ("The arm's `unit`, or the rows' `unit`.", "The arm's --unit, or the rows' --unit."),
+        ("Give half_life=40. Or period=(905, None).", "Give --half-life 40. Or --period 905:."),
+        ('Use rank="auto", or shared=True.', "Use --rank auto, or --shared."),
+        ("As in unit='a b' or steps=[10, 30].", "As in --unit 'a b' or --steps 10,30."),
+        ("half_life must be a number", "--half-life must be a number"),
+        ("Arm 'a rank=2 b' and \"it's `unit` \" in rank=2.csv, a/rank=2 or half_life.csv", None),
+        ("The rank, the unit and step_size=3", None),
+    ],
+)
+def test_keywords_become_options_and_the_users_text_stays(python, command_line):
+    options = ("unit", "half_life", "period", "rank", "shared", "steps")
+    assert respelt(python, options) == (command_line or python)
+
+
+def test_drift_is_cured_in_the_users_own_spelling(tmp_path):
+    path, step = tmp_path / "log.npz", 2 * (np.arange(600) >= 400)
+    np.savez(path, **ARRAYS | {"reward": ARRAYS["reward"] + step})
+    (warning,) = (found := jb.analyze(path)).warnings
+    life, start = re.search(r"half_life=(\d+)\. .* period=\((\d+), None\) ", warning).groups()
+    assert "--" not in found.summary()
+    shown = json.loads(run("analyze", path, "--json").stdout)
+    assert re.search(f"--half-life {life}. .* --period {start}: ", shown["warnings"][0])
+    assert not re.search("[=`]", "".join(shown["reasons"] + shown["warnings"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "refusal"),
+    [
+        ([], "with --missing fill, or leave such rows out with --skip-bad-rows."),
+        (["--unit", "person"], "Check --unit."),
+        (["--weight-power", 2], "--weight-power must be in [0, 1]"),
+        (["--skip-bad-rows", "--shared", "--baseline", 0], "With --shared all arms"),
+        (["--skip-bad-rows", "--method", "paper", "--half-life", 99], "--method paper has no"),
+    ],
+)
+def test_a_refusal_names_options(tmp_path, options, refusal):
+    lines = cells(ARRAYS)
+    lines[9][-1] = ""
+    (tmp_path / "log.csv").write_text(text(lines))
+    assert refusal in run("analyze", tmp_path / "log.csv", *options).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "refusal"),
+    [
+        (["--method", "best"], "uncorrected, least_squares, but is 'best'."),
+        (["--method", "paper", "--link", "logit"], "and takes no --link."),
+        (["--steps", "0"], "for example, --steps 1000,3000."),
+    ],
+)
+def test_a_refused_study_shows_no_python(options, refusal):
+    assert run("study", "--shape", "8x6", *options).stderr.strip().endswith(refusal)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected", "end"),
+    [
+        ((8, 8), (2, 8, 8), "An axis is missing."),
+        ((6, 8), (..., 2, 8, 6), "An axis is missing."),
+        ((3, 8, 8), (2, 8, 8), "must have (2, 8, 8)."),
+        ((6, 8), (..., 8, 6), "swap its last two axes."),
+    ],
+)
+def test_an_array_is_called_transposed_only_if_it_is(shape, expected, end):
+    with pytest.raises(ValueError, match=re.escape(end) + "$"):
+        check_shape("X", np.zeros(shape), expected)
