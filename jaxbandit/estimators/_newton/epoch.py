@@ -16,10 +16,10 @@ from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.frame import Bases, Layout, Point, Vector
 from ..._likelihood.solver import Directions, bases_of, cut, sweep, tangent_space
-from ..._likelihood.whitening import line_variances, whiteners
+from ..._likelihood.whitening import whiteners
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
-from ..._numerics.linalg import divide, identity_like, root
+from ..._numerics.linalg import divide, root
 from .change import Vigil, rearmed, remembered, unwary
 from .sums import Habits, Memory, Sums, as_sample, carried, centred, in_bases, moved
 
@@ -174,18 +174,13 @@ def _cautious_dispersion(parameters: int, sums: Sums) -> Float[Array, ""]:
 def _regularised(
     layout: Layout, link: Link, rank: int, point: Point, sums: Sums
 ) -> tuple[Expansion, Bases]:
-    """The loss with a prior, which pulls a model that predicts badly back to 0, in scaled bases."""
+    """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
     xp, parameters = namespace(sums), layout.parameters(rank)
     sample = as_sample(layout, point, sums, parameters)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
     damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
-    white, bases = sample.expansion.damped(damping * sample.sizes()), point.frame[:2]
-    if layout.whole:
-        # Whitening would weaken the prior along what the policy seldom plays, so this only scales.
-        bases = tuple(xp.diag(x**-0.5) for x in line_variances(sample.variances, sample.count))
-        white = white.in_bases(bases)
-    else:
-        bases = tuple(map(identity_like, bases))
+    # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
+    white, bases = sample.whitened(sample.expansion.damped(damping * sample.sizes()))
     least, most = PRIOR_VARIANCES
     matrix = layout.join(layout.core(white.position), 0 * point.frame.covariate_centre)
     explained = divide(matrix @ layout.times(white.information, matrix), sums.mass)
