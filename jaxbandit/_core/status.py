@@ -70,13 +70,13 @@ MESSAGES = {
     ),
     Status.WEAK_SIGNAL: (
         "The signal is too weak for the rank: the smallest singular value kept is close to the "
-        'noise, which biases this answer. Collect more rounds. For entries, method="gram" allows '
-        "for that with any contexts."
+        "noise, which biases this answer. Collect more rounds. If it is about entries, use "
+        'method="gram", which allows for that.'
     ),
     Status.RANK_TOO_LOW: (
         "The rank is too low: the data show structure beyond it. So the policy may lose reward, "
-        "and the intervals assume no rank, unless they are the published method's. Begin with a "
-        'higher rank, or if the matrix is only nearly of low rank, ask with rank="soft".'
+        "and intervals either assume no rank or are biased. Begin with a higher rank. If the "
+        'matrix is only nearly of low rank, most methods can be asked with rank="soft".'
     ),
     Status.NOT_ISOTROPIC: (
         "The contexts are not isotropic (centred, uncorrelated, of unit variance) in the rounds "
@@ -102,7 +102,7 @@ MESSAGES = {
     ),
     Status.DRIFT: (
         "The rewards drift, so the answers that carry this warning are averages over the whole "
-        "run. For the present, give init or analyze a half_life."
+        "run. For the present, use a method with a half_life."
     ),
     Status.DEPENDENT_ROUNDS: (
         "Rounds depend on each other: a residual tends to be like those before it, so the "
@@ -124,6 +124,11 @@ NO_INTERVAL = (
     Status.NO_INFORMATION | Status.DIVERGED | Status.INVALID_SETTING | Status.NOT_IDENTIFIED
 )
 """The findings under which the standard error is infinite."""
+
+
+def with_cure(finding: Status, cure: str) -> str:
+    """A finding's cause, with another cure, for those who have no state of their own."""
+    return f"{MESSAGES[finding].split('. ')[0]}. {cure}"
 
 
 def flag(finding: Status, found: ArrayLike) -> Int32[Array, "..."]:

@@ -3,9 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from .._core.status import Status
 from .evidence import MAX_RATIO, MIN_EVIDENCE, beyond_chance, draws, evidence, fixed_split
 from .foresight import about_foresight, without_late_covariates
-from .labels import about_labels, listed
+from .labels import Label, about_labels, listed
 from .log import Log, changed
 from .ordering import MIN_PULLS, in_a_sound_order
 from .repeats import without_repeats
@@ -18,6 +19,9 @@ LARGEST_SHARE = 0.1
 
 ROUNDING = 1.05
 """Propensities that were rounded for the file may be too small by this factor."""
+
+SLIPS = 100
+"""An arm whose label is in doubt as well has too few rounds up to this many."""
 
 
 def screened(read: Log, shared: bool = False) -> Log:
@@ -75,15 +79,40 @@ def _about_rarest(log: Log) -> list[str]:
 
 
 def _about_arms(log: Log) -> list[str]:
-    warnings, pulls = [], np.bincount(log._rounds.actions)
-    if rare := np.flatnonzero(pulls < MIN_PULLS).tolist():
-        counts = ", ".join(f"arm {log.arms[arm]!r} has {pulls[arm]:.0f}" for arm in rare[:8])
-        more = f", and {len(rare) - 8} more arms have under {MIN_PULLS}" * (len(rare) > 8)
-        warnings.append(
-            f"Too few rounds: {counts}{more}. Collect more, or correct the label if it is a slip."
-        )
+    """A slip in a label makes an arm with few rounds, so the two signs share one warning."""
+    if not (scarce := _scarce_arms(log)):
+        return _about_names(log)
+    counts = ", ".join(f"arm {arm!r} has {pulls}" for arm, pulls in list(scarce.items())[:8])
+    more = f", and {len(scarce) - 8} more arms have too few" * (len(scarce) > 8)
+    few = f"Too few rounds: {counts}{more}. Rely on no answer about such an arm. Collect more."
+    rows = log._rounds.rows[np.array([arm in scarce for arm in log.arms])[log._rounds.actions]]
+    if 0 < len(rows) < log.rounds and not log._from_folder:
+        few += f" If a label is a slip, correct it: see data row {rows.min()}."
+    return [" ".join([few, *_about_names(log)])]
+
+
+def _about_names(log: Log) -> list[str]:
     # One of two arms cannot be the missing value, since nothing would be left to compare.
-    return warnings + about_labels("Among the arms", log.arms, doubted=len(log.arms) > 2)
+    return about_labels("Among the arms", log.arms, doubted=len(log.arms) > 2)
+
+
+def _scarce_arms(log: Log) -> dict[Label, int]:
+    """The pulls of each arm that has too few."""
+    pulls, doubts = np.bincount(log._rounds.actions).tolist(), "".join(_about_names(log))
+    return {
+        arm: count
+        for arm, count in zip(log.arms, pulls, strict=False)
+        if count < (SLIPS if repr(arm) in doubts else MIN_PULLS)
+    }
+
+
+def explained(log: Log) -> Int[np.ndarray, " arms"]:
+    """For each arm, the bits of a status whose cause the log's own warnings have named."""
+    scarce = {} if log.model.shared or len(log.arms) < 2 else _scarce_arms(log._as_read)
+    bits = np.array([~0 if arm in scarce else 0 for arm in log.arms], np.int32)
+    if set(_about_rarest(log)) & set(log.warnings):
+        bits[log._rounds.actions[log._rounds.propensities.argmin()]] |= Status.FEW_OBSERVATIONS
+    return bits
 
 
 def _about_reading(

@@ -193,7 +193,7 @@ def analyze(
             *log.warnings,
             *judge(request, method, fitted, entries),
             *about_covariates(log, fitted, covariates),
-            *about_effects(effects),
+            *about_effects(log, effects),
             *(earned.doubts if earned and shared else []),
         ],
         link=link,

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.status import MESSAGES, Status, flag, has
+from .._core.status import MESSAGES, Status, flag, has, with_cure
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import Label, listed
 from .._logs.log import Log
+from .._logs.screening import explained
 from .._logs.visits import CONSTANT
 from .._numerics.linalg import divide
+from .._numerics.spectral import tangent_dimension
 from .._numerics.trend import suitable_half_life, to_one_digit
 from .asked import OfLog
 from .effects import Effect
 from .fitted import Fitted, Request, Word
+from .glm.pilot import MAX_PARAMETERS
 from .means import MIN_UNITS
 from .timeline import Timeline
 
@@ -24,6 +27,9 @@ MIN_GAIN = 0.05
 
 TOLD_IN_FULL = Status.DRIFT | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
 """Findings that have a warning of their own, with what was seen."""
+
+OF_ANY_METHOD = Status.NO_INFORMATION | Status.FEW_OBSERVATIONS | Status.NOT_IDENTIFIED
+LIKELIHOOD = ("glm", "gram")
 
 
 def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[str]:
@@ -85,12 +91,15 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     # Those name the cause better than the status that they bring with them.
     statuses &= ~flag(Status.NO_INFORMATION, flat)
     statuses &= ~flag(Status.FEW_OBSERVATIONS, separated | (units < MIN_UNITS))
-    statuses &= ~int(TOLD_IN_FULL if method in ("glm", "gram") else Status.DRIFT)
-    doubts |= {_message(finding, method): has(statuses, finding) for finding in Status}
+    statuses &= ~flag(Status.DEPENDENT_ROUNDS, fitted.timeline.correlation != 0)
+    statuses &= ~int(TOLD_IN_FULL if method in LIKELIHOOD else Status.DRIFT)
+    told, other = explained(log), None if method in LIKELIHOOD else _use_glm(request)
+    doubts = {message: arms & (told != ~0) for message, arms in doubts.items()}
+    doubts |= {_message(finding, other): has(statuses & ~told, finding) for finding in Status}
     return [
         *_about_misfit(request, fitted),
-        *_about_drift(log, fitted),
-        *_about_neighbours(log, fitted.timeline),
+        *_about_drift(log, fitted, method),
+        *_about_neighbours(log, fitted.timeline, other),
         *[_BIASED] * (method == "streaming" and fitted.weight_power != 1),
         *_said_of(log.arms, {f"Arm {{}}. {message}": arms for message, arms in doubts.items()}),
     ]
@@ -109,7 +118,7 @@ def about_covariates(log: Log, fitted: Fitted, covariates: Estimate) -> Iterator
     """The warnings about coefficients that too little of the log bears on."""
     absent = has(covariates.status, Status.NOT_IDENTIFIED)
     for found, message in ((absent, _ABSENT), (fitted.checks.thin_covariates & ~absent, _THIN)):
-        if found.any():
+        if (found := found & (explained(log) != ~0)[:, None]).any():
             labels = _named(log.covariate_labels, found.any(axis=0))
             yield f"Arm {_named(log.arms, found.any(axis=1))}, covariate {labels}. {message}"
 
@@ -128,9 +137,15 @@ def better_link(request: Request) -> str | None:
     return f'The rewards are {kind}, for which link="{link}" usually fits better.'
 
 
-def about_effects(effects: dict[Label, Effect]) -> list[str]:
+def about_effects(log: Log, effects: dict[Label, Effect]) -> list[str]:
     """One warning for all the effects that are in doubt. Other policies' values have their own."""
-    doubted = {arm: effect.warnings[0] for arm, effect in effects.items() if effect.warnings}
+    told = dict(zip(log.arms, explained(log), strict=True))
+    baseline = next(arm for arm in log.arms if arm not in effects)
+    doubted = {
+        arm: effect.warnings[0]
+        for arm, effect in effects.items()
+        if effect.warnings and effect.reward.status & ~(told[arm] | told[baseline])
+    }
     if not doubted:
         return []
     first = next(iter(doubted))
@@ -169,18 +184,23 @@ _BIASED = (
 )
 
 
-def _message(finding: Status, method: str) -> str:
-    """A finding's cause, with a cure that the user of `analyze` has not tried already."""
-    cause = MESSAGES[finding].split(". ")[0]
-    cures = {
-        Status.WEAK_SIGNAL: "Collect more rounds, or leave the method out.",
-        Status.RANK_TOO_LOW: "Give a higher rank, or leave the method out.",
-        Status.NOT_ISOTROPIC: 'Use method="glm", which takes any contexts.',
-        Status.DIVERGED: 'Use method="glm", which needs no step size.',
-    }
-    if finding == Status.NOT_CONVERGED and method in ("glm", "gram"):
+def _use_glm(request: Request) -> str:
+    """The cure for whatever `streaming` and `paper` assume."""
+    rank = request.rank if isinstance(request.rank, int) else 1
+    if tangent_dimension(request.log.shape, rank) < MAX_PARAMETERS:
+        return 'Use method="glm", which allows for that.'
+    return "Give a lower rank, or pool some rows or columns, until method glm has room."
+
+
+def _message(finding: Status, other_method: str | None) -> str:
+    """A finding's cause, with a cure that the user of `analyze` has, and has not tried."""
+    if finding == Status.SKIPPED_ROUNDS:
+        return with_cure(finding, "If they are not missing at random, they bias the estimate.")
+    if other_method and finding not in OF_ANY_METHOD:
+        return with_cure(finding, other_method)
+    if finding == Status.NOT_CONVERGED:
         return "The search for the best fit did not settle. Simplify the model, or collect more."
-    return f"{cause}. {cures[finding]}" if finding in cures else MESSAGES[finding]
+    return MESSAGES[finding]
 
 
 def _about_misfit(request: Request, fitted: Fitted) -> Iterator[str]:
@@ -207,7 +227,7 @@ def _about_misfit(request: Request, fitted: Fitted) -> Iterator[str]:
     yield f"The fit test rejects the model: {found}. {estimand} {advice}".strip()
 
 
-def _about_drift(log: Log, fitted: Fitted) -> Iterator[str]:
+def _about_drift(log: Log, fitted: Fitted, method: str) -> Iterator[str]:
     """One warning, with the clearest step if there is one, and a half-life that would suit."""
     arms = has(fitted.joint.status | fitted.joint.level_status, Status.DRIFT)
     if not arms.any():
@@ -236,13 +256,16 @@ def _about_drift(log: Log, fitted: Fitted) -> Iterator[str]:
     life = to_one_digit(np.min(lives, where=lives > 0, initial=log.rounds))
     yield (
         f"{told} {spoilt} is an average over the whole log. For the present, give "
-        f"half_life={life}{cure}."
+        f"half_life={life}{' to another method' * (method == 'paper')}{cure}."
     )
 
 
-def _about_neighbours(log: Log, found: Timeline) -> Iterator[str]:
+def _about_neighbours(log: Log, found: Timeline, other_method: str | None) -> Iterator[str]:
     if found.correlation:
-        cure = "Name larger units, such as days." if log.unit_count else "Leave the method out."
+        cure = (
+            other_method
+            or f"Name {'larger ' * bool(log.unit_count)}units, such as days, with `unit`."
+        )
         spoilt = "the fit's intervals" if found.found.alike[1] else "the intervals of predictions"
         yield (
             f"Rounds depend on their neighbours: each residual has a correlation of "

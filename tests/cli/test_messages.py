@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit._cli.spelling import respelt
 from jaxbandit._core.checks import check_shape
+from jaxbandit._offline.judge import _message, _use_glm
 
 from ..logs.samples import cells, simulate, text
 from .test_output import run
@@ -99,3 +101,47 @@ def test_a_refused_study_shows_no_python(options, refusal):
 def test_an_array_is_called_transposed_only_if_it_is(shape, expected, end):
     with pytest.raises(ValueError, match=re.escape(end) + "$"):
         check_shape("X", np.zeros(shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("slip", "count"), [("treatd", 1), ("treatd", 12), ("Control", 3), ("Treated", 40), ("NA", 2)]
+)
+@pytest.mark.parametrize("options", [{}, {"covariates": "age", "unit": "person", "rank": 1}])
+def test_a_mistyped_arm_gets_one_warning(slip, count, options):
+    arms = np.array(["control", "treated"])[ARRAYS["action"]]
+    arms[rows := np.flatnonzero(ARRAYS["action"])[20 : 20 + count]] = slip
+    log = ARRAYS | {"action": arms, "age": np.arange(600) % 7, "person": np.arange(600) // 2}
+    (warning,) = jb.analyze(log, **options).warnings
+    assert f"arm {slip!r} has {count}." in warning and f"data row {rows[0] + 1}." in warning
+
+
+def test_a_mistyped_arm_hides_no_warning_about_another():
+    actions = np.where(np.arange(600) == 50, 2, ARRAYS["action"])
+    found = jb.analyze(ARRAYS | {"action": actions, "reward": ARRAYS["reward"] * (actions == 0)})
+    assert [x[:22] for x in found.warnings] == ["Too few rounds: arm 2 ", "Arm 1. Its rewards nev"]
+
+
+def test_an_arm_that_is_rare_only_in_the_period_is_still_warned_of():
+    assert "No information" in "".join(jb.analyze(ARRAYS, period=(0, 25)).warnings)
+
+
+def test_a_mistyped_propensity_gets_one_warning():
+    propensities = np.where(np.arange(600) == 300, 1e-5, ARRAYS["propensity"])
+    (warning,) = jb.analyze(ARRAYS | {"propensity": propensities}).warnings
+    assert warning.startswith("Data row 301 has a propensity of 1e-05")
+
+
+@pytest.mark.parametrize("finding", jb.Status)
+def test_a_replay_is_cured_only_by_what_analyze_has(finding):
+    message = _message(finding, 'Use method="glm".')
+    assert not re.search(r"newton|gram|streaming|analyze|info\.|state with|step.size", message)
+
+
+@pytest.mark.parametrize(("shape", "cure"), [((4, 3), 'method="glm"'), ((9000, 3), "has room")])
+def test_glm_is_advised_only_if_it_has_room(shape, cure):
+    assert cure in _use_glm(SimpleNamespace(rank=None, log=SimpleNamespace(shape=shape)))
+
+
+@pytest.mark.parametrize("name", ["DIVERGED", "NOT_CONVERGED", "RANK_TOO_LOW", "DRIFT"])
+def test_a_finding_that_any_method_can_have_names_none(name):
+    assert not re.search("paper|published|streaming|newton|gram", jb.Status[name].messages[0])
