@@ -19,7 +19,7 @@ from .._study.methods import BASELINES
 from .._study.results import Study
 from .._study.run import study
 from ..environments import low_rank
-from .common import bad_input_exits, option, print_table, warn
+from .common import bad_input_exits, option, warn
 from .spelling import respelt, respelt_refusals
 from .study_settings import DEFAULTS, resolve
 
@@ -70,11 +70,8 @@ def _print(result: Study, json: bool) -> None:
         keys = ("seconds_setup", "seconds_run", "devices", "rows")
         typer.echo(json_text({key: getattr(result, key) for key in keys}))
         return
-    caption = (
-        f"{result.regret.shape[1]} replications; Monte Carlo standard errors in brackets. "
-        f"Set-up took {result.seconds_setup:.1f} s and the run {result.seconds_run:.1f} s."
-    )
-    print_table(result.table(), caption=caption)
+    typer.echo(result._for_a_terminal())
+    typer.echo(f"Set-up took {result.seconds_setup:.1f} s and the run {result.seconds_run:.1f} s.")
 
 
 def _join_other_processes() -> None:

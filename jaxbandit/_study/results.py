@@ -1,6 +1,5 @@
 """A study's results: every replication, and summaries with their Monte Carlo errors."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,21 +9,34 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from .._core.checks import check_choice, check_count
-from .._core.files import csv_text
-from .._core.status import Status
+from .._core.checks import check_choice
+from .._core.files import csv_text, printable
+from .._core.status import MESSAGES, Status, has, with_cure
 from .._inference.estimate import Estimate
-from .labels import cell_text
+from .labels import SHARES, SHOWN, Row, cell_text, grouped, heading, summary_text
+from .tables import Table, by_method, by_run, latex, markdown
 
 if TYPE_CHECKING:
     import pandas
 
-SHOWN = ("bias", "empirical_se", "reported_se", "coverage", "length", "power", "regret")
-LATEX_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+ALWAYS = ("steps", "arm", "target")
+FOR_A_PAPER = ("coverage", "length", "flagged")
+ON_A_TERMINAL = (
+    "coverage",
+    "flagged",
+    "failed",
+    "length",
+    "bias",
+    "empirical_se",
+    "reported_se",
+    "power",
 )
+CURES = {
+    Status.RANK_TOO_LOW: "Give a higher `rank`.",
+    Status.SKIPPED_ROUNDS: "Check the world's contexts and rewards.",
+    Status.DEPENDENT_ROUNDS: "Check the world's noise.",
+}
+"""In place of those that need a state or a log, since a study gives its user neither."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,18 +96,28 @@ class Study:
     def warnings(self) -> list[str]:
         """Each finding that came with more than 5% of some row's intervals, or with a failure."""
         status, failed = np.asarray(self.estimates.status), ~np.isfinite(self.estimates.stderr)
-        found = {finding: (status & int(finding)) != 0 for finding in Status}
-        return [
-            f"In up to {share:.1%} of a row's replications: {finding.messages[0]}"
-            for finding, where in found.items()
-            if (share := where.mean(axis=1).max()) > 0.05 or (where & failed).any()
-        ]
+        warnings = []
+        for finding in Status:
+            shares = (found := has(status, finding)).mean(axis=1)
+            if len(places := np.flatnonzero((shares > 0.05) | (found & failed).any(axis=1))):
+                methods = ", ".join(
+                    x for (x,) in grouped([self.cells[i] for i in places], "method")
+                )
+                told = with_cure(finding, CURES[finding]) if finding in CURES else MESSAGES[finding]
+                warnings.append(
+                    f"With {methods}, in up to {shares.max():.1%} of a row's replications: {told}"
+                )
+        return warnings
 
-    def _varying(self, rows: Sequence[Mapping[str, Any]], by_method: bool) -> list[str]:
-        """The settings in which these rows differ; or, `by_method`, those of some one method."""
-        firsts = {row["method"]: row if by_method else rows[0] for row in rows}
-        keys = (key for key in self.cells[0] if key != "truth")
-        return [key for key in keys if any(x[key] != firsts[x["method"]][key] for x in rows)]
+    def _varying(self, rows: Sequence[Row], within: bool, *kept: str) -> list[str]:
+        """The `kept` settings, and those in which the rows differ, or do so `within` a method."""
+        firsts = {row["method"]: row if within else rows[0] for row in rows}
+        return [
+            key
+            for key in self.cells[0]
+            if key in kept
+            or (key != "truth" and any(x[key] != firsts[x["method"]][key] for x in rows))
+        ]
 
     def table(
         self,
@@ -104,22 +126,26 @@ class Study:
         columns: Sequence[str] | None = None,
         digits: int = 3,
     ) -> list[list[str]]:
-        """A header and rows of text. The arguments are as for `to_latex`."""
-        shown, digits = chosen_rows(self.rows, rows), check_count("digits", digits)
-        kept = {
-            *self._varying(shown, bool(rows)),
-            *(() if rows else ("steps", "arm", "target")),
-            "method",
-        }
-        summaries = (
-            [columns] if isinstance(columns, str) else columns or (*SHOWN, "failed", "flagged")
-        )
-        for name in summaries:
-            check_choice("each of columns", name, tuple(shown[0]))
-        header = [*(x for x in self.cells[0] if x in kept and x not in summaries), *summaries]
-        return [[re.sub("_se$", " SE", name).replace("_", " ") for name in header]] + [
-            [_text(row, name, digits) for name in header] for row in shown
-        ]
+        """A header, and a line of text for each row. The arguments are as for `to_latex`."""
+        shown = chosen_rows(self.rows, rows)
+        summaries = self._chosen_columns(columns or (*SHOWN, "failed", "flagged"))
+        keys = self._varying(shown, bool(rows), "method", *(() if rows else ALWAYS))
+        names = [*(key for key in keys if key not in summaries), *summaries]
+        lines = [[summary_text(row, name, digits) for name in names] for row in shown]
+        return [list(map(heading, names)), *lines]
+
+    def _chosen_columns(self, columns: Sequence[str]) -> list[str]:
+        for name in (names := [columns] if isinstance(columns, str) else list(columns)):
+            check_choice("each of columns", name, tuple(self.rows[0]))
+        return names
+
+    def _for_a_paper(
+        self, rows: Mapping[str, Any] | None, columns: Sequence[str] | None, digits: int
+    ) -> Table:
+        shown, names = chosen_rows(self.rows, rows), self._chosen_columns(columns or FOR_A_PAPER)
+        names += [x for x in ("flagged", "failed") if x not in names and any(y[x] for y in shown)]
+        keys = self._varying(shown, True, *(() if rows else ALWAYS))
+        return by_method(shown, [key for key in keys if key not in names], names, digits)
 
     def to_csv(self) -> str:
         """Every key of every row."""
@@ -136,20 +162,27 @@ class Study:
         columns: Sequence[str] | None = None,
         digits: int = 3,
     ) -> str:
-        """A LaTeX tabular, which needs no package.
+        """A LaTeX tabular, which needs no package. Several methods have a column each.
 
         Args:
             rows: For some keys, the value to keep or a set of them, as in
                 `{"target": "T1", "steps": {1000, 3000}}`.
-            columns: The summaries to show, after the settings in which the rows differ.
-            digits: Decimals of coverage and power, and significant digits of the rest.
+            columns: The summaries to show: by default coverage, length and how many replications
+                were warned. Those that were warned or failed are always counted, if there are any.
+            digits: Decimals of coverage and power, and significant digits of the rest. A bias
+                has no more decimals than its empirical standard error.
         """
-        table = self.table(rows=rows, columns=columns, digits=digits)
-        header, *body = (
-            " & ".join(cell.translate(LATEX_ESCAPES) for cell in line) + r" \\" for line in table
-        )
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}"
-        return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+        return latex(self._for_a_paper(rows, columns, digits))
+
+    def to_markdown(
+        self,
+        *,
+        rows: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
+        digits: int = 3,
+    ) -> str:
+        """The table of `to_latex`, in Markdown."""
+        return markdown(self._for_a_paper(rows, columns, digits))
 
     def compare(self, method: str, baseline: str) -> "pandas.DataFrame":
         """A method's `coverage`, `length`, `squared_error` and `regret` less the baseline's.
@@ -171,16 +204,17 @@ class Study:
                 rows[-1][name], rows[-1][f"{name}_se"] = _mean(each[name][own] - each[name][other])
         return _frame(rows)
 
+    def _for_a_terminal(self) -> str:
+        names = [x for x in ON_A_TERMINAL if x != "failed" or any(row[x] for row in self.rows)]
+        keys = self._varying(self.rows, False, "steps")
+        return by_run(self.rows, [x for x in keys if x not in ("method", "arm", "target")], names)
+
     def __repr__(self) -> str:
-        table = self.table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
-        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+        warnings = (f"Warning: {printable(warning)}" for warning in self.warnings)
+        return "\n".join([self._for_a_terminal(), *warnings])
 
 
-def chosen_rows(
-    rows: list[dict[str, Any]], wanted: Mapping[str, Any] | None
-) -> list[dict[str, Any]]:
+def chosen_rows(rows: list[Row], wanted: Mapping[str, Any] | None) -> list[Row]:
     """Those that hold the wanted values. A value may be given as it is shown, as in `"8 x 6"`."""
     if not isinstance(wanted or {}, Mapping):
         raise ValueError('rows must map keys to values, as in {"target": "T1", "arm": 1}.')
@@ -204,17 +238,8 @@ def _frame(rows: list[dict[str, Any]]) -> "pandas.DataFrame":
     )
 
 
-def _text(row: dict[str, Any], name: str, digits: int) -> str:
-    value = row[name]
-    if name in ("coverage", "power"):
-        return f"{value:.{digits}f} ({row[f'{name}_se']:.{digits}f})"
-    if name.removesuffix("_se") in SHOWN or name in SHOWN:
-        return np.format_float_positional(value, digits, fractional=False, trim="-")
-    return cell_text(name, value)
-
-
 def _summarise(measures: dict[str, np.ma.MaskedArray]) -> dict[str, Any]:
-    found = {x: (_share if x in ("coverage", "power") else _mean)(y) for x, y in measures.items()}
+    found = {x: (_share if x in SHARES else _mean)(y) for x, y in measures.items()}
     errors, reps = measures["bias"].compressed(), len(measures["bias"])
     squares = (errors - found["bias"][0]) ** 2
     variance, variance_error = _mean(squares * len(errors) / max(len(errors) - 1, 1))

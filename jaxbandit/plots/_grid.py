@@ -5,13 +5,24 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from .._core.checks import check_choice
-from .._study.labels import cell_text
-from .._study.results import SHOWN, Study, chosen_rows
-from ._style import COLOURS, TRUTH, axes_or_new, literal
+from .._study.labels import (
+    SHARES,
+    SHOWN,
+    Row,
+    cell_text,
+    grouped,
+    heading,
+    settings_text,
+    target_text,
+)
+from .._study.results import Study, chosen_rows
+from ._style import COLOURS, TRUTH, literal, new_panels
 
-MARKERS = "osD^vP*X"
+MARKERS = "os^Dvx+*"
+DASHES = ("-", (0, (4, 3)), (0, (1, 2)), (0, (5, 3, 1, 3)), (2, (2, 5)))
 
 
 def across_grid(
@@ -30,8 +41,8 @@ def across_grid(
         y: `"coverage"`, `"length"`, `"regret"`, `"bias"`, `"power"`, `"empirical_se"` or
             `"reported_se"`.
         rows: Which rows to show, as for `Study.to_latex`. The default is the last arm's first
-            target. Whatever else still varies gets a line of its own.
-        ax: The axes to draw on.
+            target. Whatever else still varies gets panels, of which the first is returned.
+        ax: Axes to draw on, with more lines in place of the panels.
 
     Examples:
         >>> from jaxbandit import plots
@@ -41,28 +52,60 @@ def across_grid(
     """
     check_choice("x", x, tuple(key for key in study.cells[0] if key != "truth"))
     check_choice("y", y, SHOWN)
-    shown = chosen_rows(study.rows, rows)
-    for key, place in (("target", 0), ("arm", -1)):
-        if key != x and key not in (rows or {}):
-            shown = [row for row in shown if row[key] == shown[place][key]]
-    others = [key for key in study._varying(shown, by_method=True) if key != x]
-    lines: dict[str, list[dict[str, Any]]] = {}
-    for row in shown:
-        name = [row["method"], *(f"{key} = {cell_text(key, row[key])}" for key in others)]
-        lines.setdefault(", ".join(name[x == "method" :]), []).append(row)
+    free = {"target", "arm"} - {x, *(rows or {})}
+    shown = _of_one_target(chosen_rows(study.rows, rows), free)
+    others = [key for key in study._varying(shown, True) if key not in (x, *free)]
+    methods = [method for (method,) in grouped(shown, "method")]
+    if ax:
+        if lines := _draw_panel(ax, shown, x, y, others, methods, study.level):
+            ax.legend(lines.values(), lines, fontsize="small", handlelength=3)
+        return ax
 
-    ax, handles = axes_or_new(ax), []
-    numeric = all(isinstance(row[x], int | float) for row in shown)
-    for number, line in enumerate(lines.values()):
-        line = sorted(line, key=lambda row: row[x]) if numeric else line
-        places = [row[x] if numeric else literal(cell_text(x, row[x])) for row in line]
-        means, errors = (np.array([row[key] for row in line], float) for key in (y, f"{y}_se"))
-        colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
-        handles += ax.plot(places, means, marker=marker, markersize=4, color=colour)
-        band = means - 1.96 * errors, means + 1.96 * errors
-        ax.fill_between(places, *band, color=colour, alpha=0.15, linewidth=0)
+    tiers = [grouped(tier, *others[-1:]) for tier in grouped(shown, *others[:-1]).values()]
+    panels, lines = [panel for tier in tiers for panel in tier.values()], {}
+    axes = new_panels(len(panels), max(map(len, tiers)), sharey=y in SHARES)
+    for ax, panel in zip(axes, panels, strict=True):
+        lines |= _draw_panel(ax, panel, x, y, [], methods, study.level)
+        ax.set_title(literal(", ".join(settings_text(panel[0], others))), size="medium")
+    if lines:
+        place = {"loc": "outside upper center", "ncols": 3, "frameon": False}
+        axes[0].figure.legend(lines.values(), lines, handlelength=3, **place)
+    return axes[0]
+
+
+def _of_one_target(rows: list[Row], free: set[str]) -> list[Row]:
+    """Those of the first target and of the last arm, as far as the user has left them free."""
+    first, last = rows[0]["target"], max(row["arm"] or 0 for row in rows)
+    rows = [row for row in rows if "target" not in free or row["target"] == first]
+    return [row for row in rows if "arm" not in free or row["arm"] in (last, None)]
+
+
+def _draw_panel(
+    ax: Axes, rows: list[Row], x: str, y: str, keys: list[str], methods: list[str], level: float
+) -> dict[str, Line2D]:
+    """A line for each method at each value of the keys. Gives those that have a label."""
+    lines, named = {}, x != "method"
+    for number, line in enumerate(grouped(rows, *["method"] * named, *keys).values()):
+        label = ", ".join([line[0]["method"]] * named + settings_text(line[0], keys))
+        colour = methods.index(line[0]["method"])
+        lines[literal(label)] = _draw_line(ax, line, x, y, colour, number if keys else colour)
     if y == "coverage":
-        ax.axhline(study.level, **TRUTH)
-    ax.legend(handles, list(map(literal, lines)), fontsize="small")
-    ax.set(xlabel=literal(x.replace("_", " ")), ylabel=y.replace("_se", " standard error"))
-    return ax
+        ax.axhline(level, **TRUTH, zorder=1)
+    first, *rest = set(map(target_text, rows))
+    subject = "" if rest or y == "regret" else f" for {first}"
+    ax.set(xlabel=literal(heading(x)), ylabel=literal(heading(y) + subject))
+    return {label: line for label, line in lines.items() if label}
+
+
+def _draw_line(ax: Axes, line: list[Row], x: str, y: str, colour: int, style: int) -> Line2D:
+    """Hollow markers and dashes let a line show through those that are drawn over it."""
+    numeric = all(isinstance(row[x], int | float) for row in line)
+    line = sorted(line, key=lambda row: row[x]) if numeric else line
+    places = [row[x] if numeric else literal(cell_text(x, row[x])) for row in line]
+    means, errors = (np.array([row[key] for row in line], float) for key in (y, f"{y}_se"))
+    band = means + np.outer([-1.96, 1.96], errors)
+    band = band.clip(0, 1) if y in SHARES else band
+    shade = COLOURS[colour % len(COLOURS)]
+    ax.fill_between(places, *band, color=shade, alpha=0.12, linewidth=0)
+    marks = {"marker": MARKERS[style % len(MARKERS)], "linestyle": DASHES[style % len(DASHES)]}
+    return ax.plot(places, means, color=shade, fillstyle="none", **marks)[0]

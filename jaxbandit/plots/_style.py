@@ -20,11 +20,20 @@ TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 
 def axes_or_new(axes: Axes | None) -> Axes:
     """The axes given, or those of a new pyplot figure."""
-    if axes is None:
-        from matplotlib import pyplot  # which picks a backend, so only when it is needed
+    return axes or new_panels(1, 1)[0]
 
-        axes = pyplot.figure(layout="constrained").add_subplot()
-    return axes
+
+def new_panels(count: int, columns: int, sharey: bool = False) -> list[Axes]:
+    """The axes of a new pyplot figure, in rows of at most four."""
+    from matplotlib import pyplot  # which picks a backend, so only when it is needed
+
+    rows = -(-count // (columns := min(columns, 4)))
+    size = (max(6.4, 3 * columns), 2.5 * rows + 0.7) if count > 1 else None
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
 
 
 def literal(text: object) -> str:

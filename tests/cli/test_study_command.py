@@ -161,7 +161,7 @@ def test_an_error_in_printing_the_table_is_one_line(alone, monkeypatch):
     def fail(*_, **__):
         raise MemoryError
 
-    monkeypatch.setattr("jaxbandit._cli.study.print_table", fail)
+    monkeypatch.setattr("jaxbandit._study.results.by_run", fail)
     result = invoke("--reps", 64, "--out", alone[0])
     assert result.exit_code == 1
     assert result.stderr.splitlines()[-1].startswith("Error: Out of memory")

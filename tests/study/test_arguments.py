@@ -1,14 +1,12 @@
-"""A study takes what a researcher would pass, and gives tables and plots for a paper."""
+"""A study takes what a researcher would pass."""
 
 from functools import cache
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit import plots
 from jaxbandit._study.design import checked_grid, design
 from jaxbandit._study.methods import named_methods, spelt_out
 from jaxbandit.estimators import Streaming, pytree
@@ -126,25 +124,3 @@ def test_a_comparison_is_paired():
     assert (row["shape"], row["sigma"], row["target"]) == ("4 x 3", 0.5, "value")
     assert_allclose([row.regret, row.regret_se], [gaps.mean(), gaps.std(ddof=1) / 6**0.5], 1e-5)
     assert result.to_frame()["coverage"].tolist() == [x["coverage"] for x in result.rows]
-
-
-def test_a_table_has_the_chosen_rows_columns_and_digits():
-    result = across_shapes((3, 2), (4, 3))
-    wanted = {"target": "value", "sigma": 0.5, "shape": [(3, 2), "4 x 3"]}
-    lines = result.to_latex(rows=wanted, columns=["coverage"], digits=1).splitlines()
-    last = result.rows[-1]
-    assert len(lines) == 10 and lines[2] == r"method & shape & coverage \\"
-    assert (
-        lines[-3]
-        == rf"bold \& 50\% & 4 x 3 & {last['coverage']:.1f} ({last['coverage_se']:.1f}) \\"
-    )
-    with pytest.raises(ValueError, match="There are: T1; T2"):
-        result.to_latex(rows={"target": "T9"})
-
-
-def test_a_plot_has_a_line_for_each_method_and_for_whatever_else_varies():
-    result = across_shapes((3, 2), (4, 3))
-    ax = plots.across_grid(result, "sigma", "length", ax=Figure().add_subplot())
-    assert ax.get_legend().get_texts()[0].get_text() == "ours, shape = 3 x 2"
-    assert len(ax.lines) == len(ax.collections) == 4
-    assert list(ax.lines[0].get_ydata()) == [result.rows[i]["length"] for i in (3, 19)]

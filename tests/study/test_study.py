@@ -109,7 +109,7 @@ def test_failed_replications_count_as_misses():
     }
     assert {key: result.rows[0][key] for key in expected} == pytest.approx(expected)
     assert result.rows[0]["empirical_se"] == pytest.approx(np.std([1, 1.3], ddof=1))
-    assert "step size" in repr(result)
+    assert "The learner diverged" in repr(result)
     assert r"=a\_b & 1 & 0 & T1" in result.to_latex()
     assert result.to_csv().splitlines()[1].startswith("'=a_b,1,0,T1")
 
