@@ -125,10 +125,18 @@ NO_INTERVAL = (
 )
 """The findings under which the standard error is infinite."""
 
+SYMPTOMS = Status.NOT_CONVERGED | Status.RANK_TOO_LOW | Status.DEPENDENT_ROUNDS | Status.NOT_LINEAR
+"""Contexts that are not isotropic set off these checks too, whose cures would then not help."""
+
 
 def with_cure(finding: Status, cure: str) -> str:
     """A finding's cause, with another cure, for those who have no state of their own."""
     return f"{MESSAGES[finding].split('. ')[0]}. {cure}"
+
+
+def causes(status: ArrayLike) -> Int32[np.ndarray, "..."]:
+    """The findings to put into words: those that no other accounts for."""
+    return (bits := np.asarray(status)) & ~flag(SYMPTOMS, has(bits, Status.NOT_ISOTROPIC))
 
 
 def flag(finding: Status, found: ArrayLike) -> Int32[Array, "..."]:

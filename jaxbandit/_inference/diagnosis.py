@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int32
 from .._core.checks import is_traced
 from .._core.loops import fixed
 from .._core.pytree import pytree
-from .._core.status import MESSAGES, Status
+from .._core.status import MESSAGES, Status, causes
 from .._numerics.summation import totals
 from .._numerics.trend import to_one_digit
 from .._online.monitor import anisotropy
@@ -73,7 +73,7 @@ class Diagnosis:
     @property
     def findings(self) -> list[str]:
         """Each finding in words, with the arms that it concerns and what to do."""
-        return [self._describe(finding) for finding in Status(int(self.status))]
+        return [self._describe(finding) for finding in Status(int(causes(self.status)))]
 
     def summary(self) -> str:
         """The measurements, then the findings."""

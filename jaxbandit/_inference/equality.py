@@ -8,7 +8,7 @@ from .._core.arrays import namespace, special
 from .._core.checks import is_traced
 from .._core.loops import fixed
 from .._core.pytree import pytree
-from .._core.status import NO_INTERVAL, Status, flag, has
+from .._core.status import NO_INTERVAL, Status, causes, flag, has
 from .fits import Rank, combined
 from .joint import Arms, JointFit
 from .sources import source_of
@@ -31,7 +31,9 @@ class Comparison:
             f"chi-squared {self.statistic:.1f} on {self.degrees_of_freedom:.0f} degrees of "
             f"freedom, p-value {self.p_value:.4g}"
         )
-        return "\n".join([test, *(f"Warning: {m}" for m in Status(int(self.status)).messages)])
+        return "\n".join(
+            [test, *(f"Warning: {m}" for m in Status(int(causes(self.status))).messages)]
+        )
 
     def __repr__(self) -> str:
         if is_traced(self) or getattr(self.p_value, "shape", None) != ():

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int32
 from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
 from .._core.pytree import STATIC, Tree, pytree
-from .._core.status import NO_INTERVAL, Status, flag, has
+from .._core.status import NO_INTERVAL, Status, causes, flag, has
 
 MAX_PRINTED_ROWS = 20
 
@@ -79,7 +79,7 @@ class Estimate:
         lines = ["  ".join(map(str.rjust, row, widths)) for row in table]
         if size > MAX_PRINTED_ROWS:
             lines.append(f"... and {size - MAX_PRINTED_ROWS} more")
-        findings = Status(int(np.bitwise_or.reduce(np.ravel(host.status))))
+        findings = Status(int(np.bitwise_or.reduce(causes(np.ravel(host.status)))))
         return "\n".join(lines + [f"Warning: {message}" for message in findings.messages])
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.status import MESSAGES, Status, flag, has, with_cure
+from .._core.status import MESSAGES, Status, causes, flag, has, with_cure
 from .._inference.estimate import Estimate
 from .._links import IDENTITY
 from .._logs.labels import Label, listed
@@ -95,7 +95,9 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     statuses &= ~int(TOLD_IN_FULL if method in LIKELIHOOD else Status.DRIFT)
     told, other = explained(log), None if method in LIKELIHOOD else _use_glm(request)
     doubts = {message: arms & (told != ~0) for message, arms in doubts.items()}
-    doubts |= {_message(finding, other): has(statuses & ~told, finding) for finding in Status}
+    doubts |= {
+        _message(finding, other): has(causes(statuses) & ~told, finding) for finding in Status
+    }
     return [
         *_about_misfit(request, fitted),
         *_about_drift(log, fitted, method),

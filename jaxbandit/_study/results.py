@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from .._core.checks import check_choice
 from .._core.files import csv_text, printable
-from .._core.status import MESSAGES, Status, has, with_cure
+from .._core.status import MESSAGES, Status, causes, has, with_cure
 from .._inference.estimate import Estimate
 from .labels import SHARES, SHOWN, Row, cell_text, grouped, heading, summary_text
 from .tables import Table, by_method, by_run, latex, markdown
@@ -95,7 +95,7 @@ class Study:
     @property
     def warnings(self) -> list[str]:
         """Each finding that came with more than 5% of some row's intervals, or with a failure."""
-        status, failed = np.asarray(self.estimates.status), ~np.isfinite(self.estimates.stderr)
+        status, failed = causes(self.estimates.status), ~np.isfinite(self.estimates.stderr)
         warnings = []
         for finding in Status:
             shares = (found := has(status, finding)).mean(axis=1)

@@ -145,3 +145,10 @@ def test_glm_is_advised_only_if_it_has_room(shape, cure):
 @pytest.mark.parametrize("name", ["DIVERGED", "NOT_CONVERGED", "RANK_TOO_LOW", "DRIFT"])
 def test_a_finding_that_any_method_can_have_names_none(name):
     assert not re.search("paper|published|streaming|newton|gram", jb.Status[name].messages[0])
+
+
+def test_contexts_that_are_not_isotropic_get_one_warning():
+    symptom = jb.Status.NOT_CONVERGED
+    status = np.array([jb.Status.NOT_ISOTROPIC | symptom, symptom])
+    one, both = (jb.Estimate(np.ones(n), np.ones(n), status[:n]).summary() for n in (1, 2))
+    assert one.count("Warning") == 1 and "not isotropic" in one and "not converged" in both

@@ -135,7 +135,7 @@ def test_an_arm_with_too_few_rounds_has_no_intervals_and_spoils_no_other(analysi
 def test_a_tiny_log_is_not_trusted(rounds):
     log = {name: values[:rounds] for name, values in ARRAYS.items()}
     found = jb.analyze(log | {"action": np.arange(rounds) % 2})
-    assert found.summary().count("Warning") > 1
+    assert found.summary().count("Warning") == 1 and "Rely on no answer" in found.summary()
     assert np.all(found.entries.status != 0)
 
 

@@ -269,7 +269,7 @@ def test_neighbours_that_depend_on_each_other_are_noticed():
 def test_advice_is_never_what_was_done_already():
     log = logged(matrices=planted(1))
     unstated, given = (jb.analyze(log, rank=rank).summary() for rank in (None, 1))
-    assert "(rank=1)" in unstated and "rank=" not in given
+    assert "with rank=1," in unstated and "rank=" not in given
 
 
 def test_many_arms_are_warned_of_once():
