@@ -3,6 +3,7 @@
 A poor learner costs regret and length, but no coverage, so the constants here are tuned.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.frame import Bases, Layout, Point, Vector
 from ..._likelihood.solver import Directions, bases_of, cut, sweep, tangent_space
-from ..._likelihood.whitening import whiteners
+from ..._likelihood.whitening import line_variances, whiteners
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide, root
@@ -179,18 +180,27 @@ def _regularised(
     sample = as_sample(layout, point, sums, parameters)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
     damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
-    # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
-    white, bases = sample.whitened(sample.expansion.damped(damping * sample.sizes()))
+    loss, terms = (
+        sample.expansion.damped(damping * sample.sizes()),
+        0 * point.frame.covariate_centre,
+    )
     least, most = PRIOR_VARIANCES
-    matrix = layout.join(layout.core(white.position), 0 * point.frame.covariate_centre)
-    explained = divide(matrix @ layout.times(white.information, matrix), sums.mass)
+    matrix = layout.join(layout.core(loss.position), terms)
+    explained = divide(matrix @ layout.times(loss.information, matrix), sums.mass)
     grown = xp.minimum(least + 3 * explained, most)
     prior = _rewards(sums)[1] if link is IDENTITY else grown
     weight = divide(sums.squared_weight, sums.weight)
-    precision = divide(parameters * weight * _cautious_dispersion(parameters, sums), prior)
-    guessed = sums.mass * ((1 + damping) / NORMAL_GAIN - 1)
-    white = white if layout.whole else white.damped(xp.zeros_like(sums.skew), guessed)
-    return white.with_prior(precision), bases
+    precision = divide(weight * _cautious_dispersion(parameters, sums), prior)
+    if layout.whole:
+        # In white bases a line that is seldom played has hardly any prior, and could run off.
+        sizes = xp.outer(*line_variances(sums.reaches, sample.count))
+        pull = layout.join(precision * sizes, terms)
+        loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
+    else:
+        loss = loss.damped(xp.zeros_like(sums.skew), sums.mass * ((1 + damping) / NORMAL_GAIN - 1))
+    # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
+    white, bases = sample.whitened(loss)
+    return white.with_prior(parameters * precision), bases
 
 
 def _own_directions(layout: Layout, position: Vector, rank: int) -> Directions:

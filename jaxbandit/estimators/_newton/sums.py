@@ -65,9 +65,18 @@ class Sums(NamedTuple):
     @property
     def count(self) -> Float[Array, ""]:
         """The same for second moments, of which a sparse context says less, by its kurtosis."""
-        xp, varies = namespace(self), self.variances > 0
-        worths = xp.minimum(divide(3 * self.variances**2 * self.mass, self.moments[2]), 1)
+        xp, varies, worths = namespace(self), self.variances > 0, self._worths
         return self.effective * divide(xp.sum(worths), xp.sum(varies, dtype=worths.dtype))
+
+    @property
+    def reaches(self) -> Float[Array, "rows columns"]:
+        """The variances, but for a sparse entry about its square in the rounds that have it."""
+        return self.variances / namespace(self).maximum(self._worths, 1 / (1 + self.effective))
+
+    @property
+    def _worths(self) -> Float[Array, "rows columns"]:
+        squares = 3 * self.variances**2 * self.mass
+        return namespace(self).minimum(divide(squares, self.moments[2]), 1)
 
     def noise(self, parameters: Any) -> Float[Array, ""]:
         """The sum of w noise^2, if fitting has taken so many rounds' worth out of the residuals.
