@@ -196,6 +196,9 @@ def _regularised(
         sizes = xp.outer(*line_variances(sums.reaches, sample.count))
         pull = layout.join(precision * sizes, terms)
         loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
+        # Whitening gives the share of an empty line to the others, which would tighten theirs.
+        for axis in (0, 1):
+            precision *= xp.mean(xp.any(sums.variances > 0, axis=axis), dtype=pull.dtype)
     else:
         loss = loss.damped(xp.zeros_like(sums.skew), sums.mass * ((1 + damping) / NORMAL_GAIN - 1))
     # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
