@@ -8,7 +8,7 @@ import numpy as np
 import jaxbandit as jb
 
 from .. import kinds
-from ..coverage._real_data import all_entries, covered
+from ..tables import covers
 from .common import Row, summary
 
 METHODS = ("paper", "streaming", "gram", "newton")
@@ -44,6 +44,10 @@ def new_state(method: str, world: jb.Environment) -> jb.State:
     return jb.init(world.matrices.shape[1:], 2, method=method, **options.get(method, {}))
 
 
+def all_entries(state: jb.State) -> jb.Estimate:
+    return jax.lax.map(lambda arm: jb.entries(state, arm=arm), np.arange(state.arms))
+
+
 def run(settings: Settings) -> list[Row]:
     """The entries' coverage and length, the share of runs with a warning, and the regret."""
     rows = []
@@ -55,7 +59,7 @@ def run(settings: Settings) -> list[Row]:
             entries, regret = jax.tree.map(lambda leaf: leaf[:, 0], outcome)
             rows.append(
                 {"world": name, "method": method, "link": WORLDS[name][1]}
-                | summary("coverage", covered(entries, world).mean(axis=(1, 2, 3)))
+                | summary("coverage", covers(entries, world.matrices).mean(axis=(1, 2, 3)))
                 | summary("regret", regret)
                 | {"stderr": np.median(entries.stderr)}
                 | {"flagged": np.mean(entries.status.any(axis=(1, 2, 3)))}

@@ -13,118 +13,124 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit._core.progress import progress_bar
+from jaxbandit._core.pytree import take
+from jaxbandit._inference.fits import checked_ranks, evaluated, fit_arms
+from jaxbandit._inference.value import value_from
 
-from ..tables import markdown
-from .worlds import RANK, SHAPE, WORLDS, World, values
+from ..tables import covers, markdown
+from .world import World
+from .worlds import WORLDS
 
-ANSWERS = ("entries", "along M", "value")
+ANSWERS = "entries", "differences", "along M", "value"
+ANSWERS += "effect", "predictions", "pattern", "entries at the rank"
+
+Answers = dict[str, tuple[jb.Estimate, Any]]
+"""Estimates about arm 1, each with its truth."""
 
 
 class Row(NamedTuple):
-    """One world and method. Each array has a row for each run, and a column for each answer."""
+    """One world and method. Each array has a leading axis of runs."""
 
     world: str
     method: str
-    covered: np.ndarray
-    status: np.ndarray
+    covered: dict[str, np.ndarray]
+    status: dict[str, np.ndarray]
+    warned: np.ndarray
     length: np.ndarray
+    """The entries' mean standard error."""
+    false_discoveries: np.ndarray
 
-    @property
-    def unwarned_misses(self) -> np.ndarray:
-        return np.mean((1 - self.covered) * (self.status == 0), axis=0)
-
-    @property
-    def findings(self) -> np.ndarray:
-        """Each run's, over all its answers."""
-        return np.bitwise_or.reduce(self.status, axis=1)
+    def unwarned_misses(self, answer: str) -> float:
+        return float(np.mean(~self.covered[answer] & (self.status[answer] == 0)))
 
 
-def _judged(estimates: Iterable[jb.Estimate], truths: Iterable[Any]) -> np.ndarray:
-    found = []
-    for estimate, truth in zip(jax.device_get(list(estimates)), truths, strict=True):
-        low, high = estimate.conf_int()
-        status = np.bitwise_or.reduce(np.ravel(estimate.status))
-        found.append([np.mean((low <= truth) & (truth <= high)), status, np.mean(high - low)])
-    return np.transpose(found)
+def _asked(state: jb.State, along: Any) -> tuple[jb.Estimate, ...]:
+    """What the public questions would give, from one fit of each arm."""
+    fits, arm = fit_arms(state, checked_ranks(None, state)), np.array([1])
+    asked = fits.entries(arm), fits.entries(np.array([1, 0])), fits.target(arm, along)
+    return *asked, value_from(state, fits)
 
 
-def of_arm(estimate: jb.Estimate) -> jb.Estimate:
-    return jax.tree.map(lambda part: part[1], estimate)
-
-
-def _online(world: World, method: Any, seed: int, **settings: Any) -> tuple[jb.State, Any]:
+def online(world: World, method: Any, seed: int, **settings: Any) -> tuple[Answers, bool]:
     """`paper` starts near the truth, and the others cold. `streaming` has intercepts."""
     start = world.truth + 0.02 * np.random.default_rng([seed, 1]).normal(size=world.truth.shape)
     own = {"paper": {"start": np.float32(start)}, "streaming": {"intercept": True}}
-    settings = (own.get(method, {}) if isinstance(method, str) else {}) | settings
-    state = jb.init(SHAPE, RANK, arms=world.arms, method=method, epsilon=world.epsilon, **settings)
+    settings |= own.get(method, {}) if isinstance(method, str) else {}
+    settings |= {"policy": world.policy} if world.policy else {"epsilon": world.epsilon}
+    settings |= {} if world.link == "identity" else {"link": world.link}
+    state = jb.init(world.shape, world.rank, arms=world.arms, method=method, **settings)
     Xs, _, ys = world.sample(seed)
-    state, info = jb.rollout(state, Xs, ys, jax.random.key(seed))
-    return state, {"context": Xs} | {
-        x: getattr(info, x) for x in ("action", "reward", "propensity")
-    }
-
-
-def _misreported(world: World, seed: int) -> dict[str, np.ndarray]:
-    Xs, _, ys = world.sample(seed)
-    chances = np.where(np.tensordot(Xs, world.truth[1] - world.truth[0]) > 0, 0.85, 0.15)
-    actions = 1 * (np.random.default_rng([seed, 2]).random(len(Xs)) < chances)
-    rewards = ys[np.arange(len(ys)), actions]
-    return {"context": Xs, "action": actions, "reward": rewards, "propensity": 0.5 + 0 * rewards}
-
-
-def replicate(world: World, method: Any, seed: int, rank: Any = None, **settings: Any) -> Any:
-    """For arm 1's entries, its size and the value: the share covered, the status and the length."""
+    available = world.offered and ~np.isnan(ys)
+    state, _ = jb.rollout(state, Xs, ys, jax.random.key(seed), available=available)
+    found = jax.device_get(evaluated(_asked, state, np.float32(world.along)))
     truth = world.truth[1]
-    along = truth / np.linalg.norm(truth)
-    truths = [truth, np.linalg.norm(truth)]
-    if not (isinstance(method, str) and method == "analyze"):
-        state, _ = _online(world, method, seed, **settings)
-        asked = jb.entries(state, arm=1, rank=rank), jb.infer(state, along, arm=1, rank=rank)
-        return _judged([*asked, jb.optimal_value(state, rank=rank)], [*truths, values(world)[0]])
-    log = _misreported(world, seed) if world.misreported else _online(world, "streaming", seed)[1]
-    found = jb.analyze(log, rank=rank or "auto", **settings)
-    value = found.policy_values["always 1"].doubly_robust
-    return _judged(
-        [of_arm(found.entries), found.infer(along, arm=1), value], [*truths, values(world)[1]]
-    )
+    truths = truth, truth - world.truth[0], np.linalg.norm(truth), world.averages[0]
+    warned = any(x.status.any() for x in found)
+    return dict(zip(ANSWERS, zip(found, truths, strict=True), strict=False)), warned
+
+
+def from_a_log(world: World, seed: int, **settings: Any) -> tuple[Answers, bool]:
+    found = jb.analyze(world.log(seed), **{"link": world.link} | world.reading | settings)
+    truth, (_, first, second), (Xs, means, _) = world.truth[1], world.averages, world.sample(10**7)
+    middle = slice(world.rounds // 2, world.rounds // 2 + 10)
+    return {
+        "entries": (take(found.entries, 1), truth),
+        "differences": (take(found.differences, 0), truth - world.truth[0]),
+        "along M": (found.infer(world.along, arm=1), np.linalg.norm(truth)),
+        "value": (found.policy_values["always 1"].doubly_robust, second),
+        "effect": (take(found.effects, 0), second - first),
+        "predictions": (jb.expected_reward(found, Xs[middle], arm=1), means[middle, 1]),
+        "pattern": (take(found.factors(arm=1).values, 0), np.linalg.norm(truth, 2)),
+        "entries at the rank": (jb.entries(found, arm=1, rank=world.rank), truth),
+    }, bool(found.warnings)
+
+
+def _judged(answers: Answers, warned: bool) -> tuple[Any, ...]:
+    entries, truth = answers["entries"]
+    covered = {name: covers(*answer) for name, answer in answers.items()}
+    status = {name: np.broadcast_to(x.status, x.value.shape) for name, (x, _) in answers.items()}
+    named = np.asarray(jb.discoveries(entries))
+    false = np.sum(named & (truth == 0)) / max(named.sum(), 1)
+    return covered, status, warned, np.mean(entries.stderr), false
 
 
 def run(
-    method: Any, worlds: Mapping[str, World] = WORLDS, reps: int = 200, **settings: Any
+    method: Any, worlds: Mapping[str, World] = WORLDS, reps: int | None = None, **settings: Any
 ) -> list[Row]:
-    """A method's name, an estimator, or `"analyze"`. `rank` is for the questions, and the other
-    settings are for `init` or `analyze`."""
+    """A method's name, `"analyze"`, or an estimator, which meets the worlds that `paper` does.
+
+    The settings are for `init` or `analyze`.
+    """
     name, rows = method if isinstance(method, str) else type(method).__name__, []
-    chosen = {x: world for x, world in worlds.items() if name == "analyze" or not world.misreported}
-    with progress_bar(name, len(chosen) * reps) as advance:
-        for title, world in chosen.items():
-            found = np.zeros((3, reps, len(ANSWERS)))
-            for seed in range(reps):
-                found[:, seed] = replicate(world, method, seed, **settings)
+    for title, world in worlds.items():
+        if (name if isinstance(method, str) else "paper") not in world.methods:
+            continue
+        found, seeds = [], range(reps or world.runs)
+        with progress_bar(f"{name}: {title}", len(seeds)) as advance:
+            for seed in seeds:
+                if name == "analyze":
+                    found.append(_judged(*from_a_log(world, seed, **settings)))
+                else:
+                    found.append(_judged(*online(world, method, seed, **settings)))
                 advance(1)
-            rows.append(Row(title, name, found[0], found[1].astype(int), found[2]))
+        rows.append(Row(title, name, *jax.tree.map(lambda *x: np.stack(x), *found)))
     return rows
 
 
 def table(rows: Iterable[Row], worlds: Mapping[str, World] = WORLDS) -> str:
-    """For each answer: covered / warned / covered when not warned, in per cent.
+    """One method's coverage in per cent, in bold if over 10% of intervals miss with no warning."""
 
-    It is bold if over 10% of the intervals miss with no warning.
-    """
+    def cell(row: Row, answer: str) -> str:
+        covered = 100 * row.covered[answer].mean(axis=0)
+        text = f"{covered.mean():.0f}" + f"/{covered.min():.0f}" * answer.startswith("entries")
+        return f"**{text}**" if row.unwarned_misses(answer) > 0.1 else text
 
-    def cell(row: Row, place: int) -> str:
-        covered, quiet = 100 * row.covered[:, place], row.status[:, place] == 0
-        rest = f"{covered[quiet].mean():.0f}" if quiet.any() else "-"
-        text = f"{covered.mean():.0f} / {100 - 100 * quiet.mean():.0f} / {rest}"
-        return f"**{text}**" if row.unwarned_misses[place] > 0.1 else text
+    def warned(row: Row) -> str:
+        cause, statuses = worlds[row.world].cause, row.status.values()
+        named = np.any([(x & cause).reshape(len(x), -1).any(axis=1) for x in statuses], axis=0)
+        return f"{100 * row.warned.mean():.0f}" + f"/{100 * named.mean():.0f}" * bool(cause)
 
-    def named(row: Row) -> str:
-        cause = worlds[row.world].cause
-        return f"`{cause.name}` {100 * np.mean(row.findings & cause > 0):.0f}" if cause else ""
-
-    lines = [
-        [row.world, row.method, *(cell(row, place) for place in range(len(ANSWERS))), named(row)]
-        for row in rows
-    ]
-    return markdown(["world", "method", *ANSWERS, "cause named"], lines)
+    rows = list(rows)
+    answers = [x for x in ANSWERS if x in rows[0].covered]
+    lines = [[x.world, len(x.warned), *(cell(x, y) for y in answers), warned(x)] for x in rows]
+    return markdown(["world", "runs", *answers, "warned"], lines)

@@ -197,3 +197,25 @@ def averages(reps: int = 1000, logs: int = 200) -> str:
         rows.append(row)
     answers = ["entries", "worst", "along M"]
     return markdown(["M", "method", "link", *answers, "warned", *answers, "drift named"], rows)
+
+
+def page() -> str:
+    return f"""# Worlds that change
+
+`python -m experiments.gauntlet change`. Monte Carlo standard errors are in brackets.
+
+## Acting
+
+200 shops of {ITEMS} items, with five features of a visitor by five of an item, clicks and every
+default. Tastes change after 3,000 rounds, or evenly over all {ROUNDS:,}. The table has the median
+share of the possible lift in each {PART:,} rounds. Regret is in clicks, over the first 20 shops,
+where Vowpal Wabbit has the best of {len(LEARNING_RATES)} constant learning rates.
+
+{shops()}
+## Intervals
+
+Two arms of 8 x 6 and rank 2, for {STEPS:,} rounds: 1,000 runs, or 200 logs. The first four columns
+are for a half-life of {HALF_LIFE}, and the last four for none. The truth is arm 1's matrix,
+averaged under those weights.
+
+{averages()}"""

@@ -83,7 +83,7 @@ class Solution(NamedTuple):
         return self.p_value < TEST_LEVEL
 
     def kept(self, soft: bool = False, assumed: bool = True) -> Kept:
-        unassumed = (self.refuted & (not soft)) | (not assumed)
+        unassumed = (self.refuted & (not soft)) | (not assumed) | ~self.converged
         kept = kept_beyond(self.weakest, unassumed, self.sample.variances.shape, self.rank)
         return kept.softened(self.mean_square) if soft else kept
 
@@ -135,11 +135,12 @@ def solve(
     whole, slope = inverse_on(information), expansion.slope(position)
     informed = identity_like(whole) - whole * ridge
     beyond = informed @ informed @ (whole - tangent)
-    rest = layout.times(Form(beyond, divide(1, mass)), slope)
+    # The rest also makes up for a cut that has stopped short of its minimum.
+    rest = layout.times(Form(tangent + beyond, divide(1, mass)), slope)
     chance = xp.sum(beyond * expansion.meat.inside)
     chance += int(np.sum(~layout.known)) * divide(expansion.meat.outside, mass)
     mean_square = xp.where(rank < min(layout.shape), divide(slope @ rest, chance), 0)
-    found = white.noise, weakest, mean_square, p_value, here.converged | ~sharp
+    found = white.noise, weakest, mean_square, p_value, here.converged
     return Solution(
         sample, rank, position, rest, bases, tangent, whole, tangent + beyond, ridge, *found
     )

@@ -119,11 +119,7 @@ class Evidence(NamedTuple):
 def likelihood_evidence(solution: Solution, kept: Kept, effective: Any, rarity: Any) -> Evidence:
     """That of the likelihood fit, on rounds that are each worth `rarity` of a common event."""
     few = effective * rarity < MIN_EFFECTIVE + 2 * solution.parameters(kept)
-    status = (
-        flag(Status.FEW_OBSERVATIONS, few)
-        | flag(Status.RANK_TOO_LOW, solution.refuted)
-        | flag(Status.NOT_CONVERGED, ~solution.converged)
-    )
+    status = flag(Status.FEW_OBSERVATIONS, few) | flag(Status.RANK_TOO_LOW, solution.refuted)
     noise = noise_to_signal(solution.weakest, solution.sample.variances.shape, solution.rank)
     rank = namespace(noise).asarray(solution.rank, "int32")
     return Evidence(status, rank, effective, noise, solution.p_value, kept.share)

@@ -160,7 +160,7 @@ def test_resampled_environments_know_their_value():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: jb.init((1000, 1000), 2, method="gram"), r"GiB.*method=\"newton\""),
+        (lambda: jb.init((1000, 1000), 2, method="gram"), "GiB.*whole=False"),
         (lambda: jb.init((28, 28), 2, arms=300, method="gram"), "300 matrices of 28 x 28"),
         (lambda: jb.init(SHAPE, 2, method="gram", step_size=0.1), "step_size is not a setting"),
         (lambda: jb.init(SHAPE, 2, method="gram", weight_power=2), r"in \[0, 1\]"),

@@ -186,13 +186,14 @@ def test_derivatives_in_the_rewards_match_finite_differences():
         estimate = jb.infer(final, TARGET, arm=1)
         return mixture @ jnp.stack([estimate.value, estimate.stderr, infos.log_probability.sum()])
 
-    # The estimate keeps none of what lies beyond the rank, a share of it, and all of it.
+    # The estimate keeps none of what lies beyond the rank, a share of it, and all of it:
+    # because the rank is refuted, and because the signal is weak.
     shares = []
-    for values in ((1.0, 1.0), (0.06, 0.06), (1.0, 1.0, 0.3)):
+    for values in ((1.0, 1.0), (0.09, 0.09), (1.0, 1.0, 0.3), (0.06, 0.06)):
         ys = np.einsum("tij,aij->ta", Xs, jb.environments.low_rank(SHAPE, values).matrices)
         ys += 0.1 * noise
         shares.append(jb.diagnose(jb.rollout(state, Xs, ys, jax.random.key(0))[0]).share[1])
         for mixture in np.eye(3):
             above, below = (measured(step, mixture, ys)[0] for step in (1e-5, -1e-5))
             assert_allclose(measured(0.0, mixture, ys)[1], (above - below) / 2e-5, rtol=2e-3)
-    assert 0 == shares[0] < shares[1] < shares[2] == 1
+    assert 0 == shares[0] < shares[1] < shares[2] == shares[3] == 1

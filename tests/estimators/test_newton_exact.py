@@ -28,7 +28,8 @@ def problem(seed, layout):
 
 
 def sums_at(layout, point, data, link=IDENTITY):
-    return expand(layout, link, point, Habits(0.0, 99.0, np.zeros(layout.size), 1.0), *data)
+    (weights, X, z, y), habits = data, Habits(0.0, 99.0, np.zeros(layout.size), 1.0)
+    return expand(layout, link, *point.frame.centred(X, z), y, point, habits, weights)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 3]))

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from experiments import gauntlet
 from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
+from jaxbandit._core.pytree import take
 
 from ..problems import KEY, assert_mean, findings, new_state, unit_target
 
@@ -22,7 +22,7 @@ def entries(world, method, seed, rank):
         return jb.entries(jb.rollout(new_state(method), Xs, ys, KEY)[0], arm=1, rank=rank)
     actions = np.arange(len(Xs)) % 2
     log = {"context": Xs, "action": actions, "reward": ys[np.arange(len(Xs)), actions]}
-    return gauntlet.of_arm(jb.analyze(log, propensity=0.5, rank=rank or 2).entries)
+    return take(jb.analyze(log, propensity=0.5, rank=rank or 2).entries, 1)
 
 
 @pytest.mark.parametrize("method", ["streaming", "gram", "newton", "analyze"])

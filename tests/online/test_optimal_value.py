@@ -6,7 +6,8 @@ import numpy as np
 from scipy import integrate, stats
 
 import jaxbandit as jb
-from experiments.gauntlet.worlds import World, lasting, values
+from experiments.gauntlet.laws import lasting
+from experiments.gauntlet.world import World
 from jaxbandit._inference.information import clock
 from jaxbandit.estimators import Reliability, pytree
 
@@ -51,7 +52,7 @@ def test_the_variance_allows_for_noise_that_lasts():
         Xs, _, ys = lasts.sample(seed)
         found = jb.optimal_value(jb.rollout(new_state("paper"), Xs, ys, jax.random.key(seed))[0])
         assert not found.status & jb.Status.DEPENDENT_ROUNDS
-        errors.append((float(found.value) - values(lasts)[0]) / float(found.stderr))
+        errors.append((float(found.value) - lasts.averages[0]) / float(found.stderr))
     assert_mean(np.square(errors), 1)  # With independent rounds' variance it would be over 4.
 
 

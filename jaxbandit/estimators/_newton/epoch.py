@@ -124,7 +124,7 @@ def after_epoch(
         share = allowed * _maturity(link, parameters, every)
         # A rough expansion biases an answer, but is better than none to act on.
         every, new = every.discounted(share), new.discounted(allowed if layout.whole else share)
-    new = new.thinned(remembered(change, arm.vigil, new, parameters))
+    new = new.thinned(remembered(xp.max(change), arm.vigil, new, parameters))
     precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
     if link is not IDENTITY and layout.intercept:

@@ -291,7 +291,7 @@ class Newton(Estimator):
         fit = fit_arm(layout, link, self.rank, learner.arms, sums.every, arm, *word, power.dtype)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
         # Under a half-life the answers are about a moving average, so a change spoils none.
-        drifts = (learner.arms.vigil.alarms[arm] > 0) & (self.half_life is None)
+        drifts = (learner.arms.vigil.alarms[arm, 0] > 0) & (self.half_life is None)
         status |= flag(Status.DRIFT, drifts)
         held = namespace(sums).sum((sums.recent or sums.every).effective) * drifts
         evidence = fit.evidence._replace(status=status, half_life=fixed(held * math.log(2)))

@@ -3,13 +3,10 @@
 import numpy as np
 
 import jaxbandit as jb
-from jaxbandit._core.files import write_text
 from jaxbandit._core.progress import progress_bar
 
 from .. import shop
-from ..tables import markdown, page_of
-from ._real_data import ratio
-from .newton import covers
+from ..tables import covers, markdown, ratio
 
 ROUNDS, STREAMS, UNSEEN = 50_000, 5, 20
 HORIZONS = np.array([10_000, 25_000, ROUNDS])
@@ -26,8 +23,8 @@ def replicate(policy: object, seed: int) -> tuple[np.ndarray, ...]:
     entries = jb.entries(state)
     rates = jb.expected_reward(state, new.users[:, :, None] * new.items[:, None, :])
     return (
-        covers(entries.value, entries.stderr, np.asarray(shop.WORLD.matrices[0])),
-        covers(rates.value, rates.stderr, np.diag(new.rates)),
+        covers(entries, np.asarray(shop.WORLD.matrices[0])).mean(),
+        covers(rates, np.diag(new.rates)).mean(),
         np.any(entries.status != 0),
     )
 
@@ -38,9 +35,7 @@ def coverage(name: str) -> list[object]:
         for seed in range(reps):
             found.append(replicate(policy, seed))
             advance(1)
-    row = [name, reps, *(ratio(np.array(part)) for part in zip(*found, strict=True))]
-    print(row, flush=True)
-    return row
+    return [name, reps, *map(ratio, np.transpose(found))]
 
 
 def regrets(seed: int) -> dict[str, np.ndarray]:
@@ -57,21 +52,17 @@ def regrets(seed: int) -> dict[str, np.ndarray]:
     return {name: shop.regret(visits, played)[HORIZONS - 1] for name, played in actions.items()}
 
 
-def main() -> None:
-    jb.cache_compilations()
+def page() -> str:
     header = ["policy", "replications", "entries", "click rate of an item never shown", "warned"]
     covered, found = markdown(header, map(coverage, POLICIES)), [*map(regrets, range(STREAMS))]
     rows, first = [], next(iter(found[0]))
     for name in found[0]:
         gaps = [stream[name][-1] - stream[first][-1] for stream in found]
-        gap = f"{np.mean(gaps):.0f} ({np.std(gaps, ddof=1) / STREAMS**0.5:.0f})"
         means = np.mean([stream[name] for stream in found], axis=0)
-        rows.append([name, *(f"{x:.0f}" for x in means), gap * (name != first)])
-    write_text(
-        page_of(__file__),
-        f"""# One matrix for all items
+        rows.append([name, *(f"{x:.0f}" for x in means), ratio(gaps, 0) * (name != first)])
+    return f"""# One matrix for all items
 
-`python -m experiments.coverage.shared`. Users have 12 normal features and items 8, and their matrix
+`python -m experiments.gauntlet items`. Users have 12 normal features and items 8, and their matrix
 has rank 2. Under the logit link, an item shown at random gets a click 2% of the time. Of
 {shop.ITEMS} items a random half is on offer. Decisions are made in batches of {shop.BATCH}, whose
 clicks come {shop.LATE} batches late. Monte Carlo standard errors are in brackets.
@@ -87,9 +78,4 @@ items, each for a new user. Those with a warning are counted like the rest.
 Expected clicks lost, over the same {STREAMS} streams. Separate arms each have a vector for the
 user's features. Vowpal Wabbit runs `--cb_explore_adf -q UI`, the user by item interactions.
 
-{markdown(["", *(f"{n:,} rounds" for n in HORIZONS), "at the end, above the first"], rows)}""",
-    )
-
-
-if __name__ == "__main__":
-    main()
+{markdown(["", *(f"{n:,} rounds" for n in HORIZONS), "at the end, above the first"], rows)}"""

@@ -1,1 +1,0 @@
-"""How often intervals cover, tests reject and checks warn."""
