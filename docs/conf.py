@@ -14,8 +14,7 @@ from sphinx.util.docutils import SphinxDirective
 ROOT = Path(__file__).parent.parent
 
 project, root_doc = "jaxbandit", "docs/index"
-include_patterns = ["docs/*.md", "experiments/results/*.md", "experiments/results/benchmarks/*.md"]
-include_patterns += ["paper_figs/*.md", "CHANGELOG.md"]
+include_patterns = ["docs/*.md", "experiments/results/**.md", "paper_figs/*.md", "CHANGELOG.md"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3

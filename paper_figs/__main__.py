@@ -21,6 +21,7 @@ from . import (
     fig8_alternatives,
     fig9_limits,
     fig10_choosing,
+    fig11_forgetting,
 )
 from .style import PRINT
 
@@ -35,6 +36,7 @@ SCRIPTS = {
     8: fig8_alternatives,
     9: fig9_limits,
     10: fig10_choosing,
+    11: fig11_forgetting,
 }
 SCRATCH = Path(__file__).parent.parent / "scratch" / "figures"
 

@@ -83,10 +83,9 @@ def rows(case: Case, reps: int) -> tuple[list[list[Any]], list[Any]]:
     ends = PLANNED_AT + extrapolate(
         then["estimate"], then["trends"], goals, then["mature"][:, None]
     )
+    plans = [reached(estimate.stderr[..., i], ends[:, i], goals[:, i]) for i in range(3)]
     each = [
-        [case.method, name, *map(ratio, missed[..., i])]
-        + [reached(estimate.stderr[..., i], ends[:, i], goals[:, i])]
-        for i, name in enumerate(QUESTIONS)
+        [case.method, x, *map(ratio, missed[..., i]), plans[i]] for i, x in enumerate(QUESTIONS)
     ]
 
     band = jb.Estimate(jnp.zeros(case.shape), jnp.ones(case.shape), jnp.int32(0))

@@ -1,0 +1,107 @@
+"""Acting follows a change, and answers are about an average that is stated."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import jaxbandit as jb
+from experiments.gauntlet import change
+from jaxbandit import Status
+
+from ..problems import KEY, ROUNDS, assert_mean, findings, new_state, rounds, world
+
+HALF_LIFE = 250
+FADING = 0.5 ** (np.arange(ROUNDS)[::-1] / HALF_LIFE)
+BEFORE, AFTER = world(sigma=0.5), world(sigma=0.5, seed=1)
+JUMP = jb.environments.drifting(BEFORE, AFTER, start=1700, end=1700)
+RECENT = FADING[1700:].sum() / FADING.sum()
+AVERAGE = np.asarray((1 - RECENT) * BEFORE.matrices + RECENT * AFTER.matrices)
+
+
+def jumping(seed):
+    (Xs, early), (_, late) = (rounds(x, seed=seed) for x in (BEFORE, AFTER))
+    return Xs, np.concatenate([early[:1700], late[1700:]])
+
+
+def logged(Xs, ys):
+    actions = np.random.default_rng(0).integers(2, size=ROUNDS)
+    return {"context": Xs, "action": actions, "reward": ys[np.arange(ROUNDS), actions]}
+
+
+def entries(method, Xs, ys, **settings):
+    if method == "analyze":
+        return jb.entries(jb.analyze(logged(Xs, ys), propensity=0.5, **settings), arm=1)
+    return jb.entries(jb.rollout(new_state(method, **settings), Xs, ys, KEY)[0], arm=1)
+
+
+def test_a_half_life_is_weighted_least_squares():
+    log = logged(*jumping(0))
+    own, design = log["action"] == 1, sm.add_constant(log["context"].reshape(ROUNDS, -1))
+    expected = sm.WLS(log["reward"][own], design[own], FADING[own]).fit().params[1:]
+    found = jb.analyze(log, propensity=0.5, half_life=HALF_LIFE).entries.value[1]
+    assert_allclose(found.ravel(), expected, atol=1e-5)
+    state = new_state("newton", half_life=HALF_LIFE, logged_by="other")
+    state, _ = jb.replay(state, *log.values(), np.full(ROUNDS, 0.5))
+    assert_allclose(jb.entries(state, arm=1).value.ravel(), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["streaming", "newton"])
+def test_errors_from_the_weighted_average_are_of_the_reported_size(method):
+    found = [entries(method, *jumping(seed), half_life=HALF_LIFE) for seed in range(30)]
+    assert_mean([np.mean(((x.value - AVERAGE[1]) / x.stderr) ** 2) for x in found], 1)
+    assert not any(Status.DRIFT in findings(x) for x in found)
+
+
+@pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
+def test_a_turn_is_named_and_a_stable_world_is_not(method):
+    for kind, named in (("two rows turn by 0.8 radians", True), ("stable", False)):
+        Xs, _, ys = change.moving(kind).sample(KEY, ROUNDS)
+        assert findings(entries(method, Xs, ys)) == named * Status.DRIFT
+
+
+def test_acting_follows_a_change_with_nothing_set():
+    shares = np.median([change.one_shop("abrupt", seed)["shares"] for seed in range(9)], axis=0)
+    assert shares[-1] > 0.75
+
+
+def test_a_studys_truth_is_the_average_that_the_method_aims_at():
+    settings = {"steps": ROUNDS, "reps": 2, "grid": {"half_life": [HALF_LIFE]}}
+    rows = jb.study(JUMP, "streaming", **settings).rows
+    truths = [row["truth"] for row in rows if row["target"] == "T1"]
+    assert_allclose(truths, AVERAGE[:, 0, 0], rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_half_life_is_swept_and_differentiated(float64):
+    Xs, ys = (np.float64(x[-600:]) for x in jumping(0))
+
+    @jax.jit
+    @partial(jax.vmap, out_axes=1)
+    def measured(half_life):
+        def error(half_life):
+            state = new_state("streaming", half_life=half_life, policy=jb.policies.Uniform())
+            return np.sum(jb.entries(jb.rollout(state, Xs, ys, KEY)[0], arm=1).value ** 2)
+
+        return jax.numpy.stack(jax.jvp(error, (half_life,), (1.0,)))
+
+    (below, _, above), (_, slope, _) = measured(100 + np.array([-1e-3, 0, 1e-3]))
+    assert slope != 0
+    assert_allclose(slope, (above - below) / 2e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: new_state("paper", half_life=100), "half_life"),
+        (lambda: new_state("newton", half_life=-1), "half_life must"),
+        (lambda: jb.environments.drifting(BEFORE, AFTER, start=2, end=1), "end must"),
+        (lambda: jb.environments.drifting(BEFORE, world(link="log"), start=1, end=2), "only in"),
+    ],
+)
+def test_bad_input_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
