@@ -51,8 +51,10 @@ smoke-newest: .venvs/newest/installed
 planted-bugs: .venv/with-test
 	$(BIN)/python -m experiments.planted_bugs
 
-benchmark: .venv/with-benchmark
+benchmark: .venv/with-benchmark .venvs/newest/installed
 	$(BIN)/python -m experiments.benchmarks
+	$(UV) pip install --quiet --python .venvs/newest -r pyproject.toml --extra benchmark
+	.venvs/newest/bin/python -m experiments.benchmarks.speed _newest
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

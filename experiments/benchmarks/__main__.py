@@ -3,15 +3,5 @@
 import subprocess
 import sys
 
-for name in (
-    "against_release",
-    "speed",
-    "methods",
-    "service",
-    "server",
-    "checks",
-    "gradient",
-    "analyze",
-    "regressors",
-):
+for name in ("speed", "methods", "service", "server", "gradient", "analyze", "regressors"):
     subprocess.run([sys.executable, "-m", f"{__package__}.{name}"], check=True)

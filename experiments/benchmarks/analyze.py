@@ -16,7 +16,6 @@ import pyarrow
 import pyarrow.parquet
 
 from ..tables import markdown, page_of
-from .released import COMMIT, ROOT, released_package
 
 ANALYZE = """
 import sys, time, jaxbandit as jb
@@ -62,36 +61,25 @@ def write_log(path: Path, side: int, arms: int, count: int) -> Path:
     return path
 
 
-def run(package: Path, *arguments: object) -> Run:
-    """Python, with the package in that folder. GNU time measures that process's peak alone."""
+def run(*arguments: object) -> Run:
+    """A new Python. GNU time measures that process's peak alone."""
     with tempfile.TemporaryDirectory() as cache:
-        variables = os.environ | {"PYTHONPATH": str(package), "JAX_COMPILATION_CACHE_DIR": cache}
+        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
         peak = Path(cache) / "peak"
         command = ["time", "-f", "%M", "-o", peak, sys.executable, *map(str, arguments)]
         began = time.perf_counter()
-        done = subprocess.run(
-            command, cwd=package, env=variables, stdout=subprocess.PIPE, check=True
-        )
+        done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True)
         return Run(
             time.perf_counter() - began, int(peak.read_text()) * 1024 / 1e9, done.stdout.decode()
         )
 
 
-def against_the_release(folder: Path) -> list[list[object]]:
-    example, images = folder / "example.csv", write_log(folder / "images.parquet", 28, 10, 50_000)
-    run(ROOT, "-m", "jaxbandit", "example", example)
-    tasks = {
-        "The example log to its report": ("-m", "jaxbandit", "analyze", example, "--out", folder),
-        "28 x 28, 10 arms, 50,000 rounds": ("-c", ANALYZE, images),
-    }
-    rows = []
-    with released_package() as released:
-        for package in (ROOT, released):  # Both then have their bytecode, and Matplotlib its fonts.
-            run(package, *tasks["The example log to its report"])
-        for name, arguments in tasks.items():
-            now, then = (run(package, *arguments).seconds for package in (ROOT, released))
-            rows.append([name, f"{now:.1f}", f"{then:.1f}", f"{now / then:.2f}"])
-    return rows
+def example_report(folder: Path) -> float:
+    """The second time, so that Python has its bytecode and Matplotlib its fonts."""
+    run("-m", "jaxbandit", "example", example := folder / "example.csv")
+    return [run("-m", "jaxbandit", "analyze", example, "--out", folder) for _ in range(2)][
+        1
+    ].seconds
 
 
 def sizes(folder: Path) -> tuple[list[list[object]], float]:
@@ -103,7 +91,7 @@ def sizes(folder: Path) -> tuple[list[list[object]], float]:
         (128, 20_000, "npz"),
     ):
         path = write_log(folder / f"log.{suffix}", side, 2, count)
-        done = run(ROOT, "-c", ANALYZE, path)
+        done = run("-c", ANALYZE, path)
         seconds, ranks = json.loads(done.output)
         rows.append(
             [
@@ -120,7 +108,7 @@ def sizes(folder: Path) -> tuple[list[list[object]], float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        first, (scaling, tenfold) = against_the_release(Path(folder)), sizes(Path(folder))
+        first, (scaling, tenfold) = example_report(Path(folder)), sizes(Path(folder))
     page_of(__file__).write_text(
         f"""# Speed of `analyze`
 
@@ -128,12 +116,7 @@ def main() -> None:
 figure is from a new process with an empty compilation cache. But for the example, the logs hold
 float32 contexts and matrices of rank 2.
 
-## The first answer
-
-Seconds for the whole process, beside the first release, commit {COMMIT}.
-
-{markdown(["", "now", "first release", "ratio"], first)}
-## Size
+The example log takes {first:.1f} seconds to its report, imports included.
 
 Two arms. Seconds for the call, which reads the file, and the peak of the whole process.
 

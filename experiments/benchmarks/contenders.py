@@ -96,28 +96,16 @@ def engine(
     steps: int = STEPS,
     reps: int = 6 * CORES,
     epsilons: tuple[float, ...] = (0.1,),
-    as_grid: bool = True,
 ) -> Work:
     """`study`, with its inference and summaries."""
     environment, start = setting(side, rank, arms)
     environment = jb.Environment(environment.matrices, value=0.0)  # V* is not what is timed
-    grids = [epsilons] if as_grid else [[epsilon] for epsilon in epsilons]
     settings = {"start": start, "steps": steps, "reps": reps, "progress": False}
 
     def work() -> list[Any]:
-        return [jb.study(environment, method, grid={"epsilon": g}, **settings).rows for g in grids]
+        return jb.study(environment, method, grid={"epsilon": epsilons}, **settings).rows
 
     return work, steps * reps * len(epsilons)
-
-
-def rollout() -> Work:
-    """A user's own `rollout` on stored contexts, one to a core."""
-    environment, start = setting()
-    state, (Xs, _, ys) = (
-        jb.init((50, 50), 3, method="streaming", start=start),
-        environment.sample(jax.random.key(0), STEPS),
-    )
-    return _on_every_core(lambda key: jb.rollout(state, Xs, ys, key)), CORES * STEPS
 
 
 def _live_rounds() -> tuple[np.ndarray, np.ndarray]:
@@ -125,11 +113,11 @@ def _live_rounds() -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(Xs), np.asarray(ys)
 
 
-def live() -> Work:
+def live(method: str) -> Work:
     """`act`, then `observe`, from Python."""
     (Xs, ys), first, key = (
         _live_rounds(),
-        jb.init((50, 50), 3, method="streaming"),
+        jb.init((50, 50), 3, method=method),
         jax.random.key(0),
     )
 
@@ -150,26 +138,20 @@ def batch_of_decisions() -> Work:
     return lambda: [np.asarray(jb.act(state, Xs, key).action) for _ in range(20)], 20 * len(Xs)
 
 
-def vowpal_wabbit(prepared: bool = True, learns: bool = True) -> Work:
-    """Predict and learn on the same contexts. If `prepared`, writing their text is not timed."""
+def vowpal_wabbit() -> Work:
+    """Predict and learn on the same contexts. Writing their text is not timed."""
     import vowpalwabbit
 
     Xs, ys = _live_rounds()
     template = "| " + " ".join(f"{i}:%.5f" for i in range(Xs[0].size))
-
-    def as_text(X: np.ndarray) -> str:
-        return template % tuple(X.ravel().tolist())
-
-    ready = list(map(as_text, Xs))
+    texts = [template % tuple(X.ravel().tolist()) for X in Xs]
     model = vowpalwabbit.Workspace("--cb_explore 2 --epsilon 0.1 --quiet")
     uniforms = np.random.default_rng(0).random(len(Xs))
 
     def work() -> None:
-        texts = ready if prepared else map(as_text, Xs)
         for text, y, uniform in zip(texts, ys, uniforms, strict=True):
             probabilities = model.predict(text)
             action = int(uniform >= probabilities[0])
-            if learns:
-                model.learn(f"{action + 1}:{-y[action]}:{probabilities[action]} {text}")
+            model.learn(f"{action + 1}:{-y[action]}:{probabilities[action]} {text}")
 
     return work, len(Xs)

@@ -3,7 +3,6 @@
 import platform
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,8 +11,7 @@ import jaxbandit as jb
 from jaxbandit._core.files import json_text, write_text
 
 from ..tables import markdown, page_of
-from .contenders import CORES, STEPS, draws, engine
-from .timing import measure
+from .contenders import CORES, STEPS
 
 RANK, SIDES, MAX_GRAM_SIDE = 3, (8, 20, 50, 128), 50
 METHODS = ("paper", "streaming", "gram", "newton")
@@ -59,20 +57,16 @@ def main() -> None:
         + [f"{figure:,.1f}" for figure in (x["bytes"] / 1e3, x["round"] * 1e6, x["entries"] * 1e3)]
         for x in found
     ]
-    timings = measure({"draws": draws, "newton": partial(engine, "newton", reps=2 * CORES)}, 5)
-    ratio = timings["newton"].microseconds / timings["draws"].microseconds
     write_text(
         page_of(__file__),
         f"""# What each method costs
 
 `python -m experiments.benchmarks.methods`: two arms, rank {RANK}, float32, on {CORES}
 {platform.machine()} cores with JAX {jax.__version__}. A round's time is that of a `rollout` of
-{STEPS:,} from a new state, which includes `gram`'s refits and `newton`'s steps. Compilation is left
+{STEPS:,} from a new state, which includes the learner's steps. Compilation is left
 out. `gram` refuses 128 x 128.
 
-{markdown(["shape", "method", "state, kB", "round, us", "entries, ms"], rows)}
-In a study at 50 x 50, a round of `newton` takes {ratio:.1f} draw times.
-""",
+{markdown(["shape", "method", "state, kB", "round, us", "entries, ms"], rows)}""",
     )
 
 

@@ -1,83 +1,89 @@
-"""Time the reference study every way, in one run on the same cores, and write `speed.md`."""
+"""Time the reference study every way, in one run on the same cores, and the first answer."""
 
+import os
 import platform
-from collections.abc import Callable
+import re
+import subprocess
+import sys
+import tempfile
+import time
 from functools import partial
-from importlib.metadata import version
+from pathlib import Path
+
+import jax
+
+from jaxbandit._core.files import write_text
 
 from ..tables import markdown, page_of
 from . import contenders
-from .contenders import CORES, Work, engine
-from .timing import Timing, measure
+from .contenders import CORES, engine
+from .timing import measure
 
 EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
-
-REFERENCE: dict[str, Callable[[], Work]] = {
-    "Draw time": contenders.draws,
-    "Engine, paper": partial(engine, "paper", reps=24 * CORES),
-    "Engine, streaming": partial(engine, reps=24 * CORES),
-    "NumPy": contenders.numpy_version,
-    "Numba": contenders.numba_version,
-    "vmap of scan of update": contenders.plain_vmap,
-    "rollout on stored contexts": contenders.rollout,
-    "Vowpal Wabbit, from arrays": partial(contenders.vowpal_wabbit, prepared=False),
-    "Live round": contenders.live,
-    "Grid of 8 epsilons": partial(engine, reps=6 * CORES, epsilons=EPSILONS),
-    "8 separate studies": partial(engine, reps=6 * CORES, epsilons=EPSILONS, as_grid=False),
+STUDIES = {
+    "The draw time": contenders.draws,
+    "`streaming`": partial(engine, reps=24 * CORES),
+    "`paper`": partial(engine, "paper", reps=24 * CORES),
+    "`newton`": partial(engine, "newton"),
+    "`paper` in NumPy": contenders.numpy_version,
+    "`paper` in Numba": contenders.numba_version,
+    "`paper` by `vmap` of `scan` of `update`": contenders.plain_vmap,
+    "`streaming`, a grid of 8 epsilons": partial(engine, epsilons=EPSILONS),
+    "`streaming`, ten times the rounds": partial(engine, steps=30_000, reps=2 * CORES),
+    "`streaming`, 150 x 150": partial(engine, side=150, reps=2 * CORES),
 }
-RATIOS = [
-    ("Numba", "Engine, paper"),
-    ("NumPy", "Engine, paper"),
-    ("vmap of scan of update", "Engine, paper"),
-    ("Vowpal Wabbit, from arrays", "Live round"),
-    ("8 separate studies", "Grid of 8 epsilons"),
-]
-SCALING: dict[str, Callable[[], Work]] = {
-    "Reference": engine,
-    "10 x 10": partial(engine, side=10, reps=32 * CORES),
-    "150 x 150": partial(engine, side=150, reps=CORES),
-    "500 x 500": partial(engine, side=500, reps=CORES),
-    "Rank 7": partial(engine, rank=7, reps=4 * CORES),
-    "5 arms": partial(engine, arms=5, reps=4 * CORES),
-    "Ten times the rounds": partial(engine, steps=30_000),
-    "Ten times the replications": partial(engine, reps=60 * CORES),
+LIVE = {
+    "Vowpal Wabbit": contenders.vowpal_wabbit,
+    "`streaming`": partial(contenders.live, "streaming"),
+    "`newton`": partial(contenders.live, "newton"),
+    "A decision in a batch of 1,000": contenders.batch_of_decisions,
 }
 
 
-def _table(timings: dict[str, Timing], baseline: str) -> str:
-    return markdown(
-        ["", "Microseconds a round", f"Against {baseline.lower()}", "Compiling, s", "Peak MB"],
-        [
-            [
-                name,
-                f"{micro:.1f}",
-                f"{micro / timings[baseline].microseconds:.2f}",
-                f"{first:.1f}",
-                f"{peak:.0f}",
-            ]
-            for name, (micro, first, peak) in timings.items()
-        ],
-    )
-
-
-def main() -> None:
-    """Write the tables."""
-    reference, scaling = measure(REFERENCE, turns=4), measure(SCALING, turns=2)
-    ratios = [
-        [f"{slow} / {fast}", f"{reference[slow].microseconds / reference[fast].microseconds:.2f}"]
-        for slow, fast in RATIOS
+def table(named: dict) -> str:
+    timings = measure(named, turns=5)
+    unit = next(iter(timings.values())).microseconds
+    rows = [
+        [name, f"{micro:.1f}", f"{micro / unit:.2f}", f"{first:.1f}", f"{peak:.0f}"]
+        for name, (micro, first, peak) in timings.items()
     ]
-    page_of(__file__).write_text(
-        "# Speed\n\n"
-        f"`python -m experiments.benchmarks.speed` on {CORES} {platform.machine()} cores, "
-        f"jax {version('jax')}, float32. The reference setting: 50 x 50, rank 3, two arms.\n\n"
-        + _table(reference, "Draw time")
-        + "\n"
-        + markdown(["Ratio of times", ""], ratios)
-        + "\n## Scaling of the engine with `streaming`\n\n"
-        + _table(scaling, "Reference")
+    return markdown(["", "microseconds", "ratio", "compiling, s", "peak MB"], rows)
+
+
+def first_answers() -> list[float]:
+    """The seconds of the README's example in a new process: cold, and with its programs cached."""
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    example, seconds = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0], []
+    variables = {name: x for name, x in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
+    with tempfile.TemporaryDirectory() as cache:
+        script = f"import jaxbandit; jaxbandit.cache_compilations({cache!r})\n{example}"
+        for _ in range(2):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+            seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+def main(suffix: str = "") -> None:
+    cold, cached = first_answers()
+    write_text(
+        page_of(__file__).with_stem(f"speed{suffix}"),
+        f"""# Speed with JAX {jax.__version__}
+
+`python -m experiments.benchmarks.speed` on {CORES} {platform.machine()} cores: 50 x 50, rank 3, two
+arms and float32, the best of five turns. The README's example takes {cold:.1f} seconds from a new
+process, and {cached:.1f} with its programs cached.
+
+## A round of a study
+
+{table(STUDIES)}
+## A live round
+
+From Python: `act` and then `observe`, or Vowpal Wabbit's `predict` and `learn` on prepared text.
+
+{table(LIVE)}""",
     )
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

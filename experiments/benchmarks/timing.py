@@ -5,15 +5,14 @@ Each has a process of its own, so that its compilation and its memory are its ow
 
 import os
 import resource
-import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
-from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
+
+from jaxbandit._core.progress import progress_bar
 
 from .contenders import Work
 
@@ -40,35 +39,15 @@ def _turn(contender: Callable[[], Work]) -> tuple[float, int, float]:
     return seconds, rounds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def new_process(package: Path | None = None) -> ProcessPoolExecutor:
-    """A process with no compilation cache, which takes `jaxbandit` from `package` if given."""
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1"}
-    pool = ProcessPoolExecutor(1, get_context("spawn"))
-    with (
-        patch.object(sys, "path", [str(package)] * bool(package) + sys.path),
-        patch.dict(os.environ, JAX_ENABLE_COMPILATION_CACHE="false"),
-    ):
-        found = Path(pool.submit(_package_file).result())
-    if package and not found.is_relative_to(package):
-        raise RuntimeError(f"The process imported {found}, which is not in {package}.")
-    return pool
-
-
-def _package_file() -> str:
-    return sys.modules["jaxbandit"].__file__ or ""
-
-
-def measure(
-    named: Mapping[str, Callable[[], Work]], turns: int, packages: Mapping[str, Path] | None = None
-) -> dict[str, Timing]:
+def measure(named: Mapping[str, Callable[[], Work]], turns: int) -> dict[str, Timing]:
     """One turn to compile, and then so many that count."""
-    # Imported here because the first release, which some processes import, keeps it elsewhere.
-    from jaxbandit._core.progress import progress_bar
-
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     results: dict[str, list[tuple[float, int, float]]] = {name: [] for name in named}
     with ExitStack() as stack:
         advance = stack.enter_context(progress_bar("Timing", len(named) * (turns + 1)))
-        pools = {x: stack.enter_context(new_process((packages or {}).get(x))) for x in named}
+        pools = {
+            x: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for x in named
+        }
         for _ in range(turns + 1):
             for name, contender in named.items():
                 results[name].append(pools[name].submit(_turn, contender).result())
