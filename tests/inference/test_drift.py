@@ -56,6 +56,16 @@ def test_errors_from_the_weighted_average_are_of_the_reported_size(method):
     assert not any(Status.DRIFT in findings(x) for x in found)
 
 
+def test_the_variance_under_a_half_life_follows_noise_that_varies():
+    Xs, _ = rounds(seed=0)
+    noise = np.random.default_rng(1).normal(size=(ROUNDS, 2)) * Xs[:, :1, 0]
+    log = logged(Xs, np.float32(np.tensordot(Xs, BEFORE.matrices, ([1, 2], [1, 2])) + noise))
+    state = new_state("newton", half_life=HALF_LIFE, logged_by="other")
+    stderr = jb.entries(jb.replay(state, *log.values(), np.full(ROUNDS, 0.5))[0], arm=1).stderr
+    # The entry that drives the noise has the variance E x^4 = 3 where the others have 1.
+    assert 1.3 < stderr[0, 0] / np.median(stderr) < 3**0.5 * 1.25
+
+
 @pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
 def test_a_turn_is_named_and_a_stable_world_is_not(method):
     for kind, named in (("two rows turn by 0.8 radians", True), ("stable", False)):

@@ -126,7 +126,7 @@ def test_the_variance_is_that_of_leaving_each_unit_out(seed, count):
 
     means = [[Mean(*side)] for side in zip(values, weights, strict=True)]
     found, whole = (
-        total(means, (1, -1), Groups(units, False), Status.OK, None),
+        total(means, (1, -1), Groups(units, None), Status.OK, None),
         difference(units >= 0),
     )
     changes = [difference(units != unit) - whole for unit in range(count)]

@@ -266,3 +266,15 @@ def test_large_contexts_that_do_not_factor_get_least_squares(departure, monkeypa
     monkeypatch.setattr("jaxbandit._offline.glm.fit.MAX_PARAMETERS", 420)
     status = jb.analyze(log, propensity=0.5).entries.status
     assert np.all(status == jb.Status.NOT_ISOTROPIC * (departure != "none"))
+
+
+def test_a_soft_rank_keeps_the_share_of_james_and_stein():
+    matrices = np.stack([np.eye(4, 3) * [2, 0.05, 0.05]] * 2)
+    log = {
+        x: column for x, column in logged(matrices=matrices).items() if x not in ("age", "person")
+    }
+    found = jb.analyze(log)
+    cut, soft, whole = (jb.entries(found, arm=1, rank=x).value for x in ("auto", "soft", None))
+    shares = (soft - cut) / (whole - cut)
+    assert 0 < shares[0, 0] < 1
+    assert_allclose(shares, shares[0, 0], rtol=1e-4)
