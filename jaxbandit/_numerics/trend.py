@@ -8,8 +8,15 @@ from jaxtyping import Float
 from .._core.arrays import namespace, special
 from .linalg import divide
 
-TREND_LEVEL = 0.001
-"""A trend with a smaller p-value is real."""
+TREND_LEVEL = 0.008
+"""The chance that any arm of a stable world is said to drift."""
+
+
+def as_chi_squared(score: Any, inverse: Any, covariance: Any) -> tuple[Any, Any]:
+    """score' inverse score, scaled to be about chi-squared, and its degrees (Satterthwaite)."""
+    spread = inverse @ covariance
+    scale = divide(spread.trace(), (spread * spread.T).sum())
+    return scale * (score @ inverse @ score), scale * spread.trace()
 
 
 def suitable_half_life(strength: Any, parameters: Any, rounds: Any) -> Float[Any, "..."]:
@@ -21,10 +28,11 @@ def suitable_half_life(strength: Any, parameters: Any, rounds: Any) -> Float[Any
     return math.log(2) * lag
 
 
-def trend_strength(statistic: Any, degrees: Any) -> Float[Any, "..."]:
-    """By how much a chi-squared statistic exceeds its mean, or 0 if that could be chance."""
-    p_value = special(statistic).gammaincc(degrees / 2, statistic / 2)
-    return namespace(statistic).where(p_value < TREND_LEVEL, statistic - degrees, 0)
+def half_life_for(statistic: Any, degrees: Any, rounds: Any, arms: int) -> Float[Any, "..."]:
+    """The one that suits a trend whose statistic is chi-squared, or 0 if that could be chance."""
+    real = special(statistic).gammaincc(degrees / 2, statistic / 2) < TREND_LEVEL / arms
+    half_life = suitable_half_life(statistic - degrees, degrees, rounds)
+    return namespace(statistic).where(real, half_life, 0)
 
 
 def to_one_digit(half_life: Any) -> int:

@@ -77,7 +77,7 @@ def _from_gram(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tuple[
         np.reshape(moments, (3, *layout.shape)),
         weighted[-2, [-1, -2]],
         *(weight, weight, old["squared"][-1, -1], squares, squares, squares, old["pulls"]),
-        np.zeros(2),
+        *(np.zeros(2), np.zeros(size + 1), np.zeros(2)),
     )
     point, sums = centred(layout, point, sums)
     return _arm(layout, rank, point, sums, origin[-1], None), sums
@@ -102,7 +102,15 @@ def _from_newton(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tupl
     sums = Sums(
         *(square(old["information"]), square(old["meat"]), score, old["skew"][kept] * used),
         *(old[x] for x in ("moments", "rewards", "mass", "weight", "squared_weight")),
-        *(old["squared_residuals"], noise, noise, old["pulls"], old["leads"]),
+        *(
+            old["squared_residuals"],
+            noise,
+            noise,
+            old["pulls"],
+            old["leads"],
+            0 * score,
+            np.zeros(2),
+        ),
     )
     covariance = square(learnt["covariance"]) if "covariance" in learnt else None
     if layout.whole:
@@ -123,7 +131,7 @@ def _arm(layout: Layout, rank: int, point: Point, sums: Sums, origin: Any, covar
         point,
         point.matrix,
         point.coefficients,
-        Habits(origin, level + HEADROOM, np.zeros(layout.size), 1.0 * settled),
+        Habits(origin, level + HEADROOM, np.zeros(layout.size), 1.0 * settled, sums.pulls),
         np.int32(3) * (sums.pulls > 0),
         np.array([sums.surprise, sums.mass]),
         np.maximum(1 - 1.5 * load, 0),

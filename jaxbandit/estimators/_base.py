@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, check_value
+from .._core.loops import fixed
 from .._core.pytree import as_array, copied_into
-from .._core.status import Status, flag
+from .._core.status import NO_INTERVAL, Status, flag, has
 from .._likelihood.fit import Solution
 from .._numerics.rank import Kept, noise_to_signal
 
@@ -114,6 +115,12 @@ class Evidence(NamedTuple):
     """Of what lies beyond the rank, how much the estimate keeps: at 1 it assumes no rank."""
     half_life: Float[Array, ""] | None = None
     """One that would suit, if the matrix moves; or 0."""
+
+    def drifting(self, half_life: Float[Array, ""]) -> "Evidence":
+        half_life = namespace(half_life).where(has(self.status, NO_INTERVAL), 0, fixed(half_life))
+        return self._replace(
+            status=self.status | flag(Status.DRIFT, half_life > 0), half_life=half_life
+        )
 
 
 def likelihood_evidence(solution: Solution, kept: Kept, effective: Any, rarity: Any) -> Evidence:

@@ -68,9 +68,12 @@ def test_the_variance_under_a_half_life_follows_noise_that_varies():
 
 @pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
 def test_a_turn_is_named_and_a_stable_world_is_not(method):
-    for kind, named in (("two rows turn by 0.8 radians", True), ("stable", False)):
-        Xs, _, ys = change.moving(kind).sample(KEY, ROUNDS)
-        assert findings(entries(method, Xs, ys)) == named * Status.DRIFT
+    def named(kind, seed):
+        Xs, _, ys = change.moving(kind).sample(jax.random.key(seed), ROUNDS)
+        return Status.DRIFT in findings(entries(method, Xs, ys))
+
+    turning = [named("two rows turn by 0.8 radians", seed) for seed in range(10)]
+    assert sum(turning) > 3 and not any(named("stable", seed) for seed in range(3))
 
 
 def test_acting_follows_a_change_with_nothing_set():

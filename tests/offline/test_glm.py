@@ -269,7 +269,7 @@ def test_large_contexts_that_do_not_factor_get_least_squares(departure, monkeypa
 
 
 def test_a_soft_rank_keeps_the_share_of_james_and_stein():
-    matrices = np.stack([np.eye(4, 3) * [2, 0.05, 0.05]] * 2)
+    matrices = np.stack([np.eye(4, 3) * [2, 0.1, 0.1]] * 2)
     log = {
         x: column for x, column in logged(matrices=matrices).items() if x not in ("age", "person")
     }

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..._core.status import Status, flag
+from ..._core.status import Status
 from ..._likelihood.fit import Sample, Solution
 from ..._likelihood.whitening import line_variances
 from ..._links import IDENTITY
 from ..._numerics.linalg import divide
 from ..._numerics.rank import Kept
-from ..._numerics.trend import suitable_half_life, trend_strength
+from ..._numerics.trend import as_chi_squared, half_life_for
 from ...estimators._base import MIN_PULLS, Evidence, likelihood_evidence
 from ..fitted import Checks
 from ..means import MIN_UNITS, effective_count
@@ -69,25 +69,19 @@ def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks
     return Checks(evidence, separated, units, _thin_covariates(here, groups))
 
 
-def with_trend(checks: Checks, here: Pass, asked: bool) -> Checks:
-    """After a score test of whether the matrix moves in proportion to time, in any direction."""
+def with_trend(checks: Checks, here: Pass, arms: int) -> Checks:
+    """After a score test of whether one of so many matrices moves in proportion to time."""
     evidence, design, turns = checks.evidence, here.design, here.problem.rounds.turns
-    if not asked or not here.layout.entries or evidence.status & Status.NO_INFORMATION:
-        return checks._replace(evidence=evidence._replace(half_life=0.0))
-    times = turns - np.average(turns, weights=design.weights)
+    if not arms or not here.layout.entries or evidence.status & Status.NO_INFORMATION:
+        return checks._replace(evidence=evidence.drifting(np.float64(0)))
+    # Weights by the propensities would only blunt the test.
+    residuals, slopes = np.array([here.residuals, design.weights]) / here.problem.weights
+    times = turns - np.average(turns, weights=slopes)
     # A level that moves has a check of its own.
-    rise = here.residuals @ times / (design.weights @ times**2)
-    terms = times * (here.residuals - rise * design.weights * times)
-    score = design.correlate(terms) @ design.basis
-    spread = design.basis.T @ here.meat(terms).matrix @ design.basis
-    # This is Satterthwaite's approximation to the law of the score's squared length.
-    scale = divide(spread.trace(), np.sum(spread**2))
-    strength = trend_strength(scale * (score @ score), degrees := scale * spread.trace())
-    evidence = evidence._replace(
-        status=evidence.status | flag(Status.DRIFT, strength > 0),
-        half_life=suitable_half_life(strength, degrees, np.ptp(turns)),
-    )
-    return checks._replace(evidence=evidence)
+    terms = times * (residuals - residuals @ times / (slopes @ times**2) * slopes * times)
+    inverse = design.basis @ design.basis.T
+    test = as_chi_squared(design.correlate(terms), inverse, here.meat(terms).matrix)
+    return checks._replace(evidence=evidence.drifting(half_life_for(*test, np.ptp(turns), arms)))
 
 
 def _thin_covariates(here: Pass, groups: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " q"]:

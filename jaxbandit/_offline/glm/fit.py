@@ -89,7 +89,10 @@ def _first_weight_power(request: Request) -> tuple[float, str]:
 
 
 def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
-    fits, steady = [], request.half_life is None and not request.log.shuffled
+    fits, steady = (
+        [],
+        len(request.rounds) * (request.half_life is None and not request.log.shuffled),
+    )
     with progress_bar("Fitting arms", len(request.rounds), request.progress) as advance:
         for rounds in request.rounds:
             problem = Problem(rounds, rounds.weights(power), request.link)
@@ -101,8 +104,8 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
     return watched(request, joint, checks, power)
 
 
-def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: bool) -> tuple[ArmEstimate, Checks]:
-    """If `steady`, the matrix should not move with the rounds, which is checked."""
+def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[ArmEstimate, Checks]:
+    """`steady` counts the arms whose matrices should not move with the rounds: all, or none."""
     most = min(next(iter(problem.rounds.contexts))[1].shape[1:])
     lowest = min(rank if isinstance(rank, int) else 1, most)
     highest = most if whole else max(lowest, MAX_CHOSEN_RANK)
@@ -122,7 +125,7 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: bool) -> tuple[A
             return _fit_arm(problem, rank, True, steady)
         status = checks.evidence.status | Status.NOT_ISOTROPIC
         checks = checks._replace(evidence=checks.evidence._replace(status=status))
-    return arm, with_trend(checks, here, steady)
+    return arm, with_trend(checks, start, steady)
 
 
 def _with_all_entries(here: Pass) -> Pass:

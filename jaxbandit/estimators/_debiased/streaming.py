@@ -11,12 +11,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
-from ..._core.loops import fixed
 from ..._core.pytree import STATIC, pytree, take
-from ..._core.status import NO_INTERVAL, Status, flag
 from ..._numerics.factors import factorise
 from ..._numerics.linalg import divide, root, rows_times
-from ..._numerics.trend import suitable_half_life, trend_strength
+from ..._numerics.trend import half_life_for
 from ..._numerics.whitening import Whitening, unchanged, whitening
 from .._base import (
     BLOCK,
@@ -307,11 +305,7 @@ def _with_trend(fit: Projection, sums: Sums) -> Projection:
     centre, level = divide(timed, weight), sums.span[0, -1, -1]
     variance = square - 2 * centre * cross + centre**2 * level
     slope = divide(sums.timed - centre * sums.debiased, root(variance))
-    statistic, degrees = fixed(fit.as_chi_squared(slope))
-    strength = trend_strength(statistic, degrees) * (fit.evidence.status & int(NO_INTERVAL) == 0)
-    rounds = divide(weight**2, squared_weight) * len(fit.debiased.basis)
-    evidence = fit.evidence._replace(
-        status=fit.evidence.status | flag(Status.DRIFT, strength > 0),
-        half_life=fixed(suitable_half_life(strength, degrees, rounds)),
-    )
+    arms = len(fit.debiased.basis)
+    rounds = divide(weight**2, squared_weight) * arms
+    evidence = fit.evidence.drifting(half_life_for(*fit.as_chi_squared(slope), rounds, arms))
     return replace(fit, evidence=evidence)

@@ -52,13 +52,12 @@ class Vigil(NamedTuple):
     limits: Float[Array, " windows"]
     seen: Float[Array, "windows 3 5"]
     """Fading sums of e p, `doubt` and 1, and with squared weights of (e p)^2 and `noise` p^2."""
-    alarms: Float[Array, "2"]
-    """How often the matrix has been seen to change, and how often anything has."""
+    alarms: Float[Array, ""]
 
 
 def unwary(matrix: Float[Array, "rows columns"]) -> Vigil:
     zero = namespace(matrix).zeros((), matrix.dtype)
-    shapes = matrix.shape, 3, 3, (), len(WINDOWS), (len(WINDOWS), 3, 5), 2
+    shapes = matrix.shape, 3, 3, (), len(WINDOWS), (len(WINDOWS), 3, 5), ()
     return Vigil(*(zero + np.zeros(shape, matrix.dtype) for shape in shapes))
 
 
@@ -82,8 +81,8 @@ def watching(
     return vigil._replace(seen=fading[-1][:, None] * vigil.seen + added)
 
 
-def changes(vigils: Vigil) -> Float[Array, "arms 3"]:
-    """The mean square of the change that each probe sees in the rewards, if it stands out."""
+def changes(vigils: Vigil) -> Float[Array, " arms"]:
+    """The mean square by which each arm's rewards have changed, or 0 if none stands out."""
     xp = namespace(vigils)
     products, doubt, pulls, own, usual = xp.moveaxis(vigils.seen, -1, 0)
     # With rare clicks none may have come, and then the residuals' own squares are too small.
@@ -92,7 +91,7 @@ def changes(vigils: Vigil) -> Float[Array, "arms 3"]:
     excess = xp.where(np.arange(3) == 0, products, abs(products)) - doubt
     limits = vigils.limits[..., None] + 2 * math.log(max(len(pulls), 2) / 2)
     found = (excess > 0) & (excess**2 > limits * variance) & (variance > 0)
-    return xp.max(xp.where(found, divide(products, pulls) ** 2, 0), axis=1)
+    return xp.max(xp.where(found, divide(products, pulls) ** 2, 0), axis=(1, 2))
 
 
 def remembered(change: Float[Array, ""], vigil: Vigil, sums: Sums, parameters: int) -> Any:
@@ -100,7 +99,7 @@ def remembered(change: Float[Array, ""], vigil: Vigil, sums: Sums, parameters: i
     xp = namespace(sums)
     share = divide(parameters * vigil.noise, UNSEEN * change * sums.effective)
     share = xp.minimum(xp.maximum(share, divide(parameters, sums.effective)), MOST_KEPT)
-    return xp.where(change > 0, share, xp.where(vigil.alarms[1] > 0, WARY, 1))
+    return xp.where(change > 0, share, xp.where(vigil.alarms > 0, WARY, 1))
 
 
 def rearmed(
@@ -120,7 +119,5 @@ def rearmed(
     in_score = xp.minimum(2 * divide(error, slope) * scales[1], 1)
     doubt = error * xp.where(np.arange(3) == 1, in_score, np.float32([0, 0, 0.5]))
     limits = LIMIT + WIDENING * xp.log1p(sums.pulls / WINDOWS)
-    # After a change of level alone, the first two probes go on, to show if the matrix moved too.
-    found = xp.stack([alarmed[0] | alarmed[1], xp.any(alarmed)])
-    seen = vigil.seen * ~found[np.array([0, 0, 1]), None]
-    return Vigil(motion, scales, doubt, noise, limits, seen, vigil.alarms + found)
+    seen, alarms = vigil.seen * ~alarmed, vigil.alarms + alarmed
+    return Vigil(motion, scales, doubt, noise, limits, seen, alarms)

@@ -79,7 +79,7 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
     zero = jnp.zeros((), point.position.dtype)
     covariance = jnp.full((layout.size, layout.size), zero) if posterior else None
     habits, begun = (
-        Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero),
+        Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero),
         jnp.full(2, zero),
     )
     model, vigil = (point, point.matrix, point.coefficients), unwary(point.matrix)
@@ -124,7 +124,7 @@ def after_epoch(
         share = allowed * _maturity(link, parameters, every)
         # A rough expansion biases an answer, but is better than none to act on.
         every, new = every.discounted(share), new.discounted(allowed if layout.whole else share)
-    new = new.thinned(remembered(xp.max(change), arm.vigil, new, parameters))
+    new = new.thinned(remembered(change, arm.vigil, new, parameters))
     precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
     if link is not IDENTITY and layout.intercept:
@@ -148,7 +148,7 @@ def after_epoch(
         point,
         point.matrix,
         point.coefficients,
-        Habits(arm.habits.origin, ceiling, vagueness, settled),
+        Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls),
         arm.age + (arm.age > 0),
         xp.stack([new.surprise, new.mass]),
         # An arm that has never been on offer must not hold the optimal value back.

@@ -12,9 +12,10 @@ from ..._core.loops import fixed, in_turn, repeat
 from ..._core.pytree import pytree, take
 from ..._core.status import Status, flag
 from ..._likelihood.fit import Estimated, sandwich, solve
-from ..._likelihood.frame import Layout, Point, plain_point
+from ..._likelihood.frame import Form, Layout, Point, plain_point
 from ..._links import IDENTITY, Link
 from ..._numerics.linalg import divide, root
+from ..._numerics.trend import as_chi_squared, half_life_for
 from .._base import MIN_PULLS, Evidence, likelihood_evidence
 from .epoch import Arm
 from .selection import selection_factor, winners_curse
@@ -71,12 +72,12 @@ def fit_arm(
     arm: Any,
     rank: Any,
     soft: bool,
-    assumed: bool,
+    steady: bool,
     dtype: Any,
 ) -> NewtonFit:
     """One arm's estimate at a rank, or at the first that fits if `rank` is None.
 
-    `dtype` is that in which the sums were kept.
+    If `steady`, the matrix is taken not to move. `dtype` is that in which the sums were kept.
     """
     xp, eps = namespace(every), float(np.finfo(dtype).eps)
     point, sums = centred(layout, take(arms.point, arm), take(every, arm))
@@ -91,12 +92,13 @@ def fit_arm(
     caution = 1 if layout.whole else _unevenness(layout, fixed(sums))
     solution = solve(sample, *ranks, bound, 8 * layout.size**0.5 * eps, caution)
 
-    kept = solution.kept(soft, assumed)
+    # An average of matrices that move has a higher rank than any of them.
+    kept = solution.kept(soft, assumed=soft or steady)
     there, _ = moved(layout, link, sums, solution.position(kept) - point.position)
     there = there._replace(residual=xp.maximum(there.residual, 4 * eps * sums.surprise))
     parameters = solution.parameters(kept)
     noise = there.noise(parameters if link is IDENTITY else 0)
-    estimated = sandwich(solution, kept, there.meat_at(layout, noise), bound)
+    estimated = sandwich(solution, kept, meat := there.meat_at(layout, noise), bound)
     bend = (
         moved(layout, link, sums, solution.cut - point.position)[1]
         * solution.bread(kept.share)
@@ -126,9 +128,21 @@ def fit_arm(
         spread > 100 * eps * sums.rewards[1]
     )
     status = xp.where(uninformed, np.int32(Status.NO_INFORMATION), status)
-    return NewtonFit(
-        replace(estimated, covariance=covariance), fixed(evidence._replace(status=status))
-    )
+    evidence = evidence._replace(status=status)
+    if steady:
+        evidence = evidence.drifting(_half_life(layout, solution.tangent, meat, there, every))
+    return NewtonFit(replace(estimated, covariance=covariance), fixed(evidence))
+
+
+def _half_life(layout: Layout, tangent: Array, meat: Form, own: Sums, every: Sums) -> Array:
+    """From a score test of whether the matrix moves in proportion to the arm's pulls."""
+    mean, square = divide(own.times, own.mass)
+    # A level that moves has a check of its own.
+    entries = np.arange(layout.size) < layout.entries
+    score = layout.gather(own.timed - mean * own.score) * entries
+    covariance = (square - mean**2) * meat.inside * np.outer(entries, entries)
+    rounds = namespace(every).sum(every.effective)
+    return half_life_for(*as_chi_squared(score, tangent, covariance), rounds, len(every.mass))
 
 
 def _unevenness(layout: Layout, sums: Sums) -> Float[Array, ""]:

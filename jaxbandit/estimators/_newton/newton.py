@@ -286,16 +286,10 @@ class Newton(Estimator):
     def _fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any, soft: bool) -> NewtonFit:
         layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
         power = namespace(sums).asarray(self.weight_power)
-        # An average of matrices that move has a higher rank than any of them.
-        word = rank, soft, soft or self.half_life is None
+        word = rank, soft, self.half_life is None
         fit = fit_arm(layout, link, self.rank, learner.arms, sums.every, arm, *word, power.dtype)
         status = fit.evidence.status | flag(Status.INVALID_SETTING, ~((power >= 0) & (power <= 1)))
-        # Under a half-life the answers are about a moving average, so a change spoils none.
-        drifts = (learner.arms.vigil.alarms[arm, 0] > 0) & (self.half_life is None)
-        status |= flag(Status.DRIFT, drifts)
-        held = namespace(sums).sum((sums.recent or sums.every).effective) * drifts
-        evidence = fit.evidence._replace(status=status, half_life=fixed(held * math.log(2)))
-        return replace(fit, evidence=evidence, targets=self.targets)
+        return replace(fit, evidence=fit.evidence._replace(status=status), targets=self.targets)
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         """Which sums are kept, for contexts of this shape."""

@@ -51,6 +51,10 @@ class Sums(NamedTuple):
     pulls: Float[Array, ""]
     leads: Float[Array, "2"]
     """For a shared model: the sums of w times `selection.leads`."""
+    timed: Vector
+    """g with each term times s, the arm's pulls before its epoch."""
+    times: Float[Array, "2"]
+    """The sums of w v s and w v s^2."""
 
     @property
     def effective(self) -> Float[Array, ""]:
@@ -141,6 +145,7 @@ class Habits(NamedTuple):
     """What the square of each feature adds to the variance of a predicted score, roughly."""
     settled: Float[Array, ""]
     """1 once the residuals are mostly noise, and until then 0."""
+    pulls: Float[Array, ""] | float = 0.0
 
 
 def expand(
@@ -184,6 +189,8 @@ def expand(
         residual=surprise,
         pulls=xp.sum(weights > 0, dtype=weights.dtype),
         leads=xp.zeros(2, weights.dtype),
+        timed=habits.pulls * score,
+        times=xp.sum(masses) * habits.pulls ** np.array([1, 2], weights.dtype),
     )
 
 
@@ -237,6 +244,7 @@ def _shifted(
         information=about_the_centre(sums.information),
         meat=about_the_centre(sums.meat),
         score=sums.score - offset * sums.score[level],
+        timed=sums.timed - offset * sums.timed[level],
         skew=sums.skew - inside * sums.skew[one],
         moments=xp.stack([left, second - shift * (first + left), fourth]),  # The last is rough.
     )
@@ -250,7 +258,8 @@ def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, F
     # Under a link the means also gain v' / 2 times the squared change in the scores.
     score = sums.score - change + square * layout.scatter(sums.skew)
     residual = sums.residual - (gain if link is IDENTITY else 0)
-    return sums._replace(score=score, residual=residual), square
+    timed = sums.timed + divide(sums.times[0], sums.mass) * (score - sums.score)
+    return sums._replace(score=score, timed=timed, residual=residual), square
 
 
 def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Point, Sums]:
@@ -264,5 +273,6 @@ def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Po
         information=information,
         meat=meat,
         score=layout.turned(sums.score, (bases[0].T, bases[1].T)),
+        timed=layout.turned(sums.timed, (bases[0].T, bases[1].T)),
         skew=layout.carry(bases, layout.places) @ sums.skew,
     )
