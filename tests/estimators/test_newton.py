@@ -112,6 +112,16 @@ def test_entries_and_covariates_cover_under_a_link(link):
     assert_mean(np.square(radial), 1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_what_is_constant_after_the_first_round_moves_nothing(seed):
+    generator, count = np.random.default_rng(seed), 200
+    Xs, covariates = generator.normal(size=(count, *WIDE)), generator.normal(size=(count, 2))
+    Xs[20:100, 0], covariates[20:100, 1] = generator.normal(size=2)
+    state = jb.init(WIDE, 1, method="newton", link="log", covariates=2)
+    state, _ = jb.rollout(state, Xs, generator.poisson(3, (count, 2)), KEY, covariates=covariates)
+    assert np.all(np.abs(jb.predict(state, Xs[-1], covariates=covariates[-1]) - 3) < 10)
+
+
 def test_predictions_are_mean_rewards_and_sampling_is_surer_far_from_the_boundary():
     state, truth = linked("logit", 0)
     Xs, covariates = correlated(np.random.default_rng(99), 200, WIDE), np.tile([40.0, 0], (200, 1))
