@@ -51,7 +51,7 @@ absence says less than a number."""
 SETTLED = 3
 """Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
 
-SWEEPS, MIN_SHARE, MIN_DAMPING = 2, 0.7, 1e-5
+SWEEPS, MIN_SHARE, MIN_DAMPING, RESOLUTION = 2, 0.7, 1e-5, 1e-5
 
 
 class Arm(NamedTuple):
@@ -63,7 +63,8 @@ class Arm(NamedTuple):
     """For contexts and covariates that are not centred."""
     habits: Habits
     age: Int32[Array, ""]
-    """0 until the arm is pulled, then 1, and one more after each epoch."""
+    """0 until the arm is pulled, then 1, and one more after each epoch. Under a link its first
+    epoch is dropped, and it is -1 until the next pull."""
     begun: Float[Array, "2"]
     """The sums' `surprise` and `mass` when the epoch began."""
     readiness: Float[Array, ""]
@@ -89,7 +90,7 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
 def at_first_pull(
     layout: Layout, link: Link, arm: Arm, context: Array, terms: Array, reward: Array
 ) -> Arm:
-    """Measured from this round, which keeps large means out of the squares."""
+    """Measured from this round, which keeps large means out of the squares and constants at 0."""
     point, level = arm.point, context.size
     if layout.intercept:
         frame = point.frame._replace(centre=context, covariate_centre=terms.at[0].set(0))
@@ -97,7 +98,7 @@ def at_first_pull(
             reward if link is IDENTITY else jnp.sum(arm.matrix * context) + arm.coefficients @ terms
         )
         point = Point(frame, point.position.at[level].set(score))
-    return arm._replace(point=point, habits=arm.habits._replace(origin=reward), age=arm.age + 1)
+    return arm._replace(point=point, habits=arm.habits._replace(origin=reward), age=1 - arm.age)
 
 
 def after_epoch(
@@ -127,12 +128,14 @@ def after_epoch(
     new = new.thinned(remembered(change, arm.vigil, new, parameters))
     precisions = new.mass / as_sample(layout, point, new, 0).sizes()
 
+    age = arm.age + (arm.age > 0)
     if link is not IDENTITY and layout.intercept:
         # No step can reach a level that is far off, and sums that were taken there are no use.
         intercept = np.arange(len(position)) == point.frame.centre.size
         levelled = Point(arm.point.frame, xp.where(intercept, level, arm.point.position))
         afresh = levelled, *jax.tree.map(xp.zeros_like, (every, new))
         point, every, new = select(arm.age < 2, afresh, (point, every, new))
+        age = xp.where(arm.age == 1, -1, age)
 
     every, recent = (every, new._replace(meat=None)) if layout.whole else (new, None)
     # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
@@ -149,7 +152,7 @@ def after_epoch(
         point.matrix,
         point.coefficients,
         Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls),
-        arm.age + (arm.age > 0),
+        age,
         xp.stack([new.surprise, new.mass]),
         # An arm that has never been on offer must not hold the optimal value back.
         xp.where(sums.pulls > 0, xp.maximum(1 - 1.5 * load, 0), 1),
@@ -180,10 +183,11 @@ def _regularised(
     sample = as_sample(layout, point, sums, parameters)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
     damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
-    loss, terms = (
-        sample.expansion.damped(damping * sample.sizes()),
-        0 * point.frame.covariate_centre,
-    )
+    # Once its past has faded, what is constant varies only by the rounding of its centre.
+    centres = layout.join(point.frame.centre * layout.whole, point.frame.covariate_centre)
+    blur = sums.mass * (RESOLUTION * layout.gather(centres)) ** 2
+    loss = sample.expansion.damped(damping * sample.sizes() + blur)
+    terms = 0 * point.frame.covariate_centre
     least, most = PRIOR_VARIANCES
     matrix = layout.join(layout.core(loss.position), terms)
     explained = divide(matrix @ layout.times(loss.information, matrix), sums.mass)

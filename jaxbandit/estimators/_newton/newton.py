@@ -225,7 +225,7 @@ class Newton(Estimator):
             inputs = *split_inputs(context, layout.shape, self.covariates), reward
             first, due = at_first_pull(layout, LINKS[self.link], arm, *inputs), jnp.any(weights > 0)
             return jax.tree.map(
-                lambda new, old: old if new is old else jnp.where(due & (arm.age == 0), new, old),
+                lambda new, old: old if new is old else jnp.where(due & (arm.age <= 0), new, old),
                 first,
                 arm,
             )

@@ -22,9 +22,6 @@ PRIOR_ROUNDS = 30
 """A variance from so many squared residuals is still off by a quarter, which is about how far the
 noise at a typical entry is from the average. With fewer, the average is the better guess."""
 
-CANCELLED = 1e-5
-"""A sum of squares that centring leaves with less than this share is rounding."""
-
 
 class Sums(NamedTuple):
     """Over an arm's rounds, in the frame of its present point."""
@@ -238,24 +235,18 @@ def _shifted(
         half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
         return form - (half + half.T)
 
-    # What has been constant must have no variance at all, or a step would follow its rounding.
-    information = about_the_centre(sums.information)
-    varies = information.diagonal() > CANCELLED * sums.information.diagonal()
-    kept, both = ~layout.known | (layout.scatter(1.0 * varies) > 0), xp.outer(varies, varies)
     first, second, fourth = sums.moments
     left = first - shift * sums.mass
-    spread = second - shift * (first + left)
-    spread *= spread > CANCELLED * second
     frame = frame._replace(
         centre=frame.centre + shift, covariate_centre=frame.covariate_centre + terms
     )
     return Point(frame, point.position + lift), sums._replace(
-        information=information * both,
-        meat=about_the_centre(sums.meat) * both,
-        score=(sums.score - offset * sums.score[level]) * kept,
-        timed=(sums.timed - offset * sums.timed[level]) * kept,
-        skew=(sums.skew - inside * sums.skew[one]) * varies,
-        moments=xp.stack([left, spread, fourth]),  # The last is rough.
+        information=about_the_centre(sums.information),
+        meat=about_the_centre(sums.meat),
+        score=sums.score - offset * sums.score[level],
+        timed=sums.timed - offset * sums.timed[level],
+        skew=sums.skew - inside * sums.skew[one],
+        moments=xp.stack([left, second - shift * (first + left), fourth]),  # The last is rough.
     )
 
 
