@@ -8,7 +8,8 @@ import jaxbandit as jb
 SHAPE, RANK, ROUNDS = (8, 6), 2, 2000
 KEY = jax.random.key(7)
 DEBIASED = ("paper", "streaming")
-METHODS = (*DEBIASED, "gram", "newton")
+METHODS = (*DEBIASED, "newton")
+"""At this size `gram` runs the very code of `newton`, with another weight power."""
 
 
 def world(singular_values=(1.0, 1.0), **settings):

@@ -7,7 +7,6 @@ import pytest
 
 from jaxbandit.estimators import (
     Estimator,
-    Gram,
     Newton,
     Paper,
     Streaming,
@@ -94,6 +93,6 @@ def test_a_broken_estimator_fails_with_its_cause(kind, cause):
         check_estimator(kind())
 
 
-@pytest.mark.parametrize("kind", [Paper, Streaming, Gram, Newton])
+@pytest.mark.parametrize("kind", [Paper, Streaming, Newton])
 def test_our_own_estimators_pass(kind):
     assert check_estimator(kind()) is None

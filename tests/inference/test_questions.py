@@ -40,7 +40,7 @@ def measure(state):
 def watch(matrices, measure=measure, sigma=(0.1, 0.1), looks=LOOKS):
     """The public functions under the engine's `jit` and `vmap`, from a cold start."""
     world = jb.Environment(jnp.asarray(matrices), sigma)
-    state = jb.init(SHAPE, RANK)
+    state = jb.init(SHAPE, RANK, method="streaming")
     return jb.simulate(world, state, measure, steps=list(looks), reps=REPS).measurements
 
 

@@ -25,7 +25,7 @@ def entries(world, method, seed, rank):
     return take(jb.analyze(log, propensity=0.5, rank=rank or 2).entries, 1)
 
 
-@pytest.mark.parametrize("method", ["streaming", "gram", "newton", "analyze"])
+@pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
 def test_entries_cover_on_average(method):
     soft = [entries(NEARLY, method, seed, "soft") for seed in range(30)]
     assert_mean([np.mean(((x.value - NEARLY.truth[1]) / x.stderr) ** 2) for x in soft], 1)

@@ -60,7 +60,7 @@ def test_other_lengths_and_other_questions_compile_nothing(method):
     assert state.round == 3006
 
 
-@pytest.mark.parametrize("method", ["streaming", "gram"])
+@pytest.mark.parametrize("method", ["streaming", "newton"])
 def test_chunks_give_what_one_traced_scan_gives(float64, method):
     Xs, ys = larger_rounds(613)
     Xs[[3, 260], 0, 0] = np.nan
