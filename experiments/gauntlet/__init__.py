@@ -14,7 +14,7 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit._core.progress import progress_bar
 from jaxbandit._core.pytree import take
-from jaxbandit._inference.fits import checked_ranks, evaluated, fit_arms
+from jaxbandit._inference.fits import checked_ranks, fit_arms
 from jaxbandit._inference.value import value_from
 
 from ..tables import covers, markdown
@@ -44,8 +44,10 @@ class Row(NamedTuple):
         return float(np.mean(~self.covered[answer] & (self.status[answer] == 0)))
 
 
-def _asked(state: jb.State, along: Any) -> tuple[jb.Estimate, ...]:
+@jax.jit
+def _played(state: jb.State, Xs: Any, ys: Any, key: Any, available: Any, along: Any) -> Any:
     """What the public questions would give, from one fit of each arm."""
+    state, _ = jb.rollout(state, Xs, ys, key, available=available)
     fits, arm = fit_arms(state, checked_ranks(None, state)), np.array([1])
     asked = fits.entries(arm), fits.entries(np.array([1, 0])), fits.target(arm, along)
     return *asked, value_from(state, fits)
@@ -60,9 +62,8 @@ def online(world: World, method: Any, seed: int, **settings: Any) -> tuple[Answe
     settings |= {} if world.link == "identity" else {"link": world.link}
     state = jb.init(world.shape, world.rank, arms=world.arms, method=method, **settings)
     Xs, _, ys = world.sample(seed)
-    available = world.offered and ~np.isnan(ys)
-    state, _ = jb.rollout(state, Xs, ys, jax.random.key(seed), available=available)
-    found = jax.device_get(evaluated(_asked, state, np.float32(world.along)))
+    rounds = Xs, ys, jax.random.key(seed), world.offered and ~np.isnan(ys)
+    found = jax.device_get(_played(state, *rounds, np.float32(world.along)))
     truth = world.truth[1]
     truths = truth, truth - world.truth[0], np.linalg.norm(truth), world.averages[0]
     warned = any(x.status.any() for x in found)

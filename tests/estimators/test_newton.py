@@ -12,7 +12,17 @@ from scipy import special, stats
 import jaxbandit as jb
 from jaxbandit import Status
 
-from ..problems import KEY, SHAPE, assert_mean, findings, finished, new_state, rounds, world
+from ..problems import (
+    KEY,
+    SHAPE,
+    assert_mean,
+    findings,
+    finished,
+    new_state,
+    quick_rollout,
+    rounds,
+    world,
+)
 
 WIDE, SLOPES = (12, 9), np.array([[0.02, -0.5], [-0.01, 0.3]])
 """Contexts too large for a frame to hold whole, and each arm's coefficients for two covariates."""
@@ -44,7 +54,7 @@ CONTEXTS = {
 
 def played(Xs, matrices, noise, seed):
     ys = np.einsum("tij,aij->ta", Xs, matrices) + noise
-    return jb.rollout(new_state("newton"), Xs, ys, jax.random.key(seed))[0]
+    return quick_rollout(new_state("newton"), Xs, ys, jax.random.key(seed))[0]
 
 
 @pytest.mark.parametrize("kind", ["sparse", "one-hot"])

@@ -9,14 +9,14 @@ import jaxbandit as jb
 from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
 
-from ..problems import KEY, METHODS, findings, new_state, rounds, unit_target, world
+from ..problems import KEY, METHODS, findings, new_state, quick_rollout, rounds, unit_target, world
 from ..storage.saved_states import FOLDER
 
 
 def played(name, method="streaming", seed=0, **settings):
     Xs, _, ys = WORLDS[name].sample(seed)
     state = new_state(method, jb.Environment(np.float32(WORLDS[name].truth)), **settings)
-    return jb.rollout(state, Xs, ys, jax.random.key(seed))[0]
+    return quick_rollout(state, Xs, ys, jax.random.key(seed))[0]
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,12 @@ def test_a_plan_allows_for_the_rounds_lost_to_a_cold_start(watched):
 
 def test_a_plan_before_the_experiment(watched):
     needed = jb.rounds_needed(
-        jb.init(SHAPE, RANK), "entries", arm=1, baseline=0, length=LENGTH, environment=WORLD
+        jb.init(SHAPE, RANK, method="streaming"),
+        "entries",
+        arm=1,
+        baseline=0,
+        length=LENGTH,
+        environment=WORLD,
     )
     for entry in ((0, 0), (6, 2)):
         reached = ratios(watched["entries"].stderr[..., *entry], [needed[entry]] * REPS)

@@ -11,7 +11,7 @@ from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
 from jaxbandit._core.pytree import take
 
-from ..problems import KEY, assert_mean, findings, new_state, unit_target
+from ..problems import KEY, assert_mean, findings, new_state, quick_rollout, unit_target
 
 NEARLY = WORLDS["further singular values from 0.1"]
 
@@ -19,7 +19,7 @@ NEARLY = WORLDS["further singular values from 0.1"]
 def entries(world, method, seed, rank):
     Xs, _, ys = world.sample(seed)
     if method != "analyze":
-        return jb.entries(jb.rollout(new_state(method), Xs, ys, KEY)[0], arm=1, rank=rank)
+        return jb.entries(quick_rollout(new_state(method), Xs, ys, KEY)[0], arm=1, rank=rank)
     actions = np.arange(len(Xs)) % 2
     log = {"context": Xs, "action": actions, "reward": ys[np.arange(len(Xs)), actions]}
     return take(jb.analyze(log, propensity=0.5, rank=rank or 2).entries, 1)

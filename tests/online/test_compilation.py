@@ -64,7 +64,7 @@ def test_other_lengths_and_other_questions_compile_nothing(method):
 def test_chunks_give_what_one_traced_scan_gives(float64, method):
     Xs, ys = larger_rounds(613)
     Xs[[3, 260], 0, 0] = np.nan
-    # Thirteen rounds first, so that gram's blocks do not begin with the call.
+    # Thirteen rounds first, so that the blocks do not begin with the call.
     state, _ = jb.rollout(jb.init(LARGER, 1, method=method), Xs[:13], ys[:13], KEY)
     eager, traced = (f(state, Xs[13:], ys[13:], KEY) for f in (jb.rollout, jax.jit(jb.rollout)))
     chex.assert_trees_all_close(eager, traced, rtol=1e-7, atol=1e-7)
