@@ -71,7 +71,11 @@ def test_analyze_fits_the_same_model_from_the_played_items_features():
     online = jb.entries(state)
     assert found.arms == ["shared"] and found.rank == [2] and found.warnings == []
     # A group of numbers gets a leading 1, whose row and column are zero in truth.
-    assert np.all(np.abs(jb.entries(found, rank=2).value[1:, 1:] - online.value) < online.stderr)
+    errors = (found.entries.value[0] - np.pad(TRUTH, (1, 0))) / found.entries.stderr[0]
+    assert np.all(np.abs(errors) < 4)
+    contexts = np.einsum("it,jt->tij", [*users.values()], [*items.values()])
+    same = jb.analyze(log | {"context": contexts}, link="logit", shared=True, rank=2)
+    assert np.all(np.abs(same.entries.value[0] - online.value) < online.stderr)
 
 
 def test_an_items_own_features_are_not_taken_for_repeated_rows():
