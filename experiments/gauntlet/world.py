@@ -93,7 +93,8 @@ class World:
 
     @cached_property
     def along(self) -> np.ndarray:
-        return self.truth[1] / (np.linalg.norm(self.truth[1]) or 1)
+        matrix = self.truth[1] if self.truth[1].any() else np.ones(self.shape)
+        return matrix / np.linalg.norm(matrix)
 
     @cached_property
     def centre(self) -> np.ndarray:
