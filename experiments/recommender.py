@@ -1,24 +1,29 @@
-"""Simulated shops with named features, whose clicks come late, twice or never."""
+"""Simulated shops whose clicks come late, twice or never, and launches over varied shops."""
 
 import heapq
+import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+import orjson
 from scipy.special import expit, ndtr
 
 import jaxbandit as jb
 from jaxbandit._core.files import write_text
 from jaxbandit._core.progress import progress_bar
+from jaxbandit._live.recommender import Ranking, Request
+from jaxbandit._logs.visits import as_json
 
 from .shop import vowpal_wabbit
-from .tables import markdown, page_of
+from .tables import covers, markdown, page_of, ratio
 
-SHOPS, ROUNDS, AFTER, LAST = 100, 6000, 500, 1000
+ROUNDS, AFTER, LAST, BATCH = 6000, 500, 1000, 50
 PEOPLE, STOCK, LIFE = 800, 30, 100
 """Every LIFE rounds a new item takes the place of the oldest."""
 
@@ -29,10 +34,15 @@ COUNTED = (1 - LOST) * ndtr(np.log(WAIT / DELAY))
 
 DEVICES, KINDS = ("desktop", "phone", "tablet"), ("tea", "books", "shoes", "toys")
 
+USER = "age", "visits", "mobile", "member", "advert", "version"
+ITEM = "price", "books", "toys", "on sale", "in stock"
+MOST = 40
+"""A launch's columns after the constant, and the most items that it has."""
+
 
 class Visitor(NamedTuple):
     user: dict[str, Any]
-    unit: int | None
+    unit: str | None
     items: dict[str, dict[str, Any]]
     rates: np.ndarray
     """Each item's chance of a click that is reported in time."""
@@ -73,12 +83,19 @@ def visitors(seed: int) -> Iterator[Visitor]:
         rates = expit(np.array(traits) @ tastes + keenness[who] - 2.3)
         delays = g.lognormal(np.log(DELAY)) + np.array([0, 30])
         reports = (g.random() > LOST) * (1 + (g.random() < REPEATED))
-        items, unit = dict(zip(ids, features, strict=True)), int(who) if who % 4 else None
+        items, unit = dict(zip(ids, features, strict=True)), str(who) if who % 4 else None
         yield Visitor(user, unit, items, COUNTED * rates, g.random() < rates, [*delays[:reports]])
 
 
-def run(folder: Path, stream: list[Visitor], seed: int, **options: Any) -> list[int]:
-    """The place of each item that was chosen."""
+def request(visitor: Visitor) -> Request:
+    texts = as_json(visitor.user, [*visitor.items.items()], orjson.dumps)
+    return Request(*texts, None, visitor.unit)
+
+
+def run(
+    folder: Path, stream: list[Visitor], seed: int, pause: float = PAUSE, **options: Any
+) -> list[int]:
+    """The place of each item that was chosen. Visitors come in batches, as to the server."""
     clock, reports, places = Clock(), [], []
     with jb.Recommender(folder, wait=WAIT, clock=clock, seed=seed, **options) as shop:
 
@@ -88,12 +105,14 @@ def run(folder: Path, stream: list[Visitor], seed: int, **options: Any) -> list[
                 shop.reward(id)
             clock.now = to
 
-        for turn, visitor in enumerate(stream):
-            advance(turn * PAUSE)
-            choice = shop.choose(visitor.user, visitor.items, unit=visitor.unit)
-            places.append(place := [*visitor.items].index(choice.item))
-            for delay in visitor.delays * int(visitor.clicks[place]):
-                heapq.heappush(reports, (clock.now + delay, choice.id))
+        for first in range(0, len(stream), BATCH):
+            advance(first * pause)
+            batch = stream[first : first + BATCH]
+            for visitor, made in zip(batch, shop._rank([*map(request, batch)]), strict=True):
+                assert isinstance(made, Ranking)
+                places.append(made.action)
+                for delay in visitor.delays * int(visitor.clicks[made.action]):
+                    heapq.heappush(reports, (clock.now + delay, made.name))
         advance(clock.now + WAIT)
     return places
 
@@ -138,110 +157,215 @@ def cheapest(user: Any, items: dict[str, Any]) -> str:
     return min(items, key=lambda id: items[id]["price"])
 
 
-def covers(found: jb.Estimate, truth: float) -> bool:
-    low, high = found.conf_int()
-    return bool(low <= truth <= high and np.isfinite(found.stderr))
-
-
-def one_shop(folder: Path, seed: int) -> dict[str, float]:
+def one_shop(folder: Path, seed: int) -> dict[str, Any]:
     stream = [*islice(visitors(seed), ROUNDS + AFTER)]
     stream, later = stream[:ROUNDS], stream[ROUNDS:]
     rates = rates_of(stream, run(folder / "cold", stream, seed))
     log = jb.read_log(folder / "cold")
     warm = rates_of(later, run(folder / "warm", later, seed, start_from=log))
-    found, lift = jb.analyze(log), np.mean(rates[:, 0] - rates[:, 1])
+    found = jb.analyze(log)
     cheap = rates_of(stream, [[*x.items].index(cheapest(x.user, x.items)) for x in stream])
+    (own, uniform, best), candidate = rates.mean(axis=0), jb.policy_value(log, cheapest)
     assert found.lift and found.rounds == ROUNDS
-    results = {
-        "lift": lift,
-        "stderr": float(found.lift.stderr),
-        "error": float(found.lift.value) - lift,
-        "covered": covers(found.lift, lift),
-        "candidate": covers(jb.policy_value(log, cheapest).doubly_robust, cheap[:, 0].mean()),
-        "warned": bool(found.warnings),
-        "late share": share_of_lift(rates[-LAST:]),
-        "warm share": share_of_lift(warm),
-        "cold share": share_of_lift(rates[:AFTER]),
+    return {
+        "the lift": own - uniform,
+        "its estimate's error": float(found.lift.value) - (own - uniform),
+        "its standard error": float(found.lift.stderr),
+        "its interval covers": covers(found.lift, own - uniform),
+        "that for the cheapest item's value": covers(candidate.doubly_robust, cheap[:, 0].mean()),
+        "the analysis has a warning": bool(found.warnings),
+        "`Recommender`": own,
+        "a uniform choice": uniform,
+        "Vowpal Wabbit": rates_of(stream, run_vowpal_wabbit(stream, seed))[:, 0].mean(),
+        "the best item": best,
+        f"the last {LAST:,} rounds": share_of_lift(rates[-LAST:]),
+        f"the first {AFTER} of a new folder that starts from this one": share_of_lift(warm),
     }
-    names = "`Recommender`", "a uniform choice", "the best item"
-    results |= zip(names, rates.mean(axis=0), strict=True)
-    results["Vowpal Wabbit"] = rates_of(stream, run_vowpal_wabbit(stream, seed))[:, 0].mean()
-    return results
 
 
-def main(shops: int = SHOPS) -> None:
+class Launch(NamedTuple):
+    """Arrays whose first column is a constant, as `init` takes them."""
+
+    users: np.ndarray
+    items: np.ndarray
+    available: np.ndarray
+    rates: np.ndarray
+    """Each item's chance of a click that comes in time."""
+    clicks: np.ndarray
+    delays: np.ndarray
+    pause: float
+
+
+def launch(seed: int) -> Launch:
+    """A shop of rank 3, with the columns of `USER` and `ITEM`. Adverts and toys begin late."""
+    g, rounds = np.random.default_rng([seed, 2]), np.arange(ROUNDS + AFTER)[:, None]
+    traits = g.random((len(rounds), 3)) < g.uniform(0.25, 0.5, 3)
+    traits &= rounds >= [0, 0, g.integers(1000, 3000)]
+    users = np.c_[np.ones(len(rounds)), g.normal(size=(len(rounds), 2)), traits]
+    kinds = np.eye(3)[np.arange(MOST) % 3, 1:]
+    items = np.c_[np.ones(MOST), g.normal(size=MOST), kinds, g.random(MOST) < 0.3]
+    available = np.arange(MOST) < g.integers(10, MOST + 1)
+    available = available & (rounds >= kinds[:, 1] * g.integers(1000, 3000))
+    tastes = np.zeros((6, 5))
+    tastes[0, 0], tastes[0, 4] = g.uniform(-2.8, -1.8), g.uniform(0.2, 0.6)
+    tastes[g.integers(1, 3), 1] = g.choice([-1, 1]) * g.uniform(0.4, 0.8)
+    tastes[g.integers(3, 6), g.integers(2, 4)] = g.uniform(0.8, 1.6)
+    rates, (age, price) = expit(users @ tastes @ items.T), g.uniform([30, 5], [50, 500])
+    users = np.c_[users * [1, 12, 2, 1, 1, 1] + [0, age, 6, 0, 0, 0], np.full(len(users), 3)]
+    items = np.c_[items * [1, price / 4, 1, 1, 1] + [0, price, 0, 0, 0], np.ones(MOST)]
+    # The rates are of clicks in time, since dropping late ones would bend the logit.
+    clicks, delays = g.random(rounds.shape) < rates, g.uniform(0, WAIT, len(rounds))
+    return Launch(users, items, available, rates, clicks, delays, WAIT / g.integers(100, 1000))
+
+
+def named(shop: Launch) -> list[Visitor]:
+    """The same visitors, as a `Recommender` takes them."""
+    items = [dict(zip(ITEM, item[1:], strict=True)) for item in shop.items.tolist()]
+
+    def visitor(user: Any, offered: Any, rates: Any, clicks: Any, delay: float) -> Visitor:
+        user = dict(zip(USER, user[1:].tolist(), strict=True))
+        offers = {f"sku-{place}": items[place] for place in np.flatnonzero(offered).tolist()}
+        return Visitor(user, None, offers, rates[offered], clicks[offered], [delay])
+
+    return [*map(visitor, shop.users, *shop[2:6])]
+
+
+def new_state(**options: Any) -> jb.State:
+    shape = 1 + len(USER), 1 + len(ITEM)
+    return jb.init(shape, 3, arms=MOST, link="logit", shared=True, **options)
+
+
+def run_experiment(folder: Path, shop: Launch, seed: int) -> tuple[jb.State, np.ndarray]:
+    """The state at the end, and the actions. Only clicks are reported, once they have come."""
+    clock, actions, due = Clock(), np.zeros(ROUNDS, int), np.full(ROUNDS, np.inf)
+    with jb.Experiment(folder, new_state(), seed=seed, wait=WAIT, clock=clock) as live:
+
+        def advance(to: float) -> None:
+            live.observe(ids := np.flatnonzero(due < to), 1.0)
+            clock.now, due[ids] = to, np.inf
+
+        for ids in np.arange(ROUNDS).reshape(-1, BATCH):
+            X = jb.Outer(shop.users[ids], shop.items)
+            actions[ids] = live.act(X, shop.available[ids]).action
+            due[ids] = np.where(
+                shop.clicks[ids, actions[ids]], clock.now + shop.delays[ids], np.inf
+            )
+            advance(clock.now + BATCH * shop.pause)
+        advance(clock.now + WAIT)
+        return live.state, actions
+
+
+def replayed(folder: Path, shop: Launch, **options: Any) -> jb.State:
+    """A new state that has learnt from an experiment's log."""
+    log, X = jb.read_log(folder), jb.Outer(shop.users[:ROUNDS], shop.items)
+    outcomes = log.actions, log.rewards, log.propensities
+    return jb.replay(new_state(**options), X, *outcomes, available=shop.available[:ROUNDS])[0]
+
+
+def share_in(shop: Launch, rounds: slice, chances: np.ndarray) -> float:
+    rates, offered = shop.rates[rounds], shop.available[rounds]
+    uniform, best = rates.mean(axis=1, where=offered), np.max(rates * offered, axis=1)
+    return share_of_lift(np.c_[np.sum(rates * chances, axis=1), uniform, best])
+
+
+def next_share(state: jb.State, shop: Launch) -> float:
+    """What a state's policy would earn from the visitors who come after the run."""
+    X, offered = jb.Outer(shop.users[ROUNDS:], shop.items), shop.available[ROUNDS:]
+    chances = jb.act(state, X, jax.random.key(0), available=offered).probabilities
+    return share_in(shop, slice(ROUNDS, None), np.asarray(chances))
+
+
+def one_launch(folder: Path, seed: int) -> dict[str, Any]:
+    shop, trial, last = launch(seed), folder / "trial", slice(ROUNDS - LAST, ROUNDS)
+    state, actions = run_experiment(trial, shop, seed)
+    stream = named(shop)[:ROUNDS]
+    rates = rates_of(stream, run(folder / "shop", stream, seed, shop.pause))
+    return {
+        "`Experiment`": share_in(shop, last, np.eye(MOST)[actions[last]]),
+        "`Recommender`": share_of_lift(rates[last]),
+        "the state that made the log": next_share(state, shop),
+        "a `replay` of the log": next_share(replayed(trial, shop), shop),
+        "warned": bool(jb.analyze(folder / "shop").warnings),
+    }
+
+
+def repeated(one: Callable[[Path, int], dict[str, Any]], count: int) -> dict[str, np.ndarray]:
     outcomes = []
-    with progress_bar("Shops", shops) as advance:
-        for seed in range(shops):
+    with progress_bar("Shops", count) as advance:
+        for seed in range(count):
             with tempfile.TemporaryDirectory() as folder:
-                outcomes.append(one_shop(Path(folder), seed))
+                outcomes.append(one(Path(folder), seed))
             advance(1)
-    found = {name: np.array([x[name] for x in outcomes], float) for name in outcomes[0]}
+    return {name: np.array([x[name] for x in outcomes], float) for name in outcomes[0]}
 
-    def mean(values: np.ndarray, digits: int = 3) -> str:
-        return f"{values.mean():.{digits}f} ({values.std(ddof=1) / shops**0.5:.{digits}f})"
 
-    own = found["`Recommender`"]
-    rates = [
-        [name, mean(found[name], 4), mean(own - found[name], 4), int(np.sum(own > found[name]))]
-        for name in ("a uniform choice", "Vowpal Wabbit", "the best item")
+def table_of_shares(found: dict[str, np.ndarray], names: list[str]) -> str:
+    rows = [
+        [x, ratio(found[x]), f"{np.median(found[x]):.3f}", f"{min(found[x]):.3f}"] for x in names
     ]
-    shares = {
-        f"last {LAST:,} rounds": "late share",
-        f"first {AFTER} rounds": "cold share",
-        f"first {AFTER} of a new folder that starts from those {ROUNDS:,}": "warm share",
-    }
-    shares = [[name, mean(found[x]), f"{found[x].min():.2f}"] for name, x in shares.items()]
-    write_text(
-        page_of(__file__),
-        f"""# Simulated shops
+    return markdown(["share of the possible lift", "mean", "median", "worst"], rows)
 
-`python -m experiments.recommender`: {shops} shops of {
-            ROUNDS:,} rounds, with a default `Recommender`.
-Each has {
-            PEOPLE
-        } people who come back, of whom a quarter are anonymous. They have a device, an age, a
-membership, one of hundreds of towns and an id for the visit. Of {
-            STOCK
-        } items 10 to 20 are on offer,
-one is replaced every {LIFE} rounds, and a new kind appears on the way. People and items also differ
-in ways that no feature shows. A decision waits for {WAIT // PAUSE} rounds. Of the clicks, {
-            LOST:.0%} are lost,
-{1 - COUNTED / (1 - LOST):.0%} come too late and {
-            REPEATED:.0%} come twice. Monte Carlo standard errors are in brackets.
+
+def shops(count: int = 100) -> str:
+    found = repeated(one_shop, count)
+    names, own = [*found], found["`Recommender`"]
+    leads = {name: own - found[name] for name in names[7:10]}
+    rates = [[x, ratio(found[x], 4), ratio(leads[x], 4), np.sum(leads[x] > 0)] for x in leads]
+    header = ["", "click rate", "the `Recommender`'s lead", "shops in which it leads"]
+    late = 1 - COUNTED / (1 - LOST)
+    return f"""# Simulated shops
+
+`python -m experiments.recommender`: a default `Recommender` in {count} shops of {ROUNDS:,} rounds.
+Each has {PEOPLE} people who come back, of whom a quarter are anonymous. They have a device, an age,
+a membership, one of hundreds of towns and an id for the visit. Of {STOCK} items 10 to 20 are on
+offer, one is replaced every {LIFE} rounds, and a new kind appears on the way. People and items also
+differ in ways that no feature shows. Decisions come in batches of {BATCH}, and wait for {WAIT // PAUSE} rounds.
+Of the clicks, {LOST:.0%} are lost, {late:.0%} come too late and {REPEATED:.0%} come twice.
+Monte Carlo standard errors are in brackets. No setting was chosen on these seeds.
 
 ## 95% intervals
 
-The truth is the mean click rate of the items chosen, less that of those on offer.
+The true lift is the mean click rate of the items chosen, less that of those on offer.
 
-{
-            markdown(
-                ["", "over the shops"],
-                [
-                    ["the lift", mean(found["lift"], 4)],
-                    ["its estimate's error", mean(found["error"], 4)],
-                    ["its standard error", mean(found["stderr"], 4)],
-                    ["its interval covers", mean(found["covered"])],
-                    ["that for always showing the cheapest item covers", mean(found["candidate"])],
-                    ["the analysis has a warning", mean(found["warned"])],
-                ],
-            )
-        }
+{markdown(["", "over the shops"], [[name, ratio(found[name], 4)] for name in names[:6]])}
 ## Click rates
 
-The `Recommender`'s is {
-            mean(own, 4)
-        }. Vowpal Wabbit runs `--cb_explore_adf -q UI`, untuned, on the same
-visitors with the same window. Its numbers are standardised for it, and the visit's id is left out.
+The `Recommender`'s is {ratio(own, 4)}. Vowpal Wabbit runs `--cb_explore_adf -q UI`, untuned, on the
+same visitors with the same window. It gets its numbers standardised, and no id of the visit.
 
-{markdown(["", "click rate", "the `Recommender`'s lead", "shops in which it leads"], rates)}
-## Share of the possible lift
+{markdown(header, rates)}
+## Learning, and a warm start
 
-The uniform choices alone keep this under 0.9.
+The possible lift is that of always showing the best item, by merits that no feature shows too.
 
-{markdown(["", "mean", "worst shop"], shares)}""",
-    )
+{table_of_shares(found, names[10:])}"""
+
+
+def launches(count: int = 200) -> str:
+    found = repeated(one_launch, count)
+    return f"""# Launches
+
+`python -m experiments.recommender launches`: {count} shops of {ROUNDS:,} rounds, with default
+settings. A logit model of rank 3 holds. Shops differ in its entries and their places, in their
+click rates and prices, and in having 10 to {MOST} items. Ages, visits and prices are raw, each side
+has a constant column besides its 1, and a trait and a kind first appear after 1,000 to 3,000
+rounds. Only clicks are reported, at any time in a window of 100 to 1,000 rounds.
+Monte Carlo standard errors are in brackets. No setting was chosen on these seeds.
+
+## The last {LAST:,} rounds
+
+Visitors come in batches of {BATCH}. Its uniform choices alone keep an `Experiment` under 0.9.
+
+{table_of_shares(found, [*found][:2])}
+The share of the `Recommender`'s analyses that have any warning is {ratio(found["warned"])}.
+
+## A warm start
+
+The `Experiment`'s policy and a new state's, on the next {AFTER} visitors.
+
+{table_of_shares(found, [*found][2:4])}"""
 
 
 if __name__ == "__main__":
-    main()
+    study = launches if sys.argv[1:] == ["launches"] else shops
+    write_text(page_of(__file__).with_stem(study.__name__), study())

@@ -3,16 +3,17 @@
 Epsilon-greedy would seldom return to one of many items that are known only by their ids.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from .._links import LINKS, Link
+from .._numerics.linalg import divide
 from .._online.driver import learner_estimate
 from .._online.state import State
 
-UNIFORM_SHARE = 0.1
+UNIFORM_SHARE = 0.05
 """The lift's interval rests on these choices."""
 
 SHARPNESS = 2.5
@@ -34,16 +35,11 @@ class Policy(NamedTuple):
         return UNIFORM_SHARE / len(items) + weights * ((1 - UNIFORM_SHARE) / weights.sum())
 
 
-def policy_of(state: State, moments: Float[np.ndarray, "columns+1 columns+1"]) -> Policy:
-    estimator: Any = state.estimator
-    matrix = np.asarray(learner_estimate(state), float)[0]
-    return Policy(matrix, spread_of(moments, LINKS[estimator.link]))
-
-
-def spread_of(moments: np.ndarray, link: Link) -> Float[np.ndarray, "columns columns"]:
-    """The root of the covariance in a ridge regression of the reward on the items' columns."""
-    count, total, squares = max(moments[0, 0], 1), moments[0, -1], moments[-1, -1]
-    noise = np.sqrt(max(squares / count - (total / count) ** 2, 0))
-    sizes, directions = np.linalg.eigh(moments[:-1, :-1])
-    scale = noise / float(link.slope(link.level(total, count)))
-    return scale * directions / np.sqrt(np.maximum(sizes, 0) + 1)
+def policy_of(state: State) -> Policy:
+    """The spread is that of a ridge regression on the items' columns alone, from the same sums."""
+    sums = jax.tree.map(lambda pair: np.asarray(pair)[0, 0], state.sums.estimator.recent)
+    places = np.r_[-1, 1 : state.shape[1]]  # The intercept stands for the constant.
+    sizes, directions = np.linalg.eigh(sums.information[np.ix_(places, places)].astype(float))
+    precisions = np.maximum(sizes, 0) + divide(sums.mass, sums.weight)
+    spread = directions * np.sqrt(divide(divide(sums.surprise, sums.mass), precisions))
+    return Policy(np.asarray(learner_estimate(state), float)[0], spread)

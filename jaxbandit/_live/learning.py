@@ -38,8 +38,6 @@ class Learnt(NamedTuple):
     state: State
     policy: Policy
     sides: list[Side]
-    moments: Float[np.ndarray, "columns+1 columns+1"]
-    """The sums of products of the shown items' columns and the reward."""
     rounds: int = 0
     review: int = 0
     """The round from which the names are due to be counted again."""
@@ -52,7 +50,7 @@ class Learnt(NamedTuple):
     def extra(self) -> str:
         """What a checkpoint keeps beside the state."""
         sides = [(side.scales, side.width) for side in self.sides]
-        return json.dumps([sides, self.moments.tolist(), *self[5:]])
+        return json.dumps([sides, *self[4:]])
 
 
 def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:
@@ -62,15 +60,13 @@ def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:
 
 
 def restored(call: int, state: State, extra: str | None) -> Learnt:
-    blank = [({}, width) for width in state.shape], np.zeros([state.shape[1] + 1] * 2)
-    sides, moments, *rounds = json.loads(extra) if extra else blank
-    sides, moments = [Side(*side) for side in sides], np.array(moments)
-    return Learnt(call, state, policy_of(state, moments), sides, moments, *rounds)
+    sides, *rounds = json.loads(extra) if extra else [[({}, width) for width in state.shape]]
+    return Learnt(call, state, policy_of(state), [Side(*side) for side in sides], *rounds)
 
 
 def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
     """After the next call's rewards. It depends on the journal alone, so a restart repeats it."""
-    call, state, _, sides, moments, rounds, review, renewal = learnt
+    call, state, _, sides, rounds, review, renewal = learnt
     call, rounds = call + 1, rounds + count
     if rounds >= review:
         review = rounds + min(rounds // 4, 4 * REVIEWED)
@@ -80,7 +76,6 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
         if rounds >= renewal and _is_worth(found, fresh, sides):
             state = new_state((fresh[0].width, fresh[1].width), state.rank, journal.settings.link)
             sides, count, renewal = fresh, MEMORY, rounds + min(rounds, MEMORY) // 2
-            moments = np.zeros([fresh[1].width + 1] * 2)
     ids = _latest(journal, call, count)
     with progress_bar("Learning", len(ids), shown=len(ids) > 10 * CHUNK) as advance:
         for first in range(0, len(ids), CHUNK):
@@ -89,10 +84,8 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
             items = sides[1].encode([visit.played() for visit in lot])
             outcomes = np.array([(visit.reward, visit.propensity) for visit in lot])
             state = replayed(state, users, items, *outcomes.T)
-            shown = np.column_stack([items, outcomes[:, 0]])
-            moments = moments + shown.T @ shown
             advance(len(lot))
-    return Learnt(call, state, policy_of(state, moments), sides, moments, rounds, review, renewal)
+    return Learnt(call, state, policy_of(state), sides, rounds, review, renewal)
 
 
 def replayed(state: State, users: np.ndarray, items: np.ndarray, *outcomes: np.ndarray) -> State:

@@ -64,7 +64,7 @@ class Recommender(Service):
         wait: Seconds after which a decision with no reward gets the default: 600.
         default_reward: 0.
         link: `"logit"`, for rewards from 0 to 1. `"identity"` takes any, and `"log"` counts.
-        rank: The most patterns of users by items that are learnt, up to 8: 3.
+        rank: The most patterns of users by items that are learnt, up to 8: 5.
         start_from: A log or a folder to learn from first, if this folder has no decisions yet.
         clock: Gives the time in seconds.
         seed: Fixes the draws of a new folder. By default it is drawn at random.
@@ -96,7 +96,7 @@ class Recommender(Service):
         if not holds_experiment(Path(folder).expanduser()):
             check_choice("link", link or "logit", tuple(LINKS))
             history(link or "logit")  # A log that cannot be used must leave no folder.
-            state = new_state(SHAPES[0], 3 if rank is None else rank, link or "logit")
+            state = new_state(SHAPES[0], 5 if rank is None else rank, link or "logit")
         super().__init__(folder, state, seed, wait, default_reward, clock)
         settings = self._journal.settings
         try:

@@ -77,7 +77,7 @@ def as_json(
 
 def as_given(items: bytes) -> list[list[Any]]:
     """Each item's id and features."""
-    return [*map(json.loads, items.split(b"\n"))]
+    return json.loads(b"[%b]" % items.replace(b"\n", b","))
 
 
 @lru_cache(64)

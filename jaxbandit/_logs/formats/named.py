@@ -100,7 +100,7 @@ def number_arms(log: Log, arms: int) -> None:
 
 
 def _unscaled(names: list[str]) -> Side:
-    return Side(dict.fromkeys(names, 1.0), 1 + len(names))
+    return Side(dict.fromkeys(names, (0, 1)), 1 + len(names))
 
 
 def _labels(side: Side) -> list[Label]:
