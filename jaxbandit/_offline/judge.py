@@ -85,6 +85,8 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     statuses = np.array(entries.status)
     if [*log.row_labels[:1], *log.column_labels[:1]] == [CONSTANT] * 2:
         statuses[:, 0, 0] = 0  # That entry is the intercept under another name.
+    if log._visits:  # Nobody chose these names, and a pair that never met only lacks an interval.
+        statuses &= ~int(Status.NOT_IDENTIFIED)
     statuses = np.bitwise_or.reduce(statuses, axis=(1, 2)) | fitted.joint.status
     flat = np.array([np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds])
     doubts = {_NEVER_VARIES: flat, _SEPARATED: separated, _FEW_UNITS: units < MIN_UNITS}
