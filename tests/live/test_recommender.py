@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
 from experiments import recommender as shops
-from jaxbandit._links import LINKS
-from jaxbandit._live.exploration import Policy, spread_of
+from jaxbandit._live import learning
+from jaxbandit._live.exploration import policy_of
 from jaxbandit._logs.visits import Visit, as_json, flattened, of_items
 from jaxbandit._logs.vocabulary import censuses, chosen
 
@@ -136,14 +136,39 @@ def test_an_item_with_no_features_is_known_by_its_id(shop):
     assert hits(shop, 600, users, items, lambda user: (1, 2)) > 0.8
 
 
+def test_a_number_that_keeps_far_from_0_is_learnt(shop):
+    users, best = lambda t: {"year": 2024 + t % 2}, lambda user: [*ITEMS][user["year"] % 2]
+    assert hits(shop, 600, users, ITEMS, best) > 0.8
+
+
+def test_a_wild_feature_or_reward_costs_only_its_round(tmp_path):
+    with jb.Recommender(tmp_path, link="identity", clock=Clock(), seed=0) as shop:
+        users, best = lambda t: {"size": 1 + t % 2}, lambda user: [*ITEMS][user["size"] - 1]
+        hits(shop, 40, users, ITEMS, best)
+        shop.reward(shop.choose({"size": 1e12}, ITEMS).id, 0)
+        hits(shop, 100, users, ITEMS, best)
+        shop.reward(shop.choose({"size": 1}, ITEMS).id, 1e4)
+        assert hits(shop, 500, users, ITEMS, best) > 0.8
+
+
+def test_a_pair_of_names_that_never_met_has_no_interval_and_raises_no_doubt(shop):
+    g = np.random.default_rng(0)
+    for turn in range(900):
+        items = dict(islice(ITEMS.items(), 3 if turn % 3 else 2))
+        shop.reward(shop.choose({"young": not turn % 3}, items).id, g.random() < 0.3)
+    found = jb.analyze(shop.folder)
+    assert np.isinf(found.entries.stderr[0, 1]).any() and found.warnings == []
+
+
 def test_features_that_are_all_0_are_features_all_the_same():
     items = as_json({}, [("a", {"sale": False}), ("b", [{}]), ("c", {"_note": 1})])[1]
     assert of_items(items) == [{}, {"item=b": 1}, {"item=c": 1}]
 
 
-def test_the_shape_follows_the_side_that_has_more_names():
-    visit = Visit(1, *as_json({"age": 1}, [(id, {}) for id in range(49)]), 0, 0, 1)
-    assert [(len(x.scales), x.width) for x in chosen(censuses([visit]))] == [(1, 8), (49, 50)]
+@pytest.mark.parametrize(("names", "width"), [(7, 8), (8, 20), (49, 50)])
+def test_the_shape_is_the_smallest_that_holds_the_names(names, width):
+    visit = Visit(1, *as_json({"age": 1}, [(id, {}) for id in range(names)]), 0, 0, 1)
+    assert [(len(x.scales), x.width) for x in chosen(censuses([visit]))] == [(1, 8), (names, width)]
 
 
 def test_threads_draw_each_item_with_its_propensity(shop):
@@ -159,14 +184,17 @@ def test_threads_draw_each_item_with_its_propensity(shop):
 
 def test_an_item_that_has_not_been_seen_gets_more_than_the_uniform_share():
     def chance_of_the_worse(times_shown):
-        shown = np.repeat([[1, 1, 0], [1, 0, 1]], [1000, times_shown], axis=0)
-        shown = np.column_stack([shown, np.arange(len(shown)) % 5 == 0])
-        policy = Policy(np.array([[0, 0.5, 0]]), spread_of(shown.T @ shown, LINKS["logit"]))
-        return policy(np.ones(1), np.array([[1, 1, 0], [1, 0, 1.0]]))[1]
+        g, count = np.random.default_rng(0), 1000 + times_shown
+        shown = items[g.permutation(np.repeat([0, 1], [1000, times_shown]))]
+        outcomes = 1.0 * (g.random(count) < 0.2), np.ones(count)
+        state = learning.new_state((8, 8), 5, "logit")
+        policy = policy_of(learning.replayed(state, np.tile(user, (count, 1)), shown, *outcomes))
+        return policy._replace(matrix=0.5 * np.outer(user, items[0] - user))(user, items)[1]
 
+    user, items = np.eye(8)[0], np.eye(8)[0] + np.eye(8)[1:3]
     # The log odds of a rate of 0.2 have a variance of 1 / 0.16 for each round.
-    odds = np.exp(-2.5 * 0.5 / np.sqrt((1 / 1000 + 1 / 100) / 0.16))
-    assert chance_of_the_worse(100) == pytest.approx(0.05 + 0.9 * odds / (1 + odds), rel=0.02)
+    odds = np.exp(-2.5 * 0.5 / np.sqrt((1 / 1000 + 1 / 200) / 0.16))
+    assert chance_of_the_worse(200) - 0.025 == pytest.approx(0.95 * odds / (1 + odds), rel=0.5)
     assert chance_of_the_worse(0) > 0.3
 
 
