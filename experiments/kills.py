@@ -104,7 +104,7 @@ class Served(NamedTuple):
     lost: int
     unannounced: int
     unlearnt: int
-    """Decisions that the learner lacks or has had twice, once all windows have closed."""
+    """Decisions from the first click on that the learner lacks or has had twice, in the end."""
 
 
 async def load_until_killed(server: Any, port: int, seed: int, told: dict[str, set]) -> None:
@@ -158,6 +158,7 @@ def serve_through(folder: Path, kills: int) -> Served:
             "USING (id) WHERE kind = 'late' OR (kind = 'reward' AND n.reward = r.reward)"
         )
         kept["rewards"] = set(rewards)
+        learnt += database.execute("SELECT min(id) FROM rewards WHERE reward").fetchone()[0] or 0
     return Served(*compared(told, kept), abs(len(kept["decisions"]) - learnt))
 
 

@@ -30,6 +30,9 @@ PEOPLE, STOCK, LIFE = 800, 30, 100
 PAUSE, WAIT, DELAY, LOST, REPEATED = 2, 600, 120, 0.05, 0.1
 """Seconds between visitors, the window, a click's median delay; and two shares of the clicks."""
 
+FIRST_SEED = 2000
+"""The product was tried and mended on lower ones."""
+
 COUNTED = (1 - LOST) * ndtr(np.log(WAIT / DELAY))
 
 DEVICES, KINDS = ("desktop", "phone", "tablet"), ("tea", "books", "shoes", "toys")
@@ -173,6 +176,7 @@ def one_shop(folder: Path, seed: int) -> dict[str, Any]:
         "its standard error": float(found.lift.stderr),
         "its interval covers": covers(found.lift, own - uniform),
         "that for the cheapest item's value": covers(candidate.doubly_robust, cheap[:, 0].mean()),
+        "that value has a warning": bool(candidate.warnings),
         "the analysis has a warning": bool(found.warnings),
         "`Recommender`": own,
         "a uniform choice": uniform,
@@ -292,7 +296,7 @@ def one_launch(folder: Path, seed: int) -> dict[str, Any]:
 def repeated(one: Callable[[Path, int], dict[str, Any]], count: int) -> dict[str, np.ndarray]:
     outcomes = []
     with progress_bar("Shops", count) as advance:
-        for seed in range(count):
+        for seed in range(FIRST_SEED, FIRST_SEED + count):
             with tempfile.TemporaryDirectory() as folder:
                 outcomes.append(one(Path(folder), seed))
             advance(1)
@@ -309,7 +313,7 @@ def table_of_shares(found: dict[str, np.ndarray], names: list[str]) -> str:
 def shops(count: int = 100) -> str:
     found = repeated(one_shop, count)
     names, own = [*found], found["`Recommender`"]
-    leads = {name: own - found[name] for name in names[7:10]}
+    leads = {name: own - found[name] for name in names[8:11]}
     rates = [[x, ratio(found[x], 4), ratio(leads[x], 4), np.sum(leads[x] > 0)] for x in leads]
     header = ["", "click rate", "the `Recommender`'s lead", "shops in which it leads"]
     late = 1 - COUNTED / (1 - LOST)
@@ -327,7 +331,7 @@ Monte Carlo standard errors are in brackets. No setting was chosen on these seed
 
 The true lift is the mean click rate of the items chosen, less that of those on offer.
 
-{markdown(["", "over the shops"], [[name, ratio(found[name], 4)] for name in names[:6]])}
+{markdown(["", "over the shops"], [[name, ratio(found[name], 4)] for name in names[:7]])}
 ## Click rates
 
 The `Recommender`'s is {ratio(own, 4)}. Vowpal Wabbit runs `--cb_explore_adf -q UI`, untuned, on the
@@ -337,8 +341,9 @@ same visitors with the same window. It gets its numbers standardised, and no id 
 ## Learning, and a warm start
 
 The possible lift is that of always showing the best item, by merits that no feature shows too.
+The uniform choices alone keep the share under 0.9.
 
-{table_of_shares(found, names[10:])}"""
+{table_of_shares(found, names[11:])}"""
 
 
 def launches(count: int = 200) -> str:
@@ -354,7 +359,7 @@ Monte Carlo standard errors are in brackets. No setting was chosen on these seed
 
 ## The last {LAST:,} rounds
 
-Visitors come in batches of {BATCH}. Its uniform choices alone keep an `Experiment` under 0.9.
+Visitors come in batches of {BATCH}. The uniform choices alone keep the share under 0.9.
 
 {table_of_shares(found, [*found][:2])}
 The share of the `Recommender`'s analyses that have any warning is {ratio(found["warned"])}.

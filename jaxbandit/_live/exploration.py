@@ -13,7 +13,7 @@ from .._numerics.linalg import divide
 from .._online.driver import learner_estimate
 from .._online.state import State
 
-UNIFORM_SHARE = 0.05
+UNIFORM_SHARE = 0.1
 """The lift's interval rests on these choices."""
 
 SHARPNESS = 2.5

@@ -5,6 +5,7 @@ afresh and the latest rounds are learnt again.
 """
 
 import json
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -79,10 +80,12 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
     ids = _latest(journal, call, count)
     with progress_bar("Learning", len(ids), shown=len(ids) > 10 * CHUNK) as advance:
         for first in range(0, len(ids), CHUNK):
-            lot = [*visits_in(journal, ids[first : first + CHUNK])]
+            visits = visits_in(journal, ids[first : first + CHUNK])
+            # Rounds before the first click would only set a level that takes long to undo.
+            lot = [*(visits if state.round else dropwhile(lambda x: not x.reward, visits))]
             users = sides[0].encode([of_user(visit.user) for visit in lot])
             items = sides[1].encode([visit.played() for visit in lot])
-            outcomes = np.array([(visit.reward, visit.propensity) for visit in lot])
+            outcomes = np.reshape([(visit.reward, visit.propensity) for visit in lot], (-1, 2))
             state = replayed(state, users, items, *outcomes.T)
             advance(len(lot))
     return Learnt(call, state, policy_of(state), sides, rounds, review, renewal)

@@ -194,7 +194,7 @@ def test_an_item_that_has_not_been_seen_gets_more_than_the_uniform_share():
     user, items = np.eye(8)[0], np.eye(8)[0] + np.eye(8)[1:3]
     # The log odds of a rate of 0.2 have a variance of 1 / 0.16 for each round.
     odds = np.exp(-2.5 * 0.5 / np.sqrt((1 / 1000 + 1 / 200) / 0.16))
-    assert chance_of_the_worse(200) - 0.025 == pytest.approx(0.95 * odds / (1 + odds), rel=0.5)
+    assert chance_of_the_worse(200) - 0.05 == pytest.approx(0.9 * odds / (1 + odds), rel=0.5)
     assert chance_of_the_worse(0) > 0.3
 
 

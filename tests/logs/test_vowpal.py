@@ -84,7 +84,7 @@ def test_both_formats_give_one_analysis_however_they_were_saved(tmp_path):
 def test_a_log_is_a_start_for_requests_as_its_clients_sent_them(tmp_path, quick_disk):
     log, items = written(tmp_path, dsjson(600)), {x: {"kind": x} for x in KINDS}
     with jb.Recommender(tmp_path / "shop", start_from=log, seed=0) as shop:
-        assert_rate([shop.choose({"likes": x}, items).item != x for x in KINDS * 100], 0.1 / 3)
+        assert_rate([shop.choose({"likes": x}, items).item != x for x in KINDS * 100], 0.2 / 3)
 
 
 def test_namespaces_have_names_and_factors(tmp_path):
