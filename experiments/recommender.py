@@ -280,17 +280,20 @@ def next_share(state: jb.State, shop: Launch) -> float:
 
 
 def one_launch(folder: Path, seed: int) -> dict[str, Any]:
-    shop, trial, last = launch(seed), folder / "trial", slice(ROUNDS - LAST, ROUNDS)
-    state, actions = run_experiment(trial, shop, seed)
-    stream = named(shop)[:ROUNDS]
-    rates = rates_of(stream, run(folder / "shop", stream, seed, shop.pause))
+    shop, last = launch(seed), slice(ROUNDS - LAST, ROUNDS)
+    state, actions = run_experiment(folder, shop, seed)
     return {
         "`Experiment`": share_in(shop, last, np.eye(MOST)[actions[last]]),
-        "`Recommender`": share_of_lift(rates[last]),
         "the state that made the log": next_share(state, shop),
-        "a `replay` of the log": next_share(replayed(trial, shop), shop),
-        "warned": bool(jb.analyze(folder / "shop").warnings),
+        "a `replay` of the log": next_share(replayed(folder, shop), shop),
     }
+
+
+def one_named_launch(folder: Path, seed: int) -> dict[str, Any]:
+    stream = named(shop := launch(seed))[:ROUNDS]
+    rates = rates_of(stream, run(folder, stream, seed, shop.pause))
+    warned = bool(jb.analyze(folder).warnings)
+    return {"`Recommender`": share_of_lift(rates[-LAST:]), "warned": warned}
 
 
 def repeated(one: Callable[[Path, int], dict[str, Any]], count: int) -> dict[str, np.ndarray]:
@@ -322,9 +325,10 @@ def shops(count: int = 100) -> str:
 `python -m experiments.recommender`: a default `Recommender` in {count} shops of {ROUNDS:,} rounds.
 Each has {PEOPLE} people who come back, of whom a quarter are anonymous. They have a device, an age,
 a membership, one of hundreds of towns and an id for the visit. Of {STOCK} items 10 to 20 are on
-offer, one is replaced every {LIFE} rounds, and a new kind appears on the way. People and items also
-differ in ways that no feature shows. Decisions come in batches of {BATCH}, and wait for {WAIT // PAUSE} rounds.
-Of the clicks, {LOST:.0%} are lost, {late:.0%} come too late and {REPEATED:.0%} come twice.
+offer, one is replaced every {LIFE} rounds, and a new kind appears on the way. People and items
+also differ in ways that no feature shows. Decisions come in batches of {BATCH}, and
+wait for {WAIT // PAUSE} rounds. Of the clicks, {LOST:.0%} are lost,
+{late:.0%} come too late and {REPEATED:.0%} come twice.
 Monte Carlo standard errors are in brackets. No setting was chosen on these seeds.
 
 ## 95% intervals
@@ -347,7 +351,7 @@ The uniform choices alone keep the share under 0.9.
 
 
 def launches(count: int = 200) -> str:
-    found = repeated(one_launch, count)
+    found = repeated(one_launch, count) | repeated(one_named_launch, count // 2)
     return f"""# Launches
 
 `python -m experiments.recommender launches`: {count} shops of {ROUNDS:,} rounds, with default
@@ -359,16 +363,17 @@ Monte Carlo standard errors are in brackets. No setting was chosen on these seed
 
 ## The last {LAST:,} rounds
 
+An `Experiment` runs every shop, and a `Recommender` the first {count // 2}.
 Visitors come in batches of {BATCH}. The uniform choices alone keep the share under 0.9.
 
-{table_of_shares(found, [*found][:2])}
+{table_of_shares(found, ["`Experiment`", "`Recommender`"])}
 The share of the `Recommender`'s analyses that have any warning is {ratio(found["warned"])}.
 
 ## A warm start
 
 The `Experiment`'s policy and a new state's, on the next {AFTER} visitors.
 
-{table_of_shares(found, [*found][2:4])}"""
+{table_of_shares(found, [*found][1:3])}"""
 
 
 if __name__ == "__main__":
