@@ -13,6 +13,8 @@ from ..online.test_compilation import lowered_programs
 from ..problems import KEY, SHAPE, findings, finished, new_state, rounds, world
 from .serving import XS, assert_same, crashed
 
+pytestmark = pytest.mark.usefixtures("quick_disk")
+
 ITEMS = np.random.default_rng(0).normal(size=(30, SHAPE[1]))
 
 

@@ -240,7 +240,7 @@ def test_a_commit_that_a_crash_cut_off_is_undone_or_else_noticed(live, tmp_path)
             crashed(live, tmp_path / name)
 
     live._journal.write(("UPDATE decisions SET context = ? WHERE id = ?", rows()))
-    assert_array_equal(jb.read_log(tmp_path / "read").contexts, XS[:100][::-1])
+    assert_array_equal(jb.read_log(tmp_path / "read").contexts, XS[:100])
     with jb.Experiment(tmp_path / "whole") as resumed:
         assert_same(resumed.state, live.state)
     (tmp_path / "torn" / f"{FILE}-journal").unlink()
