@@ -30,7 +30,7 @@ PEOPLE, STOCK, LIFE = 800, 30, 100
 PAUSE, WAIT, DELAY, LOST, REPEATED = 2, 600, 120, 0.05, 0.1
 """Seconds between visitors, the window, a click's median delay; and two shares of the clicks."""
 
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 """The product was tried and mended on lower ones."""
 
 COUNTED = (1 - LOST) * ndtr(np.log(WAIT / DELAY))

@@ -1,7 +1,7 @@
 """How a recommender's learner follows the names that come and go.
 
-A new name takes a free row or column. With none free, or in the wrong shape, the names are chosen
-afresh and the latest rounds are learnt again.
+A new name takes a free row or column. If it is common, the names are chosen afresh and the latest
+rounds are learnt again: they were learnt without it, and its effect would look like a change.
 """
 
 import json
@@ -74,7 +74,7 @@ def learnt_from(journal: Journal, learnt: Learnt, count: int) -> Learnt:
         found = censuses([*visits_in(journal, _latest(journal, call, REVIEWED))], MIN_SIGHTINGS)
         fresh = chosen(found)
         sides = [x.side(side.width, side.scales) for x, side in zip(found, sides, strict=True)]
-        if rounds >= renewal and _is_worth(found, fresh, sides):
+        if rounds >= renewal and _is_worth(found, fresh, learnt.sides):
             state = new_state((fresh[0].width, fresh[1].width), state.rank, journal.settings.link)
             sides, count, renewal = fresh, MEMORY, rounds + min(rounds, MEMORY) // 2
     ids = _latest(journal, call, count)

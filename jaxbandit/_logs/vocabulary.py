@@ -47,37 +47,40 @@ class Side:
 class Census:
     """For the users or the items of some rounds: how many rounds have each name, and its size."""
 
-    def __init__(self, rounds: Sequence[Features], least: float) -> None:
+    def __init__(self, rounds: Sequence[Features], each: Sequence[Features], least: float) -> None:
+        """`each` has the users or the items one by one."""
         self.counts = Counter(name for features in rounds for name in features)
         self.common = [name for name, count in self.counts.most_common() if count >= least]
-        self._rounds = rounds
+        self._rounds, self._each = len(rounds), each
 
     def weight(self, names: Iterable[str]) -> int:
         """The sightings of those that are clearly common."""
-        least = 2 * MIN_SHARE * len(self._rounds)
+        least = 2 * MIN_SHARE * self._rounds
         return sum(count for name in names if (count := self.counts[name]) >= least)
 
     def side(self, width: int, scales: Scales | None = None) -> Side:
         """Some names that have a place already, and then the commonest that there is room for."""
         scales = dict(scales or {})
         for name in [x for x in self.common if x not in scales][: width - 1 - len(scales)]:
-            scales[name] = _scale([features[name] for features in self._rounds if name in features])
+            scales[name] = _scale([features[name] for features in self._each if name in features])
         return Side(scales, width)
 
 
 def _scale(values: list[float]) -> tuple[float, float]:
-    """From quantiles, so that a wild value stays one. A number that keeps far from 0, as a year or
-    a latitude does, is centred: the learner could not tell it from the constant."""
+    """From quantiles, so that a wild value stays one. A number that keeps away from 0, as an age
+    or a year does, is centred: the learner is slow to tell it from the constant."""
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9], method="lower").tolist()
-    far = 1 / LARGEST < high - low < abs(middle) / 4
+    far = 1 / LARGEST < high - low < 2 * abs(middle)
     return (middle, high - low) if far else (0, max(-low, high, 1 / LARGEST))
 
 
 def censuses(visits: Sequence[Visit], least: int = 1) -> list[Census]:
     """Of the users, and of all that was on offer. A common name is in `least` rounds or more."""
     offered = cache(lambda items: reduce(ior, of_items(items), {}))
-    sides = [of_user(x.user) for x in visits], [offered(x.items) for x in visits]
-    return [Census(side, max(MIN_SHARE * len(visits), least)) for side in sides]
+    users, offers = [of_user(x.user) for x in visits], [offered(x.items) for x in visits]
+    lines = {line for items in {x.items for x in visits} for line in items.split(b"\n")}
+    sides = (users, users), (offers, [*map(of_item, lines)])
+    return [Census(*side, max(MIN_SHARE * len(visits), least)) for side in sides]
 
 
 def chosen(found: Sequence[Census]) -> list[Side]:
