@@ -150,7 +150,7 @@ def _namespaces(body: str) -> dict[str, Any]:
 def _checked(event: Event) -> tuple[Visit, float]:
     user, items, action, cost, propensity, dropped = event
     if action not in range(len(items)):
-        raise ValueError(f"it plays action {action} of {len(items)}, counting from 0")
+        raise ValueError(f"it plays action {action!r} of {len(items)}, counting from 0")
     if not (0 < float(propensity) <= 1 and 0 <= float(dropped) < 1 and abs(float(cost)) < np.inf):
         raise ValueError(f"it has cost {cost}, probability {propensity} and pdrop {dropped}")
     texts = as_json(user, items)
