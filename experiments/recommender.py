@@ -224,7 +224,7 @@ def launch(seed: int) -> Launch:
 
 def named(shop: Launch) -> list[Visitor]:
     """The same visitors, as a `Recommender` takes them."""
-    items = [dict(zip(ITEM, item[1:], strict=True)) for item in shop.items.tolist()]
+    items: list[Any] = [dict(zip(ITEM, item[1:], strict=True)) for item in shop.items.tolist()]
 
     def visitor(user: Any, offered: Any, rates: Any, clicks: Any, delay: float) -> Visitor:
         user = dict(zip(USER, user[1:].tolist(), strict=True))

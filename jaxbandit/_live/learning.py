@@ -6,7 +6,7 @@ rounds are learnt again: they were learnt without it, and its effect would look 
 
 import json
 from itertools import dropwhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -54,14 +54,15 @@ class Learnt(NamedTuple):
         return json.dumps([sides, *self[4:]])
 
 
-def new_state(shape: tuple[int, ...], rank: int, link: str) -> State:
+def new_state(shape: tuple[int, int], rank: int, link: str) -> State:
     """It learns from the item that was shown, so the number on offer costs no compilation."""
     settings = {"shared": True, "logged_by": "other", "weight_power": 0.0, "dtype": "float32"}
     return init(shape, check_rank(rank, (8, 8)), method="newton", link=link, **settings)
 
 
 def restored(call: int, state: State, extra: str | None) -> Learnt:
-    sides, *rounds = json.loads(extra) if extra else [[({}, width) for width in state.shape]]
+    blank: Any = [[({}, width) for width in state.shape]]
+    sides, *rounds = json.loads(extra) if extra else blank
     return Learnt(call, state, policy_of(state), [Side(*side) for side in sides], *rounds)
 
 

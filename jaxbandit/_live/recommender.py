@@ -179,7 +179,7 @@ class Recommender(Service):
 
     def _known(self, names: list[str]) -> dict[str, tuple[Ranking, bytes]]:
         """Earlier decisions of these names, with their items."""
-        rows = names and self._journal.rows(
+        rows: list[Any] = names and self._journal.rows(
             "SELECT name, action, chances, items FROM requests JOIN decisions USING (id) JOIN "
             "catalogues ON digest = catalogue WHERE name IN (SELECT value FROM json_each(?))",
             json.dumps(names),

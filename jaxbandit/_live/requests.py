@@ -120,7 +120,7 @@ def checked_reward(name: str, reward: Any, state: State) -> float:
     if not (
         isinstance(reward, Real | Decimal | np.bool_)
         and reward == reward
-        and abs(reward) < LARGEST_REWARD
+        and abs(reward) < LARGEST_REWARD  # pyright: ignore[reportOperatorIssue]
     ):
         raise ValueError(
             f"{name} must be a number under {LARGEST_REWARD:g}, but is {reward!r:.60}."

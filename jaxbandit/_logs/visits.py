@@ -67,7 +67,8 @@ def as_json(
         raise ValueError(f"Offer from 1 to {MAX_ITEMS:,} items, and not {len(items):,}.")
     try:
         texts = dumps(user), b"\n".join(map(dumps, items))
-        of_user(texts[0]), of_items(texts[1])
+        of_user(texts[0])
+        of_items(texts[1])
     except TypeError as error:
         raise ValueError(f"Features must be numbers, text or booleans, by name: {error}.") from None
     except RecursionError:

@@ -41,7 +41,7 @@ def _chances(name: str, policy: Any, visit: Visit, arms: int) -> Float[np.ndarra
     ids = [id for id, _ in items]
     if callable(policy):
         given = policy(merged(json.loads(visit.user)), {id: merged(x) for id, x in items})
-        given = {given: 1} if isinstance(given, Hashable) else given
+        given: Any = {given: 1} if isinstance(given, Hashable) else given
         if not (isinstance(given, Mapping) and given.keys() <= {*ids}):
             raise ValueError(
                 f"{name} must give the id of an item on offer, or {{id: probability}}. In data row "

@@ -55,6 +55,7 @@ class Named(Sliced):
         rows, actions, contexts = self.rows[rounds], self._actions[rounds], []
         for lot in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._arms // 100_000):
             _, user, items, _ = self._offers.at(rows[lot])
+            assert user is not None and items is not None
             contexts.append(np.einsum("nr,nc->nrc", user, items[lot - lot[0], actions[lot]]))
         return np.concatenate(contexts)
 
