@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 import jaxbandit as jb
 from jaxbandit import Status
+from jaxbandit._inference.fits import checked_ranks, combined, fit_arms
+from jaxbandit._logs.example import play
 
 from ..kinds import LEVELS, SIGMA, STRENGTHS
 from ..shop import vowpal_wabbit
@@ -95,7 +96,7 @@ def one_shop(change: str, seed: int, rates: tuple[float, ...] = ()) -> dict[str,
     }
 
 
-def shops(reps: int = 200, rivalled: int = 20) -> str:
+def shops(reps: int = 100, rivalled: int = 6) -> str:
     """Vowpal Wabbit plays the first `rivalled` of the changing shops, at each learning rate."""
     rows = []
     for change in CHANGES:
@@ -148,37 +149,32 @@ def moving(kind: str, link: str = "identity") -> jb.Environment:
     return jb.environments.drifting(*pair, start=start, end=end)
 
 
-def _measure(along: np.ndarray, state: jb.State) -> Any:
-    return jb.entries(state, arm=1), jb.infer(state, along, arm=1)
-
-
 def _average(world: jb.Environment, half_life: float | None) -> np.ndarray:
     """Arm 1's matrix under the weights, worked out here and not by the study."""
     weights = 0.5 ** (np.arange(STEPS)[::-1] / (half_life or np.inf))
     return np.average(jax.vmap(world.at)(np.arange(STEPS)).matrices[:, 1], 0, weights)
 
 
-def _online(world: jb.Environment, method: str, half_life: Any, along: Any, reps: int) -> Any:
-    settings = {"link": world.link} if method == "newton" else {}
-    state = jb.init((8, 6), 2, method=method, half_life=half_life, **settings)
-    found = jb.simulate(
-        world, state, Partial(_measure, along), steps=STEPS, reps=reps, progress=False
-    )
-    return jax.tree.map(lambda x: x[:, 0], found.measurements)
+@jax.jit
+def _played(state: jb.State, Xs: Any, ys: Any, key: Any, along: Any) -> Any:
+    state, _ = jb.rollout(state, Xs, ys, key)
+    fits, arm = fit_arms(state, checked_ranks(None, state)), np.array([1])
+    return fits.entries(arm), fits.target(arm, along), combined(fits.status | fits.level_status)
 
 
-def _from_logs(world: jb.Environment, half_life: Any, along: Any, reps: int) -> Any:
-    found, state = [], jb.init((8, 6), 2, link=world.link)
-    for index in range(reps):
-        Xs, ys, key = jb.replication(world, index=index, steps=STEPS)
-        info = jax.jit(jb.rollout)(state, Xs, ys, key)[1]._asdict()
-        log = {"context": Xs} | {x: info[x] for x in ("action", "reward", "propensity")}
-        analysis = jb.analyze(log, half_life=half_life, link=world.link)
-        found.append((jb.entries(analysis, arm=1), jb.infer(analysis, along, arm=1)))
-    return jax.tree.map(lambda *x: np.stack(x), *found)
+def _run(world: jb.Environment, method: str, half_life: Any, along: Any, index: int) -> Any:
+    """Arm 1's entries, its target along M, and all the findings."""
+    Xs, ys, key = jb.replication(world, index=index, steps=STEPS)
+    if method != "analyze":
+        link = {"link": world.link} if method == "newton" else {}
+        state = jb.init((8, 6), 2, method=method, half_life=half_life, **link)
+        return _played(state, Xs, ys, key, np.float32(along))
+    log = play(*map(np.asarray, (Xs, ys)), lambda _: 0.1, np.random.default_rng(index))
+    found = jb.analyze(log, half_life=half_life, link=world.link)
+    return jb.entries(found, arm=1), jb.infer(found, along, arm=1), jb.diagnose(found).status
 
 
-def averages(reps: int = 1000, logs: int = 200) -> str:
+def averages(reps: int = 300, logs: int = 30) -> str:
     """Coverage of the average that each method aims at, and how often it names drift."""
     rows, methods = [], [("streaming", "identity"), *product(("newton", "analyze"), LINKS)]
     for kind, (method, link) in product(KINDS, methods):
@@ -186,14 +182,12 @@ def averages(reps: int = 1000, logs: int = 200) -> str:
         for half_life in (HALF_LIFE, None):
             truth = _average(world, half_life)
             along = truth / np.linalg.norm(truth)
-            entries, size = (
-                _from_logs(world, half_life, along, logs)
-                if method == "analyze"
-                else _online(world, method, half_life, along, reps)
-            )
+            count = logs if method == "analyze" else reps
+            runs = [_run(world, method, half_life, along, index) for index in range(count)]
+            entries, size, status = jax.tree.map(lambda *x: np.stack(x), *runs)
             each, whole = covers(entries, truth), covers(size, np.linalg.norm(truth))
             row += [f"{each.mean():.3f}", f"{each.mean(axis=0).min():.3f}", f"{whole.mean():.3f}"]
-            row += [f"{np.mean(size.status & (Status.DRIFT if half_life is None else -1) > 0):.3f}"]
+            row += [f"{np.mean(status & (Status.DRIFT if half_life is None else -1) > 0):.3f}"]
         rows.append(row)
     answers = ["entries", "worst", "along M"]
     return markdown(["M", "method", "link", *answers, "warned", *answers, "drift named"], rows)
@@ -202,20 +196,22 @@ def averages(reps: int = 1000, logs: int = 200) -> str:
 def page() -> str:
     return f"""# Worlds that change
 
-`python -m experiments.gauntlet change`. Monte Carlo standard errors are in brackets.
+`python -m experiments.gauntlet change`. Monte Carlo standard errors are in brackets. Logs are those of
+an epsilon-greedy ridge regression.
 
 ## Acting
 
-200 shops of {ITEMS} items, with five features of a visitor by five of an item, clicks and every
+100 shops of {ITEMS} items, with five features of a visitor by five of an item, clicks and every
 default. Tastes change after 3,000 rounds, or evenly over all {ROUNDS:,}. The table has the median
-share of the possible lift in each {PART:,} rounds. Regret is in clicks, over the first 20 shops,
+share of the possible lift in each {PART:,} rounds. Regret is in clicks, over the first 6 shops,
 where Vowpal Wabbit has the best of {len(LEARNING_RATES)} constant learning rates.
 
 {shops()}
 ## Intervals
 
-Two arms of 8 x 6 and rank 2, for {STEPS:,} rounds: 1,000 runs, or 200 logs. The first four columns
+Two arms of 8 x 6 and rank 2, for {STEPS:,} rounds: 300 runs, or 30 logs. The first four columns
 are for a half-life of {HALF_LIFE}, and the last four for none. The truth is arm 1's matrix,
-averaged under those weights.
+averaged under those weights. By chance alone the worst entry is about 0.92 in 300 runs, and 0.85 in
+30.
 
 {averages()}"""
