@@ -196,8 +196,8 @@ def averages(reps: int = 300, logs: int = 30) -> str:
 def page() -> str:
     return f"""# Worlds that change
 
-`python -m experiments.gauntlet change`. Monte Carlo standard errors are in brackets. Logs are those of
-an epsilon-greedy ridge regression.
+`python -m experiments.gauntlet change`. Monte Carlo standard errors are in brackets. Logs are those
+of an epsilon-greedy ridge regression.
 
 ## Acting
 
