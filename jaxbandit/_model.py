@@ -9,14 +9,14 @@ class Model:
 
     Attributes:
         shape: Of a context X.
-        rank: The most that each M_a has, or None if nobody has said.
+        rank: The most that each M_a has, on each side of a tensor; or None if nobody has said.
         link: The name of the link, whose inverse is g.
         covariates: How many there are.
         shared: Whether one M and one b serve all arms, each with a context of its own.
     """
 
-    shape: tuple[int, int]
-    rank: int | None = None
+    shape: tuple[int, ...]
+    rank: int | tuple[int, ...] | None = None
     link: str = "identity"
     covariates: int = 0
     shared: bool = False

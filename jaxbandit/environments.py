@@ -25,6 +25,7 @@ from ._core.pytree import STATIC, as_array, as_pytree, pytree
 from ._links import LINKS
 from ._numerics.linalg import rows_times
 from ._numerics.normal import expected_positive_part, normal
+from ._numerics.sides import Ranked, Shape, is_tensor, multiplied
 from .estimators._base import Setup
 from .estimators._newton.fit import best_fits
 from .estimators._newton.newton import Gram
@@ -189,7 +190,7 @@ class Environment:
 
 def check_environment(environment: Environment) -> None:
     """Refuse an environment whose concrete numbers cannot be right."""
-    check_shape("matrices", as_array(environment.matrices), (None, None, None))
+    check_shape("matrices", as_array(environment.matrices), (..., None, None, None))
     check_finite("matrices", environment.matrices)
     check_choice("link", environment.link or "identity", tuple(LINKS))
     check_value("sigma", environment.sigma, lambda x: (x >= 0) & (x < np.inf), "finite and >= 0")
@@ -228,39 +229,56 @@ def _simulated_value(environment: Environment) -> Float[Array, ""]:
 
 
 def low_rank(
-    shape: tuple[int, int] = (50, 50),
-    singular_values: Sequence[float] = (1.0, 1.0, 1.0),
+    shape: Shape = (50, 50),
+    singular_values: Sequence[float] | None = None,
     *,
+    rank: Ranked | None = None,
     arms: int = 2,
     seed: int = 0,
     **settings: Any,
 ) -> Environment:
     """Arms with these singular values and random singular vectors; by default, the article's.
 
-    Other keywords go to `Environment`.
+    The values are by default all 1, and `rank` is their number: 3 if neither is given. A tensor may
+    have a rank for each side. The values are then those of the first side with the highest rank,
+    and if the ranks are equal, of every side. Other keywords go to `Environment`.
 
     Examples:
         >>> world = jb.environments.low_rank((8, 6), (1.0, 1.0))
         >>> print(np.linalg.svd(world.matrices[0], compute_uv=False).round(3))
         [1. 1. 0. 0. 0. 0.]
     """
-    values = np.asarray(singular_values, float)
+    count = 3 if rank is None else np.max(check_rank(rank, shape))
+    values = np.ones(count) if singular_values is None else np.asarray(singular_values, float)
     check_value("singular_values", values, lambda x: (x > 0) & (x < np.inf), "positive and finite")
-    if not 1 <= len(values) <= min(shape):
+    if rank is None and not 1 <= len(values) <= min(shape):
         raise ValueError(
-            f"singular_values gives rank {len(values)}, but a {shape[0]} x {shape[1]} matrix "
-            f"has a rank from 1 to {min(shape)}."
+            f"singular_values gives rank {len(values)}, but a {' x '.join(map(str, shape))} "
+            f"{'tensor' if is_tensor(shape) else 'matrix'} has a rank from 1 to {min(shape)}."
         )
+    if rank is not None and len(values) != count:
+        raise ValueError(f"rank is {rank}, so give {count} singular_values, or leave them out.")
     generator = np.random.default_rng(seed)
+    core = _core(values, np.broadcast_to(rank or len(values), len(shape)))
 
     def matrix() -> np.ndarray:
-        left, right = (np.linalg.qr(generator.normal(size=(n, len(values)))).Q for n in shape)
-        return left * values @ right.T
+        sizes = zip(shape, core.shape, strict=True)
+        return multiplied(core, [np.linalg.qr(generator.normal(size=size)).Q for size in sizes])
 
     matrices = np.stack([matrix() for _ in range(check_count("arms", arms, least=2))])
     environment = Environment(jax.device_put(matrices), **settings)
     check_environment(environment)
     return environment
+
+
+def _core(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """One value in each slice of the longest side, and none two in line, so every rank is full."""
+    others, side = np.delete(ranks, np.argmax(ranks)), int(np.argmax(ranks))
+    diagonal = (tuple(place % others) for place in range(max(others)))
+    core, cells = np.zeros((len(values), *others)), dict.fromkeys([*diagonal, *np.ndindex(*others)])
+    for place, cell in zip(range(len(values)), cells, strict=False):
+        core[place, *cell] = values[place]
+    return np.moveaxis(core, 0, side)
 
 
 def drifting(before: Environment, after: Environment, *, start: int, end: int) -> Environment:
@@ -374,7 +392,8 @@ class _Resampled(Environment):
         )
 
     def _scores(self) -> Float[np.ndarray, "n arms"]:
-        products = np.einsum("nij,aij->na", self.samples, np.asarray(self.matrices, float))
+        samples, matrices = (np.reshape(x, (len(x), -1)) for x in (self.samples, self.matrices))
+        products = np.asarray(samples) @ np.asarray(matrices, float).T
         return self._means(products + np.asarray(self.intercepts))
 
 
@@ -417,7 +436,7 @@ def from_contexts(
 
 
 def from_labels(
-    contexts: Float[ArrayLike, "n rows columns"], labels: Any, *, rank: int
+    contexts: Float[ArrayLike, "n rows columns"], labels: Any, *, rank: Ranked
 ) -> Environment:
     """Real contexts, drawn with replacement, and one arm for each class, in sorted order.
 
@@ -435,9 +454,8 @@ def from_labels(
     names, classes = np.unique(labels, return_inverse=True)
     check_value("labels", names, lambda x: x == x, "free of NaN")
     arms = check_count("the number of classes", len(names), least=2)
-    _, rows, columns = samples.shape
-    check_rank(rank, (rows, columns))
-    Gram().configured(Setup((rows, columns), rank, 1, np.dtype(float), "self", False))
+    rank = check_rank(rank, samples.shape[1:])
+    Gram().configured(Setup(samples.shape[1:], rank, 1, np.dtype(float), "self", False))
     fits = best_fits(np.asarray(samples, float), np.eye(arms)[:, classes], rank)
     matrices, intercepts = (jnp.asarray(part, samples.dtype) for part in fits)
     return _Labelled(matrices, 0.0, intercepts, samples=samples, classes=jnp.int32(classes))
@@ -445,7 +463,7 @@ def from_labels(
 
 def _checked_samples(contexts: ArrayLike) -> Float[Array, "n rows columns"]:
     samples = jnp.asarray(contexts)
-    check_shape("contexts", samples, (None, None, None))
+    check_shape("contexts", samples, (..., None, None, None))
     check_count("the number of contexts", len(samples))
     check_finite("contexts", samples)
     return samples.astype(jnp.result_type(samples, float, jnp.float32))
@@ -462,9 +480,10 @@ def reference_targets(environment: Environment) -> dict[str, np.ndarray]:
     matrices = np.asarray(environment.matrices, float)
     shape = matrices.shape[1:]
     first, second = np.zeros(shape), np.zeros(shape)
-    first[0, 0] = 1
+    first.flat[0] = 1
     for index, weight in zip(range(min(shape)), (1, 2, -3), strict=False):
-        second[index, index] = weight
+        second[(index,) * len(shape)] = weight
+    matrices = matrices.reshape(len(matrices), shape[0], -1)
     # Where singular values tie, any unit vector of the leading space is a u1. Taking the one
     # nearest to a constant keeps rounding from choosing a different one on each machine.
     left, values, _ = np.linalg.svd(matrices, full_matrices=False)
@@ -472,4 +491,5 @@ def reference_targets(environment: Environment) -> dict[str, np.ndarray]:
     left = leading @ (leading.mT @ np.linspace(1, 2, shape[0]))[..., None]
     third = left @ (left.mT @ matrices)
     norms = np.linalg.norm(third, axis=(1, 2), keepdims=True)
-    return {"T1": first, "T2": second, "T3": np.where(norms > 0, third / (norms + 1e-300), first)}
+    third = np.where(norms > 0, third / (norms + 1e-300), first.reshape(shape[0], -1))
+    return {"T1": first, "T2": second, "T3": third.reshape(-1, *shape)}

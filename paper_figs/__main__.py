@@ -22,6 +22,7 @@ from . import (
     fig9_limits,
     fig10_choosing,
     fig11_forgetting,
+    fig12_tensors,
 )
 from .style import PRINT
 
@@ -37,6 +38,7 @@ SCRIPTS = {
     9: fig9_limits,
     10: fig10_choosing,
     11: fig11_forgetting,
+    12: fig12_tensors,
 }
 SCRATCH = Path(__file__).parent.parent / "scratch" / "figures"
 

@@ -43,6 +43,10 @@ def test_influence_predicts_what_a_changed_reward_does(tmp_path):
     assert number("one reward changed:", text) < 0.05
 
 
+def test_a_rank_shortens_the_intervals_on_patches_of_a_real_image(tmp_path):
+    assert number("over that at none:", run("crops", tmp_path)) < 1
+
+
 def test_one_matrix_gives_finite_intervals_on_the_open_bandit_log(tmp_path):
     files = map(public_data, ("obd_random_all.csv.gz", "obd_random_all_item_context.csv"))
     text = run("open_bandit", tmp_path, *files)

@@ -12,11 +12,11 @@ import jaxbandit as jb
 from jaxbandit._core.files import json_text, write_text
 
 from ..tables import RESULTS
-from . import alternatives, bias, choosing, exploration, forgetting, limits, rate, variance
+from . import alternatives, bias, choosing, exploration, forgetting, limits, rate, tensors, variance
 from . import reference as article
 from .common import Row
 
-STUDIES = (bias, variance, rate, exploration, alternatives, limits, choosing, forgetting)
+STUDIES = (bias, variance, rate, exploration, alternatives, limits, choosing, forgetting, tensors)
 QUICK_ARTICLE_REPS = 50
 
 

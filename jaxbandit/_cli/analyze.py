@@ -5,6 +5,7 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +25,7 @@ from .spelling import respelt_analysis, respelt_refusals
 def analyze_command(
     log: Annotated[Path, typer.Argument(help="CSV or TSV (also gzipped), Parquet, .npz, DSJSON, --cb_adf text, or an experiment's folder.", metavar="LOG")],
     out: Annotated[Path | None, option("A folder for report.html and its CSV tables.", "DIR")] = None,
-    rank: Annotated[str | None, option("The rank of every arm's matrix.", "R|auto|soft")] = None,
+    rank: Annotated[str | None, option("The rank of every arm's matrix. A tensor's may be like 2x2x3.", "R|auto|soft")] = None,
     method: Annotated[str, option("glm, gram, streaming, paper or auto.", "NAME")] = "auto",
     weight_power: Annotated[float | None, option("Weight rounds by 1 / propensity^G. By default, the fit test decides.", "G")] = None,
     baseline: Annotated[str | None, option("The arm to compare the others with. By default, the first.", "ARM")] = None,
@@ -46,7 +47,7 @@ def analyze_command(
     available: Annotated[str | None, option("A column that is false where no choice was made.", "COLUMN")] = None,
     rows: Annotated[str | None, option("With --columns: the context is the outer product of these and those.", "A,B")] = None,
     columns: Annotated[str | None, option("See --rows. In both, numbers are labels if the name ends in id or :label.", "C,D")] = None,
-    long: Annotated[str | None, option("For a table with one line for each cell of a context.", "ROUND,ROW,COLUMN,VALUE")] = None,
+    long: Annotated[str | None, option("For a table with one line for each cell of a context. A tensor's further sides come before the value.", "ROUND,ROW,COLUMN,VALUE")] = None,
     missing: Annotated[str, option("What an empty cell of a context gets.", "refuse|fill")] = "refuse",
     period: Annotated[str | None, option("Only these rounds, in the order of time. Either end may be left out.", "START:STOP")] = None,
     half_life: Annotated[float | None, option("Answer for the present: a round's weight halves after so many more.", "ROUNDS")] = None,
@@ -57,7 +58,7 @@ def analyze_command(
     with bad_input_exits(), respelt_refusals(keywords):
         if out:
             _check_folder(out, log)
-        keywords |= {"rank": rank and _number_or_text(rank, int), "period": _period(period)}
+        keywords |= {"rank": rank and _number_or_text(rank, _ranks), "period": _period(period)}
         keywords |= {"propensity": propensity and _number_or_text(propensity, float)}
         analysis = analyze(**keywords | {"shared": shared or None, "progress": True})
         analysis = respelt_analysis(analysis, keywords)
@@ -87,10 +88,15 @@ def example_command(
     typer.echo(f"Wrote {rounds:,} rounds. Next: jaxbandit analyze {log} --out report")
 
 
-def _number_or_text(text: str, number: type[int] | type[float]) -> Any:
+def _number_or_text(text: str, number: Callable[[str], Any]) -> Any:
     with contextlib.suppress(ValueError):
         return number(text)
     return text
+
+
+def _ranks(text: str) -> Any:
+    first, *others = map(int, re.split("[x,]", text.lower()))
+    return (first, *others) if others else first
 
 
 def _period(text: str | None) -> Any:

@@ -1,5 +1,6 @@
 """The settings of `jaxbandit study`: its defaults, then a TOML file, then its options."""
 
+import math
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +31,7 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
     """The arguments for `low_rank`, and those for `study`."""
     chosen = (_read(config) if config else {}) | options
     linked = chosen.get("link", "identity") != "identity"
-    given = DEFAULTS | ({"start": "cold"} if linked else {}) | chosen  # A nuclear start is linear.
+    given = DEFAULTS | chosen
 
     def several(name: str, kind: Callable[[str], Any], separator: str = ",") -> list[Any]:
         value = given[name]
@@ -48,19 +49,24 @@ def resolve(options: dict[str, str], config: Path | None) -> tuple[dict[str, Any
         return check_count(name, values[0] if len(values) == 1 else given[name], least)
 
     shape = tuple(check_count("each side of shape", side) for side in several("shape", int, "x"))
-    if len(shape) != 2 or shape[0] * shape[1] > MAX_ENTRIES:
+    if len(shape) < 2 or math.prod(shape) > MAX_ENTRIES:
         raise ValueError(
-            f"shape must be like 50x50, with at most a million entries, but is {given['shape']!r}."
+            "shape must be like 50x50 or 6x5x4, with at most a million entries, but is "
+            f"{given['shape']!r}."
         )
-    rank = None if given["rank"] is None else one("rank", 1)
+    if "start" not in chosen and (linked or len(shape) > 2):
+        given["start"] = "cold"  # A nuclear start is linear, and is for matrices.
     values = None if given["singular_values"] is None else several("singular_values", float)
-    rank = check_rank(rank or (len(values) if values else 3), (shape[0], shape[1]))
+    ranks = [len(values) if values else 3] if given["rank"] is None else several("rank", int, "x")
+    rank = check_rank(ranks if ranks[1:] else ranks[0], shape)
+    values = values or [1.0] * max(ranks)
     grid = {
         name: several(name, float) for name in ("sigma", "epsilon", *FILE_ONLY) if name in given
     }
     grid["start"] = several("start", str)
     seed = one("seed", 0)
-    world = {"shape": shape, "singular_values": values or [1.0] * rank, "arms": one("arms", 2)}
+    world = {"shape": shape, "singular_values": values, "arms": one("arms", 2)}
+    world |= {"rank": rank} if len(values) == max(ranks) and ranks[1:] else {}
     arguments = {
         "methods": several("method", str),
         "steps": several("steps", int),

@@ -1,5 +1,6 @@
 """Checks on shapes and concrete settings. Traced values pass, and show in the status."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -61,13 +62,25 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return count
 
 
-def check_rank(rank: Any, shape: tuple[int, int]) -> int:
-    """Require a rank that a matrix of this shape can have, and return it as an `int`."""
-    if check_count("rank", rank) > min(shape):
-        raise ValueError(
-            f"rank is {rank}, but a {shape[0]} x {shape[1]} matrix has at most {min(shape)}."
-        )
-    return int(rank)
+def check_rank(rank: Any, shape: tuple[int, ...]) -> Any:
+    """Require a rank that this shape can have: an `int` for a matrix, and a tuple for a tensor."""
+    sides = " x ".join(map(str, shape))
+    if len(shape) == 2 and not np.ndim(rank):
+        if check_count("rank", rank) > min(shape):
+            raise ValueError(f"rank is {rank}, but a {sides} matrix has at most {min(shape)}.")
+        return int(rank)
+    ranks = tuple(check_count("rank", x) for x in (rank if np.ndim(rank) else [rank] * len(shape)))
+    if len(ranks) != len(shape) or len(shape) == 2:
+        cure = "Give one for each side, or one for all" if shape[2:] else "A matrix has one rank"
+        raise ValueError(f"rank has {len(ranks)} numbers, but a context is {sides}. {cure}.")
+    for side, (own, size) in enumerate(zip(ranks, shape, strict=True), start=1):
+        if own > (most := min(size, math.prod(ranks) // own)):
+            cause = "its length" if most == size else "the product of the other sides' ranks"
+            raise ValueError(
+                f"No {sides} tensor has the rank {ranks}: that of side {side} is at most {cause}, "
+                f"{most}. Give each side a rank within that limit."
+            )
+    return ranks
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

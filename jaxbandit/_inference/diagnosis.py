@@ -83,7 +83,7 @@ class Diagnosis:
             f"arm {arm}: rank {rank}, {host.effective_observations[arm]:.0f} effective "
             f"observations, noise to signal {host.noise_to_signal[arm]:.2g}"
             + ("" if host.fit_p_value is None else f", fit test p = {host.fit_p_value[arm]:.2g}")
-            for arm, rank in enumerate(host.rank)
+            for arm, rank in enumerate(host.rank.tolist())
         ]
         for arm in np.flatnonzero(0 if host.share is None else host.share):
             lines[1 + arm] += f", keeps {host.share[arm]:.0%} of what lies beyond the rank"  # pyright: ignore[reportOptionalSubscript]

@@ -1,4 +1,7 @@
-"""The row and column patterns behind a matrix or a difference: its singular vectors."""
+"""The row and column patterns behind a matrix or a difference: its singular vectors.
+
+Those of one side of a tensor are the singular vectors of its unfolding.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._core.status import Status, flag
+from .._numerics.sides import folded, unfolded
 from .estimate import Estimate
 from .joint import Arms, Functional, JointFit, contrasted, signed
 
@@ -21,7 +25,8 @@ or towards any one other pattern, as it does when their values are close."""
 class Patterns(NamedTuple):
     """M = the sum over i of values[i] rows[i] columns[i]', the strongest pattern first.
 
-    Each of `rows` and `columns` has length 1, and the largest entry of `rows[i]` is positive.
+    Each of `rows` and `columns` has length 1, and the largest entry of `rows[i]` is positive. For
+    one side of a tensor, `rows[i]` runs along that side, and `columns[i]` over all the others.
     """
 
     values: Estimate
@@ -29,35 +34,39 @@ class Patterns(NamedTuple):
     columns: Estimate
 
 
-def leading_patterns(fit: JointFit, arms: Arms, count: int) -> Patterns:
+def leading_patterns(fit: JointFit, arms: Arms, count: int, side: int) -> Patterns:
     """The strongest patterns, stacked: that many, or all that the shape allows."""
-    found = islice(patterns(fit, arms), count)
+    found = islice(patterns(fit, arms, side), count)
     return jax.tree.map(lambda *leaves: np.stack(leaves), *found)
 
 
-def patterns(fit: JointFit, arms: Arms) -> Iterator[Patterns]:
+def patterns(fit: JointFit, arms: Arms, side: int) -> Iterator[Patterns]:
     """Each singular value with its vectors, and standard errors by the delta method.
 
     The symmetric matrix [[0, M], [M', 0]] has the eigenvalues +-values, and the eigenvectors
     (u, +-v) / sqrt(2). An error E turns eigenvector i towards j by w_j' E w_i over their gap.
     """
-    matrix = np.nan_to_num(contrasted(np.asarray(fit.matrices[arms], float)))
+    matrix = unfolded(np.nan_to_num(contrasted(np.asarray(fit.matrices[arms], float))), side)
     rows, columns = matrix.shape
     joined = np.block([[np.zeros((rows, rows)), matrix], [matrix.T, np.zeros((columns, columns))]])
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(joined))
     for place in range(min(rows, columns)):
-        yield _pattern(fit, arms, values, vectors, place, rows)
+        yield _pattern(fit, arms, values, vectors, place, side)
 
 
 def _pattern(
-    fit: JointFit, arms: Arms, values: np.ndarray, vectors: np.ndarray, place: int, rows: int
+    fit: JointFit, arms: Arms, values: np.ndarray, vectors: np.ndarray, place: int, side: int
 ) -> Patterns:
+    shape = fit.matrices.shape[1:]
+    rows, rest = shape[side], shape[:side] + shape[side + 1 :]
     own = vectors[:, place] * np.sign(max(vectors[:rows, place], key=abs) or 1)
 
     def variances(others: Float[np.ndarray, "m size"]) -> np.ndarray:
         """Of other' E own, for each of the others."""
         targets = others[:, :rows, None] * own[rows:] + own[:rows, None] * others[:, None, rows:]
-        return np.asarray(fit.variance(Functional(arms, signed(arms, targets))))
+        return np.asarray(
+            fit.variance(Functional(arms, signed(arms, folded(targets, side, shape))))
+        )
 
     gaps = values[place] - values
     # Equal values leave their vectors undetermined, which a gap of one rounding error expresses.
@@ -77,10 +86,10 @@ def _pattern(
     bias = 0.0 if status else np.delete(couplings / gaps, place).sum()
     # A vector with one entry is known exactly, which must not be taken for no information.
     pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
-    for side in (slice(None, rows), slice(rows, None)):
-        spreads[side] += 0 if status else (pattern[side] * spreads[side].sum() / 2) ** 2
+    for part in (slice(None, rows), slice(rows, None)):
+        spreads[part] += 0 if status else (pattern[part] * spreads[part].sum() / 2) ** 2
     return Patterns(
         estimate(max(values[place] - bias, 0.0), couplings[place]),
         estimate(pattern[:rows], spreads[:rows]),
-        estimate(pattern[rows:], spreads[rows:]),
+        estimate(pattern[rows:].reshape(rest), spreads[rows:].reshape(rest)),
     )

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from .._core.arrays import namespace, on_host
-from .._core.checks import check_choice, check_value, is_traced
+from .._core.checks import check_choice, check_rank, check_value, is_traced
 from .._core.compilation import compiled, eager_on_cpu
 from .._core.loops import in_turn
 from .._core.pytree import Tree, as_array
@@ -26,7 +26,9 @@ from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
 
 Rank = ArrayLike | tuple[int, ...] | list[int] | str | None
-"""The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`."""
+"""The state's own rank (None), a smaller one, one for each arm, `"auto"` or `"soft"`.
+
+A tensor's is one number for all sides or one for each, and only a list of those goes by arm."""
 
 
 class Soft(NamedTuple):
@@ -71,12 +73,17 @@ def checked_ranks(rank: Rank | Soft, state: State) -> Any:
         check_choice("rank", rank, ("auto", "soft"))
         return Soft(checked_ranks(None, state)) if rank == "soft" else None
     rank = state.rank if rank is None else rank
-    ranks, count = as_array(rank), matrix_count(state)
-    if ranks.shape not in ((), (count,)) or not jnp.issubdtype(ranks.dtype, jnp.integer):
+    ranks, count, sides = as_array(rank), matrix_count(state), np.shape(state.rank)
+    if sides and not is_traced(ranks):
+        for one in ranks if ranks.ndim > 1 else [ranks]:
+            check_rank(one.tolist(), state.shape)
+    if ranks.shape not in ((), sides, (count, *sides)) or not jnp.issubdtype(
+        ranks.dtype, jnp.integer
+    ):
         raise ValueError(f"rank must be a whole number, or {count} of them, but is {rank!r}.")
     expected = f"from 1 to the state's rank, {state.rank}"
     check_value("rank", rank, lambda x: (x >= 1) & (x <= state.rank), expected)
-    return namespace(ranks).broadcast_to(ranks.astype(np.int32), (count,))
+    return namespace(ranks).broadcast_to(ranks.astype(np.int32), (count, *sides))
 
 
 def fit_arms(state: State, ranks: Ranks, arms: Arms = None) -> IndependentArms:
@@ -119,7 +126,8 @@ def _status(state: State, found: Findings, ranks: Ranks, arms: Any, own: Array) 
     invalid = (arms < 0) | (arms >= state.arms)
     invalid |= (len(arms) == 2) & (arms[0] == arms[-1])
     if ranks is not None:
-        invalid |= (ranks[arms] < 1) | (ranks[arms] > state.rank)
+        outside = (ranks[arms] < 1) | (ranks[arms] > np.array(state.rank))
+        invalid |= outside.reshape(len(arms), -1).any(axis=1)
     if state.estimator.half_life is not None:
         invalid |= ~(state.estimator.half_life >= BLOCK)
     # Runs of like rounds make a learner chase what has not changed.

@@ -17,7 +17,7 @@ from .._numerics.summation import totals
 from .._online.state import State
 from .._online.value import value_estimate
 from ..estimators._debiased.streaming import Streaming
-from ..estimators._debiased.tracker import GAIN, parameters
+from ..estimators._debiased.tracker import GAIN
 
 SOLVER_STEPS = 30
 
@@ -60,7 +60,7 @@ def growth(state: State, arm: ArrayLike | None, baseline: ArrayLike | None) -> G
     carrying = jnp.maximum(pace * divide(weight**2, squared_weight), weighted_rounds)
     effective = carrying * trackers.mean_square * divide(squared_weight, squared_errors)
     # Steps of g / clock leave a squared error of k g^2 / (2 g - 1) / clock times the noise's.
-    handicap = parameters(trackers.factors) * GAIN**2 / (2 * GAIN - 1)
+    handicap = trackers.factors.parameters * GAIN**2 / (2 * GAIN - 1)
 
     asked = jnp.isin(
         jnp.arange(state.arms), jnp.array([arm, arm if baseline is None else baseline])

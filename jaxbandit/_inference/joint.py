@@ -5,10 +5,9 @@ import math
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Int32
 
 from .._core.arrays import namespace
@@ -31,6 +30,11 @@ class Functional(NamedTuple):
     arms: Arms
     targets: Float[Array, "asked *stack rows columns"] | None = None
     covariates: Float[Array, "asked *stack terms"] | None = None
+
+    def stack(self, sides: int) -> tuple[int, ...]:
+        """How many functionals there are, for contexts with so many sides."""
+        _, targets, covariates = cast(Any, self)
+        return covariates.shape[1:-1] if targets is None else targets.shape[1:-sides]
 
 
 class JointFit(abc.ABC):
@@ -84,7 +88,7 @@ class JointFit(abc.ABC):
 
     def target(self, arms: Arms, targets: Array, form: str = "tangent") -> Estimate:
         """<M, T> for each T."""
-        value = namespace(self.status).tensordot(targets, contrasted(self.matrices[arms]))
+        value = inner_products(targets, contrasted(self.matrices[arms]))
         functional = Functional(arms, signed(arms, targets))
         return self.estimate(arms, value, self.variance(functional, form))
 
@@ -100,17 +104,22 @@ class JointFit(abc.ABC):
 
     def scores(self, arms: Arms, contexts: Any, covariates: Any) -> Float[Array, "asked n"]:
         """Each arm's score for a stack of rounds."""
-        products = namespace(self.status).tensordot(self.matrices[arms], contexts, ((1, 2), (1, 2)))
+        sides = tuple(range(1, contexts.ndim))
+        products = namespace(self.status).tensordot(self.matrices[arms], contexts, (sides, sides))
         return products + self.coefficients[arms] @ covariates.T
 
     def prediction(self, arms: Arms, contexts: Any, covariates: Any, link: Link) -> Estimate:
         """The mean reward for a stack of rounds, with its variance by the delta method."""
         scores: Any = self.scores(arms, contexts, covariates)
         slopes: Any = signed(arms, 1.0)[:, None] * link.slope(scores)
-        gradient = slopes[..., None, None] * contexts, slopes[..., None] * covariates
+        gradient = (slopes[..., *[None] * (x.ndim - 1)] * x for x in (contexts, covariates))
         variance = self.variance(Functional(arms, *gradient))
         found = self.estimate(arms, contrasted(link.mean(scores)), variance, True)
         return bounded(found, link.reward_range, lead=len(arms) == 2)
+
+
+def inner_products(targets: Float[Any, "*stack rows columns"], matrix: Any) -> Float[Any, "*stack"]:
+    return namespace(targets, matrix).tensordot(targets, matrix, matrix.ndim)
 
 
 def contrasted(values: Any) -> Any:
@@ -180,7 +189,7 @@ class IndependentArms(JointFit):
             return for_each(partial(of_one, fit), targets, weights)
 
         arms, targets, covariates = functional
-        stack = jnp.shape(covariates)[1:-1] if targets is None else targets.shape[1:-2]  # pyright: ignore[reportArgumentType]
+        stack = functional.stack(self.matrices.ndim - 1)
         if not math.prod(stack):
             return namespace(self.status).zeros(stack, self.matrices.dtype)
         flat = jax.tree.map(
@@ -196,7 +205,7 @@ class IndependentArms(JointFit):
     def declared(self, arms: Arms, targets: Array, index: Int32[Array, "*stack"], form: str) -> Any:
         """<M, T> for targets that were declared to `init`, with their online variance."""
         variances = for_each(lambda fit: fit.declared_variances(form), take(self.fits, arms))
-        value = namespace(variances).tensordot(targets[index], contrasted(self.matrices[arms]))
+        value = inner_products(targets[index], contrasted(self.matrices[arms]))
         absent = flag(Status.INVALID_SETTING, (index < 0) | (index >= len(targets)))
         status = reduce(or_, self.status[arms]) | absent
         found = from_variance(value, _total(variances)[index], status)

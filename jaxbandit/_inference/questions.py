@@ -16,6 +16,7 @@ from .._core.arrays import namespace
 from .._core.checks import check_choice, check_value, is_traced
 from .._core.pytree import as_array
 from .._links import LINKS
+from .._numerics.sides import ranked_sides
 from .._online.state import State
 from ..estimators._debiased.projection import FORMS
 from ..estimators._newton.shared import Outer
@@ -68,7 +69,7 @@ def infer(
         return asked.answer(_target, asked.fitted(arm, baseline, rank), targets, form=variance)
     if (targets := asked.targets) is None:
         raise ValueError(f"T is the index {T}, but no targets were declared: pass init targets=.")
-    count = targets.shape[-3]
+    count = targets.shape[-1 - len(asked.model.shape)]
     check_value("T", T, lambda x: (x >= 0) & (x < count), f"an index from 0 to {count - 1}")
     return asked.answer(_declared, asked.fitted(arm, baseline, rank), targets, index, form=variance)
 
@@ -185,12 +186,12 @@ def expected_reward(
             else user[..., None] * items
         )
     contexts = asked.matrices("X", np.empty((0, 0)) if X is None else X)
-    covariates = asked.covariates(covariates)
+    covariates, stack = asked.covariates(covariates), contexts.shape[: -len(asked.model.shape)]
     try:
-        np.broadcast_shapes(contexts.shape[:-2], covariates.shape[:-1])
+        np.broadcast_shapes(stack, covariates.shape[:-1])
     except ValueError:
         raise ValueError(
-            f"X has {contexts.shape[:-2]} contexts, but covariates has {covariates.shape[:-1]} "
+            f"X has {stack} contexts, but covariates has {covariates.shape[:-1]} "
             "rows. Give one row, or one for each context."
         ) from None
     fitted = asked.fitted(arm, baseline, rank)
@@ -207,13 +208,15 @@ def factors(
     arm: Any = None,
     baseline: Any = None,
     rank: Rank = None,
-) -> Patterns:
+) -> Patterns | tuple[Patterns, ...]:
     """The singular `values`, `rows` and `columns` of M_arm, or of M_arm - M_baseline.
 
     `rows[i]` and `columns[i]` are pattern i's unit vectors, the strongest first. One that cannot be
     told from noise, or from a pattern of like strength, has the status `WEAK_SIGNAL`, and its
     intervals are not to be relied on. There are as many as the arms' ranks allow, so this question
     alone cannot be asked under `jit`, `vmap` or `grad`.
+
+    For tensors it gives a tuple, with the patterns of each side's unfolding.
 
     Examples:
         >>> Xs, _, ys = jb.environments.low_rank((8, 6), (1.0, 1.0)).sample(jax.random.key(0), 2000)
@@ -227,7 +230,9 @@ def factors(
     if not min(asked.model.shape):
         raise ValueError("This log has no contexts, so its arms have no patterns.")
     fit, arms = asked.fitted(arm, baseline, rank, low=True)
-    return leading_patterns(fit, arms, int(np.sum(np.asarray(fit.ranks)[arms])))
+    counts = np.atleast_1d(np.asarray(fit.ranks)[arms].sum(axis=0))
+    found = [leading_patterns(fit, arms, counts[x], x) for x in ranked_sides(asked.model.shape)]
+    return tuple(found) if found[1:] else found[0]
 
 
 def optimal_value(state: State, *, rank: Rank = None) -> Estimate:
@@ -296,11 +301,12 @@ def _coefficients(fit: JointFit, arms: Arms) -> Estimate:
 
 
 def _mean_reward(fit: JointFit, arms: Arms, X: Any, covariates: Any, link: str) -> Estimate:
-    xp, stack = namespace(X, covariates), np.broadcast_shapes(X.shape[:-2], covariates.shape[:-1])
+    xp, sides = namespace(X, covariates), fit.matrices.ndim - 1
+    stack = np.broadcast_shapes(X.shape[:-sides], covariates.shape[:-1])
 
     def flat(values: Any, shape: tuple[int, ...]) -> Any:
         return xp.broadcast_to(values, stack + shape).reshape(math.prod(stack), *shape)
 
     terms = _with_one(flat(covariates, covariates.shape[-1:]))
-    found = fit.prediction(arms, flat(X, X.shape[-2:]), terms, LINKS[link])
+    found = fit.prediction(arms, flat(X, X.shape[-sides:]), terms, LINKS[link])
     return jax.tree.map(lambda part: part.reshape(stack)[()], found)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from .._core.arrays import namespace
 from .._core.pytree import STATIC, pytree
 from .._numerics.lapack import inverse
+from .._numerics.sides import transposed
 from .frame import Bases, Form, Layout, Vector
 
 
@@ -65,8 +66,8 @@ class Expansion:
         )
         return replace(
             self,
-            position=layout.turned(self.position, (inverse(bases[0]), inverse(bases[1]))),
-            score=layout.turned(self.score, (bases[0].T, bases[1].T)),
+            position=layout.turned(self.position, tuple(map(inverse, bases))),
+            score=layout.turned(self.score, transposed(bases)),
             information=information,
             meat=meat,
         )

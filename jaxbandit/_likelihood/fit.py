@@ -1,5 +1,6 @@
 """From an `Expansion` to an estimate and its sandwich variance: docs/likelihood.md."""
 
+import math
 from dataclasses import field, replace
 from typing import Any, NamedTuple, Self
 
@@ -7,14 +8,25 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._core.arrays import namespace
-from .._core.loops import fixed, in_turn
+from .._core.loops import fixed, for_each, in_turn
 from .._core.pytree import STATIC, pytree
 from .._numerics.lapack import inverse, inverse_on
 from .._numerics.linalg import divide, identity_like, padded
 from .._numerics.rank import TEST_LEVEL, Kept, kept_beyond
-from .._numerics.spectral import decompose
+from .._numerics.sides import (
+    Ranked,
+    capped,
+    is_tensor,
+    multiplied,
+    outer,
+    sides_beyond,
+    transposed,
+    unfolded,
+)
+from .._numerics.spectral import decompose, tangent_dimension
+from .._numerics.tucker import nearest, nonzero
 from .expansion import Expansion
-from .frame import Bases, Form, Frame, Layout, Point, Vector, tangent_places
+from .frame import Bases, Form, Frame, Layout, Point, Vector, products, tangent_places, times
 from .solver import bases_of, cut, newton_step, search, tangent_space
 from .whitening import line_variances, whiteners
 
@@ -35,7 +47,7 @@ class Sample(NamedTuple):
         xp, diagonal = namespace(inside), inside.diagonal()
         mass = xp.where(mass > 0, mass, 1)
         if layout.whole:
-            usual = mass * xp.outer(*line_variances(self.variances, self.count)).ravel()
+            usual = mass * outer(line_variances(self.variances, self.count)).ravel()
             entries = xp.where(diagonal[: layout.entries] > 0, diagonal[: layout.entries], usual)
         else:
             entries = xp.maximum(diagonal[: layout.entries], mass)
@@ -48,7 +60,7 @@ class Sample(NamedTuple):
         A frame of all the entries is the user's own, and any other is white already.
         """
         if not expansion.layout.whole:
-            return expansion, (identity_like(self.frame.left), identity_like(self.frame.right))
+            return expansion, tuple(map(identity_like, self.frame.bases))
         information = self.expansion.information.inside
         bases = whiteners(expansion.layout, self.frame, information, self.variances, self.count)
         return expansion.in_bases(bases), bases
@@ -72,7 +84,7 @@ class Solution(NamedTuple):
     ridge: Float[Any, " size"]
     noise: Float[Any, ""]
     weakest: Float[Any, ""]
-    """What the last direction gains, in units of the noise."""
+    """What the last direction gains, in units of the noise: for a tensor, on each side."""
     mean_square: Float[Any, ""]
     """That of the rest, in the same units."""
     p_value: Float[Any, ""]
@@ -98,13 +110,13 @@ class Solution(NamedTuple):
     def parameters(self, kept: Kept) -> Any:
         """How many rounds' worth of noise the estimate takes out of the residuals."""
         layout = self.sample.expansion.layout
-        low, most = (layout.parameters(x) for x in (self.rank, min(layout.width, *layout.shape)))
+        low, most = layout.parameters(self.rank), layout.size - (not layout.intercept)
         low = namespace(kept).asarray(low, kept.share.dtype)
         return low + kept.share * (2 - kept.share) * (most - low)
 
 
 def solve(
-    sample: Sample, lowest: Any, highest: Any, bound: int, rounding: float, caution: Any = 1
+    sample: Sample, lowest: Any, highest: Any, bound: Ranked, rounding: float, caution: Any = 1
 ) -> Solution:
     """At the first rank in a range that the data accept, or else at the last.
 
@@ -117,20 +129,22 @@ def solve(
     white, whitening = sample.whitened(expansion)
     tested = replace(white, meat=Form(white.meat.inside, caution * white.meat.outside))
     rank, below, here, p_value = search(fixed(tested), lowest, highest, bound)
-    weakest = divide(white.gain(here.position) - white.gain(below.position), white.noise)
+    lower = below.position
+    lower = for_each(white.gain, lower) if is_tensor(layout.shape) else white.gain(lower)
+    weakest = divide(white.gain(here.position) - lower, white.noise)
 
     # One more step gives the minimum its derivative, if it is sharp enough to be used at all.
-    count, directions = min(bound, *layout.shape), here.directions
-    space = tangent_space(layout, bases_of(layout, here.position, directions, rank), rank, count)
+    count, directions = capped(bound, layout.shape), here.directions
+    turn = bases_of(layout, here.position, directions, rank)
+    space = tangent_space(layout, here.position, turn, rank, count)
     sharp = kept_beyond(weakest, False, layout.shape, rank).share < 1
     step = newton_step(white, here.position, space, rank, exact=True)
     position = here.position + xp.where(sharp, step, 0)
     turn = bases_of(layout, position, directions, rank)
+    space = tangent_space(layout, position, turn, rank, count).turned(whitening)
     position = layout.turned(cut(layout, position, turn, rank), whitening)
-    bases = whitening[0] @ turn[0], whitening[1] @ turn[1]
 
-    space = tangent_space(layout, bases, rank, count)
-    carry, (information, mass) = layout.carry(bases, space.places), expansion.information
+    bases, carry, (information, mass) = times(whitening, turn), space.carry(), expansion.information
     tangent = carry.T @ space.inverse(space.information(expansion)) @ carry
     whole, slope = inverse_on(information), expansion.slope(position)
     informed = identity_like(whole) - whole * ridge
@@ -139,7 +153,8 @@ def solve(
     rest = layout.times(Form(tangent + beyond, divide(1, mass)), slope)
     chance = xp.sum(beyond * expansion.meat.inside)
     chance += int(np.sum(~layout.known)) * divide(expansion.meat.outside, mass)
-    mean_square = xp.where(rank < min(layout.shape), divide(slope @ rest, chance), 0)
+    is_low = tangent_dimension(layout.shape, rank) < math.prod(layout.shape)
+    mean_square = xp.where(is_low, divide(slope @ rest, chance), 0)
     found = white.noise, weakest, mean_square, p_value, here.converged
     return Solution(
         sample, rank, position, rest, bases, tangent, whole, tangent + beyond, ridge, *found
@@ -151,15 +166,15 @@ class Estimated:
     """An arm's matrix and coefficients, and the variance of any linear function of them."""
 
     layout: Layout = field(metadata=STATIC)
-    bound: int = field(metadata=STATIC)
+    bound: Ranked = field(metadata=STATIC)
     point: Point
     rank: Any
     covariance: Float[Any, "size size"]
     """Of the coordinates."""
     bases: Bases
     """They whiten the contexts."""
-    beyond: tuple[Float[Any, " rows"], Float[Any, " columns"]]
-    """Their outer product is the further variance of each entry in those bases."""
+    beyond: Float[Any, "rows columns"]
+    """The further variance of each entry in those bases."""
     blindness: Float[Any, "size size"]
     """A quadratic form that is positive for a target which rests on the ridge more than on H."""
     unseen: Bool[Any, "rows columns"]
@@ -179,15 +194,17 @@ class Estimated:
         return frame.features(self.layout, *frame.centred(targets, terms))
 
     def entry_features(self, row: Any) -> Float[Any, "columns size"]:
-        """Of each entry in one row of the matrix."""
-        frame, (rows, columns) = self.point.frame, self.layout.places
-        features = frame.left[row][rows] * frame.right[:, columns]
+        """Of each entry in one row of the matrix, or in one slice of the tensor."""
+        (left, *others), (rows, *places) = self.point.frame.bases, self.layout.places
+        every = np.indices(self.layout.shape[1:]).reshape(len(others), -1)
+        features = left[row][rows] * products(others, every, np.array(places))
         return padded(features, (len(features), self.layout.size))
 
     def variances(self, targets: Any, terms: Float[Any, "n terms"]) -> Float[Any, " n"]:
         xp, (centred, _) = namespace(self, targets), self.point.frame.centred(targets, terms)
-        further = self.beyond[0] @ (self.bases[0].T @ centred @ self.bases[1]) ** 2 @ self.beyond[1]
-        unseen = xp.any(self.unseen & (centred != 0), axis=(1, 2))
+        white = multiplied(centred, transposed(self.bases))
+        further = xp.tensordot(white**2, self.beyond, self.beyond.ndim)
+        unseen = xp.any(self.unseen & (centred != 0), axis=tuple(range(1, centred.ndim)))
         return xp.where(unseen, np.inf, self._variances(self.features(targets, terms)) + further)
 
     def entry_variances(self) -> Float[Any, "rows columns"]:
@@ -196,8 +213,8 @@ class Estimated:
             return xp.zeros(self.unseen.shape)
         rows = xp.arange(self.layout.shape[0])
         inside = in_turn(lambda row: self._variances(self.entry_features(row)), rows)
-        further = xp.outer(*(x**2 @ y for x, y in zip(self.bases, self.beyond, strict=True)))
-        return xp.where(self.unseen, np.inf, inside + further)
+        further = multiplied(self.beyond, [x**2 for x in self.bases])
+        return xp.where(self.unseen, np.inf, inside.reshape(further.shape) + further)
 
     def discrepancy(self, other: Self, between: Any = None) -> tuple[Any, Any]:
         """Wald's statistic for two arms' difference, and its degrees of freedom.
@@ -208,18 +225,13 @@ class Estimated:
         xp, shape, arms = namespace(self), self.layout.shape, (self, other)
         own, others = (xp.sum(divide(1, arm.entry_variances())) for arm in arms)
         pooled = self.matrix + divide(others, own + others) * (other.matrix - self.matrix)
-        left, right = (inverse(basis).T for basis in self.bases)
-        turn = decompose(left.T @ pooled @ right)
-        places = tangent_places(shape, min(max(self.bound, other.bound), *shape))
-        left, right = (left @ turn.left).T[places[0]], (right @ turn.right).T[places[1]]
-        targets = left[:, :, None] * right[:, None, :]
+        back, rank = [inverse(x).T for x in self.bases], xp.maximum(self.rank, other.rank)
+        count = capped(np.maximum(self.bound, other.bound), shape)
+        directions = _tensor_directions if is_tensor(shape) else _matrix_directions
+        targets, free, further = directions(multiplied(pooled, transposed(back)), back, rank, count)
 
         def covariance(arm: Estimated, features: Any) -> Any:
-            first, second = (
-                lines @ basis * weights @ (lines @ basis).T
-                for lines, basis, weights in zip((left, right), arm.bases, arm.beyond, strict=True)
-            )
-            return features @ arm.covariance @ features.T + first * second
+            return features @ arm.covariance @ features.T + further(arm)
 
         no_terms = xp.zeros((len(targets), self.layout.terms), targets.dtype)
         features = [arm.features(targets, no_terms) for arm in arms]
@@ -227,8 +239,7 @@ class Estimated:
         if between is not None:
             shared = features[0] @ between @ features[1].T
             total = total - shared - shared.T
-        free = xp.asarray(places.min(axis=0)) < xp.maximum(self.rank, other.rank)
-        gap = xp.tensordot(targets, self.matrix - other.matrix)
+        gap = xp.tensordot(targets, self.matrix - other.matrix, len(shape))
         return gap @ inverse_on(total, free) @ gap, xp.sum(free, dtype=gap.dtype)
 
     def _variances(self, features: Float[Any, "n size"]) -> Float[Any, " n"]:
@@ -238,7 +249,32 @@ class Estimated:
         return namespace(variances).where(blind > 0, np.inf, variances)
 
 
-def sandwich(solution: Solution, kept: Kept, meat: Form, bound: int) -> Estimated:
+def _matrix_directions(white: Any, back: Any, rank: Any, count: int) -> tuple[Any, Any, Any]:
+    """Targets that span the tangent space at a whitened fit, if `back` undoes the whitening; which
+    of them the rank uses; and the function that gives an arm's further covariance between them."""
+    turn, places = decompose(white), tangent_places(white.shape, count)
+    lines = (back[0] @ turn.left).T[places[0]], (back[1] @ turn.right).T[places[1]]
+
+    def further(arm: Estimated) -> Any:  # A matrix's `beyond` is an outer product.
+        weights = arm.beyond[:, -1], arm.beyond[-1] > 0
+        return math.prod(x * w @ x.T for x, w in zip(times(lines, arm.bases), weights, strict=True))
+
+    free = namespace(white).asarray(places.min(axis=0)) < rank
+    return lines[0][:, :, None] * lines[1][:, None, :], free, further
+
+
+def _tensor_directions(white: Any, back: Any, rank: Any, count: Any) -> tuple[Any, Any, Any]:
+    basis = nearest(white, rank, count).subspaces().basis
+    targets = multiplied(basis, back)
+
+    def further(arm: Estimated) -> Any:
+        own = unfolded(multiplied(targets, transposed(arm.bases)), 0)
+        return own * arm.beyond.ravel() @ own.T
+
+    return targets, nonzero(basis), further
+
+
+def sandwich(solution: Solution, kept: Kept, meat: Form, bound: Ranked) -> Estimated:
     """The estimate that keeps so much beyond the rank, with the covariance bread meat bread."""
     xp, (frame, expansion, variances, _) = namespace(solution), solution.sample
     layout, (information, mass) = expansion.layout, expansion.information
@@ -248,18 +284,22 @@ def sandwich(solution: Solution, kept: Kept, meat: Form, bound: int) -> Estimate
     covariance = bread @ meat.inside @ bread.T + solution.noise * guessed
     blindness = fixed(guessed - needed @ information @ needed)
 
-    # The cut's curvature adds to the variance beyond the rank. Outside the coordinates, so does
-    # what is kept there.
-    level = divide(divide(meat.outside, mass), mass)
-    level *= kept.second_order + (0 if layout.whole else kept.deviation**2)
-    bases = frame.left @ solution.bases[0], frame.right @ solution.bases[1]
-    bases, width = (bases, solution.rank) if layout.whole else (frame[:2], layout.width)
-    rows, columns = (xp.asarray(xp.arange(side) >= width, level.dtype) for side in layout.shape)
+    bases = times(frame.bases, solution.bases)
+    bases, width = (bases, solution.rank) if layout.whole else (frame.bases, layout.width)
+    # The cut's curvature adds to the variance beyond the rank, by one order less for each further
+    # side. Outside the coordinates, so does what is kept there.
+    order, curvature = sides_beyond(layout.shape, width), kept.second_order
+    curvature = sum(curvature ** (x - 1) * (order == x) for x in range(2, order.ndim + 1))
+    beyond = curvature + (order > 1) * (0 if layout.whole else kept.deviation**2)
+    beyond = divide(divide(meat.outside, mass), mass) * beyond
+    if layout.whole and is_tensor(layout.shape):  # Each further side leaves the bases less white.
+        known = layout.restricted(expansion.information, solution.bases, layout.places)
+        beyond *= divide(mass, xp.maximum(layout.core(known.diagonal()), mass))
 
-    constant = variances <= 0
-    unseen = xp.outer(xp.all(constant, axis=1), xp.all(constant, axis=0))
+    constant, sides = variances <= 0, range(variances.ndim)
+    unseen = outer(xp.all(constant, axis=tuple(x for x in sides if x != side)) for side in sides)
     unseen |= constant & (kept.share > 0) & (not layout.whole)
-    point, beyond = Point(frame, solution.position(kept)), (level * rows, columns)
+    point = Point(frame, solution.position(kept))
     return Estimated(
         layout, bound, point, solution.rank, covariance, bases, beyond, blindness, unseen
     )

@@ -1,12 +1,13 @@
 """Coordinates for one arm's score, <M, X - centre> + b'(z - centre), with M = left C right'.
 
 A *vector* holds every entry of C, row by row, and then b. The *coordinates* are the places of a
-vector for which second moments are kept.
+vector for which second moments are kept. A tensor has one more basis for each further side.
 """
 
 import math
+import operator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,23 +15,30 @@ from jaxtyping import Bool, Float, Int
 
 from .._core.arrays import namespace
 from .._numerics.linalg import divide, padded
+from .._numerics.sides import Ranked, Shape, multiplied, per_side, replaced, transposed, unfolded
 from .._numerics.spectral import tangent_dimension
 
 Vector = Float[Any, " entries+terms"]
-Places = Int[np.ndarray, "2 count"]
-Bases = tuple[Float[Any, "rows rows"], Float[Any, "columns columns"]]
+Places = Int[np.ndarray, "sides count"]
+Bases = tuple[Float[Any, "side side"], ...]
 
 MAX_WHOLE = 400
 """Up to this many entries, second moments are kept for all of them. That costs their square."""
 
 
-def tangent_places(shape: tuple[int, ...], rank: int) -> Places:
+def tangent_places(shape: Shape, rank: Ranked) -> Places:
     """The first rows of C, then the rest of its first columns: the tangent space at a matrix that
-    is zero outside its top left corner."""
-    rows, columns = shape
-    top = np.indices((rank, columns)).reshape(2, -1)
-    side = np.indices((rank, rows - rank)).reshape(2, -1)[::-1] + np.array([[rank], [0]])
-    return np.hstack([top, side])
+    is zero outside its top left corner. A tensor's lies within these places."""
+    ranks, parts = per_side(rank, shape), []
+    for side in reversed(range(len(shape))):
+        start = ranks[side] if parts else 0
+        *others, own = np.indices((*ranks[:side], *ranks[side + 1 :], shape[side] - start))
+        parts.append(np.reshape([*others[:side], own + start, *others[side:]], (len(shape), -1)))
+    return np.hstack(parts)
+
+
+def times(first: Bases, second: Bases) -> Bases:
+    return tuple(x @ y for x, y in zip(first, second, strict=True))
 
 
 class Form(NamedTuple):
@@ -44,21 +52,21 @@ class Form(NamedTuple):
 class Layout:
     """The coordinates are the first `width` rows and columns of C, and the terms of b."""
 
-    shape: tuple[int, int]
-    width: int
+    shape: Shape
+    width: Ranked
     terms: int
     """The intercept and the covariates."""
     intercept: bool = True
 
-    @property
+    @cached_property
     def whole(self) -> bool:
         """Whether every entry is a coordinate, so that nothing has to be guessed."""
-        return self.width >= min(self.shape)
+        return int(np.sum(np.less(self.width, self.shape))) < 2
 
     @cached_property
     def places(self) -> Places:
         """The row and the column of each coordinate in C."""
-        every = np.indices(self.shape).reshape(2, -1)
+        every = np.indices(self.shape).reshape(len(self.shape), -1)
         return every if self.whole else tangent_places(self.shape, self.width)
 
     @property
@@ -108,21 +116,21 @@ class Layout:
 
     def turned(self, vector: Vector, bases: Bases) -> Vector:
         """With left C right' in the place of C."""
-        return self.join(bases[0] @ self.core(vector) @ bases[1].T, vector[-self.terms :])
+        return self.join(multiplied(self.core(vector), bases), vector[-self.terms :])
 
     def carry(self, bases: Bases, places: Places) -> Float[Any, "count+terms size"]:
         """From the coordinates of a context to its entries at `places` in other bases."""
-        return self._with_terms(_products(bases[0].T, bases[1].T, places, self.places))
+        return self.with_terms(products(transposed(bases), places, self.places))
 
     def restricted(self, form: Form, bases: Bases, places: Places) -> Float[Any, "count count"]:
         """A form between the entries at `places` in other bases, and the terms."""
         carry = self.carry(bases, places)
         if self.whole:
             return carry @ form.inside @ carry.T
-        overlaps = self._with_terms(_products(*(x.T @ x for x in bases), places, places))
+        overlaps = self.with_terms(products([x.T @ x for x in bases], places, places))
         return (carry @ form.inside - form.outside * carry) @ carry.T + form.outside * overlaps
 
-    def _with_terms(self, block: Float[Any, "new old"]) -> Float[Any, "new+terms old+terms"]:
+    def with_terms(self, block: Float[Any, "new old"]) -> Float[Any, "new+terms old+terms"]:
         new, old = block.shape
         corner = np.eye(new + self.terms, old + self.terms, old - new, block.dtype)
         corner[:new] = 0
@@ -134,9 +142,9 @@ class Layout:
         return divide(meat.diagonal()[taken].sum(), information.diagonal()[taken].sum())
 
 
-def _products(left: Any, right: Any, new: Places, old: Places) -> Float[Any, "new old"]:
+def products(bases: Any, new: Places, old: Places) -> Float[Any, "new old"]:
     """The matrix of C -> left C right', between some places."""
-    return left[new[0]][:, old[0]] * right[new[1]][:, old[1]]
+    return reduce(operator.mul, (x[i][:, j] for x, i, j in zip(bases, new, old, strict=True)))
 
 
 class Frame(NamedTuple):
@@ -147,24 +155,45 @@ class Frame(NamedTuple):
     centre: Float[Any, "rows columns"]
     covariate_centre: Float[Any, " terms"]
     """0 for the intercept's own term."""
+    further: Bases = ()
+
+    @property
+    def bases(self) -> Bases:
+        return self.left, self.right, *self.further
+
+    @property
+    def centres(self) -> tuple[Any, Any]:
+        return self.centre, self.covariate_centre
+
+    def with_bases(self, bases: Bases) -> "Frame":
+        return framed(bases, *self.centres)
 
     def core(self, contexts: Float[Any, "... rows columns"]) -> Float[Any, "... rows columns"]:
         """left' X right, whose product with C is <M, X>."""
-        return self.left.T @ contexts @ self.right
+        return multiplied(contexts, transposed(self.bases))
 
     def centred(
         self, contexts: Float[Any, "n rows columns"], covariates: Float[Any, "n terms"]
     ) -> tuple[Any, Any]:
         """Both, less their centres times the intercept's term."""
         ones = covariates[:, :1]
-        return contexts - ones[..., None] * self.centre, covariates - ones * self.covariate_centre
+        centres = ones.reshape(-1, *[1] * self.centre.ndim) * self.centre
+        return contexts - centres, covariates - ones * self.covariate_centre
 
     def features(self, layout: Layout, contexts: Any, covariates: Any) -> Float[Any, "n size"]:
         """f, the derivative of the scores in the coordinates, from what `centred` gives."""
-        (count, rows, columns), width = contexts.shape, min(layout.width, *layout.shape)
+        (count, rows, columns, *_), width = contexts.shape, layout.width
         terms = covariates * (np.arange(layout.terms) >= (not layout.intercept))
         if layout.whole:
-            parts = [self.core(contexts).reshape(count, rows * columns)]
+            parts = [self.core(contexts).reshape(count, layout.entries)]
+        elif isinstance(width, tuple):
+            thin, parts = [x[:, :r].T for x, r in zip(self.bases, width, strict=True)], []
+            for side in reversed(range(len(width))):
+                part = multiplied(contexts, replaced(thin, side, None))
+                lines = namespace(part).moveaxis(part, side + 1, -1)
+                parts.append(
+                    unfolded(lines @ self.bases[side][:, width[side] if parts else 0 :], 0)
+                )
         else:  # The other entries of left' X right are never formed.
             # With a copy of the basis for each context, XLA does not transpose them all.
             left = namespace(self).broadcast_to(self.left[:, :width].T, (count, width, rows))
@@ -174,6 +203,11 @@ class Frame(NamedTuple):
             side = (side @ self.left[:, width:]).reshape(count, width * (rows - width))
             parts = [top.reshape(count, width * columns), side]
         return namespace(parts, terms).concatenate([*parts, terms], axis=1)
+
+
+def framed(bases: Any, centre: Any, covariate_centre: Any) -> Frame:
+    left, right, *further = bases
+    return Frame(left, right, centre, covariate_centre, tuple(further))
 
 
 class Point(NamedTuple):
@@ -186,7 +220,7 @@ class Point(NamedTuple):
     def matrix(self) -> Float[Any, "rows columns"]:
         shape = self.frame.centre.shape
         core = self.position[: math.prod(shape)].reshape(shape)
-        return self.frame.left @ core @ self.frame.right.T
+        return multiplied(core, self.frame.bases)
 
     @property
     def coefficients(self) -> Float[Any, " terms"]:
@@ -200,4 +234,4 @@ def plain_point(matrix: Any, terms: Any, centre: Any, covariate_centre: Any) -> 
     """A point whose C is M itself. `terms` begin with the score at the centre."""
     xp = namespace(matrix, terms)
     bases = (xp.eye(side, dtype=matrix.dtype) for side in matrix.shape)
-    return Point(Frame(*bases, centre, covariate_centre), xp.concatenate([matrix.ravel(), terms]))
+    return Point(framed(bases, centre, covariate_centre), xp.concatenate([matrix.ravel(), terms]))

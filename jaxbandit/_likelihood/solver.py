@@ -2,6 +2,7 @@
 
 The rank may be traced. Arrays have room for as many directions as are given, and those beyond the
 rank are masked. No singular vector is differentiated, so tied singular values are no special case.
+A tensor has a rank and a count for each side. `tensors.py` has the steps in which it differs.
 """
 
 from collections.abc import Callable
@@ -11,53 +12,61 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._core.arrays import namespace
-from .._core.loops import repeat, repeat_while
+from .._core.loops import in_turn, repeat, repeat_while
+from .._core.pytree import select
+from .._numerics.factors import completed
 from .._numerics.lapack import inverse, inverse_on
-from .._numerics.linalg import divide, identity_like, padded, root
+from .._numerics.linalg import divide, identity_like, padded
 from .._numerics.rank import TEST_LEVEL, rank_p_value
+from .._numerics.sides import (
+    Ranked,
+    across,
+    capped,
+    is_tensor,
+    multiplied,
+    raised,
+    ranked_sides,
+    sides_beyond,
+    transposed,
+    unfolded,
+)
 from .._numerics.spectral import decompose
+from . import tensors
 from .expansion import Expansion
-from .frame import Bases, Layout, Places, Vector, tangent_places
+from .frame import Bases, Layout, Places, Vector, tangent_places, times
 
-Directions = Float[Any, "rows count"]
-"""Columns that span a matrix's column space."""
+Directions = tuple[Float[Any, "side count"], ...]
+"""Columns that span a matrix's column space, or that of each unfolding of a tensor."""
 
 TOLERANCE, MAX_STEPS = 1e-3, 30
 """A step that gains this share of what one standard error would is the last."""
 
+ROUGHLY = 0.01
+"""So is one that gains this share of what still separates it from a goal."""
+
 CONJUGATE_STEPS = 6
 
 
-def completed(directions: Float[Any, "side count"], rank: Any) -> Float[Any, "side side"]:
-    """An orthogonal matrix whose first columns span the first directions, by reflections."""
-    xp, (side, count) = namespace(directions), directions.shape
-    if xp is np:  # These are the very reflections of LAPACK, which JAX cannot differentiate.
-        return np.linalg.qr(directions[:, :rank], "complete").Q
-    index = xp.arange(side)
-
-    def reflect(place: Any, basis: Any) -> Any:
-        column = xp.where(index >= place, directions[:, place] @ basis, 0)
-        length = root(column @ column)
-        normal = column + (index == place) * xp.where(column[place] < 0, -length, length)
-        return basis - xp.outer(
-            basis @ normal, divide(2 * normal * (place < rank), normal @ normal)
-        )
-
-    return repeat(count, reflect, xp.eye(side, dtype=directions.dtype))
+def counted(directions: Directions) -> Any:
+    """The highest rank that they have room for."""
+    counts = tuple(x.shape[1] for x in directions)
+    return counts if is_tensor(counts) else counts[0]
 
 
 def bases_of(layout: Layout, position: Vector, directions: Directions, rank: Any) -> Bases:
     """Bases in which a position's leading part is the top left corner: one sweep of subspace
     iteration, which is exact if the position has that rank."""
-    core, count = layout.core(position), directions.shape[1]
-    right = completed(core.T @ completed(directions, rank)[:, :count], rank)
+    core, count = layout.core(position), counted(directions)
+    if is_tensor(layout.shape):
+        return tensors.bases_of(core, directions, rank)
+    right = completed(core.T @ completed(directions[0], rank)[:, :count], rank)
     return completed(core @ right[:, :count], rank), right
 
 
 def cut(layout: Layout, position: Vector, bases: Bases, rank: Any) -> Vector:
     """The position without what lies outside that corner."""
-    inside = namespace(position).asarray(np.indices(layout.shape).max(axis=0)) < rank
-    core = bases[0].T @ layout.core(position) @ bases[1] * inside
+    core = multiplied(layout.core(position), transposed(bases))
+    core = core * (sides_beyond(layout.shape, rank) == 0)
     return layout.turned(layout.join(core, position[-layout.terms :]), bases)
 
 
@@ -76,6 +85,13 @@ class Subspace(NamedTuple):
     def information(self, expansion: Expansion) -> Float[Any, "size size"]:
         return self.layout.restricted(expansion.information, self.bases, self.places)
 
+    def carry(self) -> Float[Any, "count+terms size"]:
+        return self.layout.carry(self.bases, self.places)
+
+    def turned(self, bases: Bases) -> "Subspace":
+        """As it is seen from a frame in which the present one has these bases."""
+        return self._replace(bases=times(bases, self.bases))
+
     def step(
         self, expansion: Expansion, slope: Vector, bend: Any = None, exact: bool = False
     ) -> Vector:
@@ -89,13 +105,13 @@ class Subspace(NamedTuple):
             information = self.information(expansion)
             return self._vector(self.inverse(information - (0 if bend is None else bend)) @ known)
 
-        def times(found: Any) -> Any:
+        def applied(found: Any) -> Any:
             product = self._coordinates(layout.times(expansion.information, self._vector(found)))
             return product if bend is None else product - bend @ found
 
         terms = divide(1, inside.diagonal()[layout.entries :])
         scales = namespace(known).concatenate([self.free * divide(1, mass), terms])
-        return self._vector(_conjugate_gradients(times, known, scales))
+        return self._vector(_conjugate_gradients(applied, known, scales))
 
     def _coordinates(self, vector: Vector) -> Float[Any, " size"]:
         (left, right), layout = self.bases, self.layout
@@ -122,7 +138,12 @@ def _conjugate_gradients(times: Callable[[Any], Any], known: Any, scales: Any) -
     return repeat(CONJUGATE_STEPS, improve, start)[0]
 
 
-def tangent_space(layout: Layout, bases: Bases, rank: Any, count: int) -> Subspace:
+def tangent_space(
+    layout: Layout, position: Vector, bases: Bases, rank: Any, count: Any
+) -> Subspace | tensors.Span:
+    """At a position whose leading part is the corner in these orthogonal bases."""
+    if is_tensor(layout.shape):
+        return tensors.tangent_space(layout, position, bases, rank, count)
     places = tangent_places(layout.shape, count)
     return Subspace(layout, bases, places, namespace(bases).asarray(places.min(axis=0)) < rank)
 
@@ -131,9 +152,11 @@ def sweep(
     expansion: Expansion, position: Vector, directions: Directions, rank: Any
 ) -> tuple[Vector, Directions]:
     """Alternating least squares: the best matrix with these columns, then with its own rows."""
-    xp, layout, count = namespace(position), expansion.layout, directions.shape[1]
+    if is_tensor(expansion.layout.shape):
+        return tensors.sweep(expansion, position, directions, rank)
+    xp, layout, count = namespace(position), expansion.layout, counted(directions)
     for side, other in enumerate(layout.shape[::-1]):
-        basis, core = completed(directions, rank), layout.core(position)
+        basis, core = completed(directions[0], rank), layout.core(position)
         kept = basis[:, :count] * (xp.arange(count) < rank)
         core = core @ kept @ kept.T if side else kept @ (kept.T @ core)
         position, order = layout.join(core, position[-layout.terms :]), 1 - 2 * side
@@ -141,20 +164,28 @@ def sweep(
         bases: Any = (basis, xp.eye(other, dtype=basis.dtype))[::order]
         space = Subspace(layout, bases, places[::order], xp.asarray(places[0]) < rank)
         position = position + space.step(expansion, expansion.slope(position))
-        directions = (layout.core(position) if side else layout.core(position).T) @ kept
+        directions = ((layout.core(position) if side else layout.core(position).T) @ kept,)
     return position, directions
 
 
 def newton_step(
-    expansion: Expansion, position: Vector, space: Subspace, rank: Any, exact: bool = False
+    expansion: Expansion, position: Vector, space: Any, rank: Any, exact: bool = False
 ) -> Vector:
-    """The step along the matrices of this rank, which curve away from their tangent space.
+    """The step along the matrices of this rank, which curve away from their tangent space."""
+    xp, slope = namespace(position), expansion.slope(position)
+    bend = (
+        space.bend(slope) if is_tensor(space.layout.shape) else _bend(space, position, slope, rank)
+    )
+    bend = padded(bend, (len(bend) + space.layout.terms,) * 2)
+    step = space.step(expansion, slope, bend + bend.T, exact)
+    return xp.where(xp.all(xp.isfinite(step)), step, 0)
 
-    From a corner K, a step with the side P and the top Q leaves it by P K^-1 Q, and the loss still
-    slopes that way.
-    """
-    xp, layout, (left, right) = namespace(position), expansion.layout, space.bases
-    slope, smaller, lines = expansion.slope(position), min(layout.shape), np.indices(layout.shape)
+
+def _bend(space: Subspace, position: Vector, slope: Vector, rank: Any) -> Float[Any, "count count"]:
+    """From a corner K, a step with the side P and the top Q leaves the tangent space by P K^-1 Q,
+    and the loss still slopes that way."""
+    xp, (layout, (left, right), (rows, columns), _) = namespace(position), space
+    smaller, lines = min(layout.shape), np.indices(layout.shape)
     normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
     corner = (left.T @ layout.core(position) @ right)[:smaller, :smaller]
     inside = xp.asarray(lines.max(axis=0)[:smaller, :smaller]) < rank
@@ -162,10 +193,7 @@ def newton_step(
     nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
     corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
     turning = padded(inverse(corner) * inside, layout.shape[::-1])
-    (rows, columns), size = space.places, len(space.free) + layout.terms
-    bend = padded(normal[rows][:, columns] * turning[columns][:, rows], (size, size))
-    step = space.step(expansion, slope, bend + bend.T, exact)
-    return xp.where(xp.all(xp.isfinite(step)), step, 0)
+    return normal[rows][:, columns] * turning[columns][:, rows]
 
 
 class Minimum(NamedTuple):
@@ -175,29 +203,44 @@ class Minimum(NamedTuple):
     converged: Bool[Any, ""]
 
 
-def leading_directions(expansion: Expansion, count: int) -> Directions:
-    """The position's own directions, the strongest first, and after them those of the score."""
+def nudged(expansion: Expansion) -> Float[Any, "rows columns"]:
+    """C with its own directions first, and after them those of the score."""
     nudge = divide(expansion.score, 100 * expansion.information.outside)
-    return decompose(expansion.layout.core(expansion.position + nudge)).left[:, :count]
+    return expansion.layout.core(expansion.position + nudge)
 
 
-def minimum(expansion: Expansion, directions: Directions, rank: Any) -> Minimum:
-    """Sweeps always descend but may crawl, so each is followed by Newton's step if that gains."""
-    xp, layout, count = namespace(expansion), expansion.layout, directions.shape[1]
+def leading_directions(expansion: Expansion, count: Ranked) -> Directions:
+    """The strongest first."""
+    core = nudged(expansion)
+    sides = zip(ranked_sides(core.shape), np.atleast_1d(count), strict=True)
+    return tuple(decompose(unfolded(core, x), core.ndim == 2).left[:, :n] for x, n in sides)
+
+
+def minimum(
+    expansion: Expansion, directions: Directions, rank: Any, goal: Any = -np.inf
+) -> Minimum:
+    """Sweeps always descend but may crawl, so each is followed by Newton's step if that gains.
+
+    If all that matters is by how much its gain falls short of a `goal`, that need not be precise.
+    """
+    xp, layout, count = namespace(expansion), expansion.layout, counted(directions)
     enough = TOLERANCE * expansion.noise
 
     def improve(carry: tuple[Minimum, Any]) -> tuple[Minimum, Any]:
         last, steps = carry
         position, directions = sweep(expansion, last.position, last.directions, rank)
-        space = tangent_space(layout, bases_of(layout, position, directions, rank), rank, count)
+        bases = bases_of(layout, position, directions, rank)
+        space = tangent_space(layout, position, bases, rank, count)
         trial = position + newton_step(expansion, position, space, rank)
         bases = bases_of(layout, trial, directions, rank)
         trial = cut(layout, trial, bases, rank)
         plain, bold = expansion.gain(position), expansion.gain(trial)
         position = xp.where(bold > plain, trial, position)
-        directions = xp.where(bold > plain, bases[0][:, :count], directions)
+        turned = tuple(x[:, : own.shape[1]] for x, own in zip(bases, directions, strict=False))
+        directions = select(bold > plain, turned, directions)
         gain = xp.where(bold > plain, bold, plain)
-        return Minimum(position, directions, gain, gain - last.gain <= enough), steps + 1
+        settled = gain - last.gain <= xp.maximum(enough, ROUGHLY * (goal - gain))
+        return Minimum(position, directions, gain, settled), steps + 1
 
     start = Minimum(
         expansion.position, directions, xp.full_like(enough, -np.inf), xp.asarray(False)
@@ -215,10 +258,12 @@ def next_p_value(expansion: Expansion, here: Minimum, above: Minimum, rank: Any)
 
 
 def search(
-    expansion: Expansion, lowest: Any, highest: Any, bound: int
+    expansion: Expansion, lowest: Any, highest: Any, bound: Any
 ) -> tuple[Any, Minimum, Minimum, Any]:
     """The first rank in a range that the test accepts, or else the last; the minima one rank lower
     and at that rank; and the test's p-value. `bound` is `highest` or more, and is not traced."""
+    if is_tensor(expansion.layout.shape):
+        return _search_by_side(expansion, lowest, highest, capped(bound, expansion.layout.shape))
     xp, count = namespace(expansion), min(bound + 1, *expansion.layout.shape)
     directions, zero = leading_directions(expansion, count), 0 * expansion.noise
 
@@ -235,3 +280,24 @@ def search(
     start = xp.asarray(lowest - 3), blank, blank, blank, zero
     rank, below, here, _, p_value = repeat_while(unfinished, climb, start)
     return rank, below, here, p_value
+
+
+def _search_by_side(
+    expansion: Expansion, lowest: Any, highest: Any, bound: Ranked
+) -> tuple[Any, Minimum, Minimum, Any]:
+    """Each side climbs while its own test refutes it, and has its own minimum one rank lower."""
+    xp, directions = namespace(expansion), leading_directions(expansion, bound)
+
+    def climb(carry: Any) -> Any:
+        here = minimum(expansion, directions, rank := carry[0])
+        p_value, rising = tensors.tested(expansion, here.position, here.directions, rank)
+        return raised(rank + rising, highest), rank, here, p_value
+
+    def lowered(side: Any) -> Minimum:
+        lower = rank - (xp.arange(len(rank)) == side).astype(rank.dtype)
+        return minimum(expansion, directions, xp.minimum(lower, across(lower)), here.gain)
+
+    zero, rank = 0 * expansion.noise, xp.zeros(len(directions), int) + xp.asarray(lowest)
+    start = rank, rank - 1, Minimum(expansion.position, directions, zero, xp.asarray(False)), zero
+    _, rank, here, p_value = repeat_while(lambda x: xp.any(x[0] != x[1]), climb, start)
+    return rank, in_turn(lowered, xp.arange(len(rank))), here, p_value

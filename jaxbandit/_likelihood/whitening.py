@@ -1,4 +1,4 @@
-"""Bases that whiten the contexts' rows and columns. They keep a matrix's rank."""
+"""Bases that whiten the contexts' rows, columns and further sides. They keep the rank."""
 
 from typing import Any
 
@@ -8,13 +8,14 @@ from jaxtyping import Float, Int
 from .._core.arrays import namespace
 from .._numerics.lapack import inverse, inverse_root
 from .._numerics.linalg import divide, identity_like
+from .._numerics.sides import multiplied, outer, per_side, replaced, transposed, unfolded
 from .frame import Bases, Frame, Layout
 
 RIDGE = 2e-3
 """Added to the correlations, so that a direction in which nothing varies stays in bounds."""
 
 
-def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[Any, Any]:
+def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[Any, ...]:
     """A variance for each row and one for each column, whose products are near the entries' own.
 
     After few rounds a sparse line's may be far too small, so each is steadied by a typical one.
@@ -28,8 +29,11 @@ def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[A
         typical = xp.exp(divide(logs, xp.sum(varies, dtype=lines.dtype)))
         return xp.where(varies, lines + typical * (2 / (1 + count)) ** 4, typical)
 
-    columns = of_rows(variances.T / of_rows(variances))
-    return of_rows(variances / columns), columns
+    sizes = ones = tuple(xp.ones(side, variances.dtype) for side in variances.shape)
+    for side in (*range(len(ones)), *range(len(ones) - 1)):
+        others = outer(replaced(sizes, side, ones[side]))
+        sizes = replaced(sizes, side, of_rows(unfolded(variances / others, side)))
+    return sizes
 
 
 def whiteners(
@@ -47,7 +51,7 @@ def whiteners(
     """
     xp = namespace(information)
     if not layout.entries:
-        return identity_like(frame.left), identity_like(frame.right)
+        return tuple(map(identity_like, frame.bases))
 
     def whitener(basis: Any, lines: Int[np.ndarray, "width side"], squares: Any) -> Any:
         blocks = information[lines[:, :, None], lines[:, None, :]]
@@ -59,25 +63,23 @@ def whiteners(
 
     index = np.zeros(layout.shape, int)
     index[*layout.places] = np.arange(layout.entries)
-    full, (rows, columns) = (
-        slice(None if layout.whole else layout.width),
-        line_variances(variances, count),
-    )
-    return whitener(frame.left, index[:, full].T, rows), whitener(frame.right, index[full], columns)
+    full = [slice(None if layout.whole else x) for x in per_side(layout.width, layout.shape)]
+    lines = (unfolded(index[replaced(full, x, slice(None))], x).T for x in range(index.ndim))
+    return tuple(map(whitener, frame.bases, lines, line_variances(variances, count)))
 
 
 def sample_whiteners(centred: Float[np.ndarray, "n rows columns"]) -> Bases:
     """The bases themselves, from contexts at hand. Each side is taken with the other whitened."""
     count, *shape = centred.shape
     if not centred.size:
-        return np.eye(shape[0]), np.eye(shape[1])
+        return tuple(map(np.eye, shape))
     sizes = line_variances(np.mean(centred**2, axis=0), count)
     bases = [np.diag(size**-0.5) for size in sizes]
-    for side in (0, 1, 0, 1):
-        lines = bases[0].T @ centred if side else (centred @ bases[1]).mT
-        lines = lines.reshape(-1, shape[side]) * sizes[side] ** -0.5
+    for side in [*range(len(shape))] * 2:
+        lines = multiplied(centred, transposed(replaced(bases, side, None)))
+        lines = np.moveaxis(lines, side + 1, -1).reshape(-1, shape[side]) * sizes[side] ** -0.5
         bases[side] = _whitener(lines.T @ lines, np.diag(sizes[side] ** 0.5), len(lines))
-    return bases[0], bases[1]
+    return tuple(bases)
 
 
 def _whitener(

@@ -40,7 +40,7 @@ def assemble(name: str, rounds: Rounds, progress: bool) -> Log:
     )
     log = Log(name, every, store, arms, rounds.table.labels)
     rounds.account(log)
-    for axis, labels in zip(rounds.options.long[1:3], rounds.table.labels, strict=False):
+    for axis, labels in zip(rounds.options.long[1:-1], rounds.table.labels, strict=False):
         _check_labels(log, axis, labels)
     for field in rounds.group("unit"):
         numbers: dict[Label, int] = {}
@@ -78,7 +78,7 @@ def _with_features(log: Log, rounds: Rounds, progress: bool) -> Log:
     encodings["covariates"], numbers = _encoded(log, rounds, "covariates")
     covariates = numbers(np.arange(log.rounds))
     if rounds.empty_cells:
-        names = [f"The entry {entry}" for entry in product(log.row_labels, log.column_labels)]
+        names = [f"The entry {entry}" for entry in product(*log.labels.values())]
         names += [f"Column {label!r}" for x in encodings.values() for label in x.labels]
         store, log.filled = filled(store, covariates, names, progress), rounds.empty_cells
         log.notes.append(

@@ -1,5 +1,6 @@
 """What the user asked for, and where that is among a table's columns."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -144,38 +145,48 @@ def find_column(header: Sequence[str], flag: str, *names: str) -> int:
     )
 
 
-def find_entries(
-    header: Sequence[str], options: Options
-) -> tuple[list[Label], list[Label], list[int]]:
-    """The labels of the contexts' rows and columns, and their entries' positions, row by row."""
-    prefix, places = options.context or "x", dict[tuple[str, str], int]()
+def side_names(count: int) -> list[str]:
+    """What tables and arrays call the sides of a context."""
+    return ["row", "column", *(f"side{number + 1}" for number in range(2, count))]
+
+
+def find_entries(header: Sequence[str], options: Options) -> tuple[list[list[Label]], list[int]]:
+    """The labels of each side of the contexts, and their entries' positions, row by row."""
+    prefix, places = options.context or "x", dict[tuple[str, ...], int]()
     for position, name in enumerate(header if options.wide else ()):
-        match = re.fullmatch(rf"\s*{re.escape(prefix)}\s*\.(.*?)\.(.*)", name, re.I | re.S)
+        match = re.fullmatch(rf"\s*{re.escape(prefix)}\s*\.(.*\..*)", name, re.I | re.S)
         if not match:
             continue
-        row, column = map(tidy, match.groups())
-        if "." in column or not (row and column):
+        key = tuple(map(tidy, match[1].split(".")))
+        if not all(key) or len(key) != len(next(iter(places), key)):
+            other = f", as {header[min(places.values())]!r} has" if all(key) else ""
             raise ValueError(
                 f"Column {name!r} does not split into {prefix}.<row>.<column> in just one way. "
-                "Rename it so that it has two labels, neither of which holds a dot."
+                f"Rename it so that it has one label for each side{other}. No label may hold a dot."
             )
-        if places.setdefault((row, column), position) != position:
+        if places.setdefault(key, position) != position:
             raise ValueError(
-                f"Column {name!r} is doubled: it is column {places[row, column] + 1} and "
+                f"Column {name!r} is doubled: it is column {places[key] + 1} and "
                 f"column {position + 1}. Remove one."
             )
     if options.context and not places:
         raise ValueError(f"No column is named {prefix}.<row>.<column>. Check `context`.")
     check_entries(len(places))
-    rows, columns = (sorted({key[side] for key in places}, key=order) for side in (0, 1))
-    wanted = ((row, column) for row in rows for column in columns)
-    if absent := next((key for key in wanted if key not in places), None):
+    sides = [sorted(set(side), key=order) for side in zip(*places, strict=True)] or [[], []]
+    sizes, dots = [len(side) for side in sides], " No label may hold a dot." * (len(sides) > 2)
+    if absent := next((key for key in product(*sides) if key not in places), None):
+        grid = " x ".join(map(str, sizes)) if dots else "{} rows by {} columns".format(*sizes)
         raise ValueError(
-            f"Column '{prefix}.{absent[0]}.{absent[1]}' is missing: {len(rows)} rows by "
-            f"{len(columns)} columns need {len(rows) * len(columns)} entries, and there are "
-            f"{len(places)}. Add what is missing, or correct the name that is misspelt."
+            f"Column '{prefix}.{'.'.join(absent)}' is missing: {grid}{' contexts' * bool(dots)} "
+            f"need {math.prod(sizes)} entries, and there are {len(places)}. Add what is missing, "
+            f"or correct the name that is misspelt.{dots}"
         )
-    return typed(rows), typed(columns), [places[row, column] for row in rows for column in columns]
+    if dots and 1 in sizes:  # Such as the 5 in doses of 0.5 and 1.5.
+        raise ValueError(
+            f"Column {header[min(places.values())]!r} does not split into sides in just one way: "
+            f"every entry has the label {sides[sizes.index(1)][0]!r}. Take that out.{dots}"
+        )
+    return list(map(typed, sides)), [places[key] for key in product(*sides)]
 
 
 def check_entries(count: int, known: bool = True) -> None:

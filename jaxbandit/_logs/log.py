@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from .._core.pytree import take
 from .._model import Model
+from .columns import side_names
 from .encoding import Encoding, encoding_of
 from .labels import Label
 from .offers import Offers
@@ -68,6 +69,7 @@ class Log:
         arms: The arms' labels, sorted. An action is a position in this list.
         row_labels: The labels of a context's rows.
         column_labels: The labels of its columns.
+        labels: Those of every side, under `"row"`, `"column"`, `"side3"` and so on.
         covariate_labels: The labels of the covariates, such as `"age"` and `"site=b"`.
         covariate_encoding: Its `encode(values)` turns new values into covariates like the log's.
         rounds: How many rounds were kept.
@@ -97,9 +99,9 @@ class Log:
         rounds: Batch,
         store: Store,
         arms: list[Label],
-        labels: tuple[list[Label], list[Label]],
+        labels: list[list[Label]],
     ) -> None:
-        self.name, (self.row_labels, self.column_labels) = name, labels
+        self.name, (self.row_labels, self.column_labels, *self._further_labels) = name, labels
         self.arms: list[Label] = arms
         self.covariate_encoding = encoding_of([])
         self.unit_count = self.skipped = self.unavailable = self.filled = 0
@@ -147,9 +149,14 @@ class Log:
         return self.overlap is not None
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """A context's rows and columns: (0, 0) if the log has no contexts."""
-        return len(self.row_labels), len(self.column_labels)
+    def labels(self) -> dict[str, list[Label]]:
+        sides = self.row_labels, self.column_labels, *self._further_labels
+        return dict(zip(side_names(len(sides)), sides, strict=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A context's rows, columns and further sides: (0, 0) if the log has no contexts."""
+        return tuple(map(len, self.labels.values()))
 
     @property
     def rows(self) -> Int[np.ndarray, " rounds"]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import combinations
+from itertools import combinations, islice, product
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -28,10 +28,10 @@ class Pivoted(Table):
     ) -> None:
         self.header, self._fields = table.header, fields
         positions = [find_column(self.header, "long", name) for name in options.long]
-        if len(set(positions)) < 4:
-            raise ValueError("`long` needs four different columns.")
+        if len(set(positions)) < len(positions):
+            raise ValueError("`long` names a column twice, and needs different columns.")
         *self._keys, value = (
-            Field("long", self.header[p], p, p != positions[3]) for p in positions
+            Field("long", self.header[p], p, p != positions[-1]) for p in positions
         )
         read = [*fields, value, *self._keys]
         self._read = partial(table.cells, read, batch_length(0))
@@ -40,11 +40,12 @@ class Pivoted(Table):
         self._first, lines = np.zeros((0, 1 + len(fields))), []
         with progress_bar("Reading lines", None, progress) as advance:
             for cells in self._read():
-                *held, values, rounds, rows, columns = (
+                coded = [
                     self._books[field].codes(column) if field.text else column
                     for field, column in zip(read, cells.columns, strict=True)
-                )
-                lines.append((np.column_stack([rounds, rows, columns]), values))
+                ]
+                held, (values, rounds, *sides) = coded[: len(fields)], coded[len(fields) :]
+                lines.append((np.column_stack([rounds, *sides]), values))
                 self._check_keys(cells, lines[-1][0])
                 self._agree(rounds, np.column_stack([cells.rows, *held]))
                 advance(len(rounds))
@@ -53,7 +54,7 @@ class Pivoted(Table):
         check_ids(self._keys[0].name, self._books[self._keys[0]])
         self._spread(*map(np.concatenate, zip(*lines, strict=True)))
 
-    def _check_keys(self, cells: Cells, codes: Int[np.ndarray, "n 3"]) -> None:
+    def _check_keys(self, cells: Cells, codes: Int[np.ndarray, "n keys"]) -> None:
         for row in cells.rows[cells.overflowing][:1]:
             raise ValueError(f"Data row {row} has more cells than the header. Correct it.")
         for line, key in np.argwhere(codes < 0)[:1].tolist():
@@ -77,13 +78,12 @@ class Pivoted(Table):
                 "from every other."
             )
 
-    def _spread(self, codes: Int[np.ndarray, "lines 3"], values: np.ndarray) -> None:
+    def _spread(self, codes: Int[np.ndarray, "lines keys"], values: np.ndarray) -> None:
         books = (list(self._books[key]) for key in self._keys[1:])
-        (rows, down), (columns, across) = map(sorted_labels, books)
-        self.labels, size = (rows, columns), len(rows) * len(columns)
-        places = (
-            codes[:, 0].astype(int) * size + down[codes[:, 1]] * len(columns) + across[codes[:, 2]]
-        )
+        self.labels, positions = map(list, zip(*map(sorted_labels, books), strict=True))
+        cells = (own[code] for own, code in zip(positions, codes.T[1:], strict=True))
+        size = math.prod(shape := tuple(map(len, self.labels)))
+        places = np.ravel_multi_index((codes[:, 0], *cells), (len(self._first), *shape))
         lines = np.arange(1, len(places) + 1)
         self._lines = np.zeros((len(self._first), size), np.min_scalar_type(len(lines)))
         np.put(self._lines, places, lines)
@@ -120,9 +120,8 @@ class Pivoted(Table):
         return cells.cell(int(line) - cells.rows[0], min(column, fields))
 
     def _entry(self, number: int, entry: int) -> str:
-        row, column = divmod(entry, len(self.labels[1]))
-        key = list(self._books[self._keys[0]])[number]
-        labels = key, self.labels[0][row], self.labels[1][column]
+        cell = next(islice(product(*self.labels), entry, None))
+        labels = list(self._books[self._keys[0]])[number], *cell
         return ", ".join(f"{k.name} {v}" for k, v in zip(self._keys, labels, strict=True))
 
 
@@ -151,18 +150,18 @@ def refuse_if_long(table: Table, fields: Sequence[Field]) -> None:
         )
 
 
-def _grid(action: Labels, reward: Labels, columns: Sequence[Labels]) -> tuple[int, int, int] | None:
-    """Which columns could be the round's key, the row and the column."""
+def _grid(action: Labels, reward: Labels, columns: Sequence[Labels]) -> tuple[int, ...] | None:
+    """Which columns could be the round's key, and the two to four sides of a context."""
     lines, sizes = len(action), list(map(_distinct, columns))
     for key in range(len(columns)):
         if not 4 <= sizes[key] <= lines / 2 or _distinct(columns[key], action, reward) > sizes[key]:
             continue
         others = [other for other in range(len(columns)) if other != key]
-        pairs = sorted(combinations(others, 2), key=lambda pair: -min(sizes[i] for i in pair))
-        for row, column in pairs:
-            dense = 0.3 < lines / (sizes[key] * sizes[row] * sizes[column]) <= 1
-            if dense and _distinct(columns[key], columns[row], columns[column]) == lines:
-                return key, row, column
+        grids = (x for count in (2, 3, 4) for x in combinations(others, count))
+        for sides in sorted(grids, key=lambda x: (len(x), -min(sizes[i] for i in x))):
+            dense = 0.3 < lines / math.prod(sizes[i] for i in (key, *sides)) <= 1
+            if dense and _distinct(*(columns[i] for i in (key, *sides))) == lines:
+                return key, *sides
     return None
 
 

@@ -17,7 +17,7 @@ class Offer(NamedTuple):
     shifts: Float[np.ndarray, "n arms q"] | None = None
     """Each arm's covariates, less those of the arm that was played."""
 
-    def contexts(self, shape: tuple[int, int]) -> Float[np.ndarray, "n arms rows columns"]:
+    def contexts(self, shape: tuple[int, ...]) -> Float[np.ndarray, "n arms rows columns"]:
         """Every arm's context, under a shared matrix."""
         factors: Any = self.user, self.items
         whole = np.einsum("nr,nac->narc", *factors)

@@ -64,7 +64,7 @@ def read_log(
         rows: The context is the outer product of these columns with those of `columns`.
         columns: See `rows`. A group with no text column gets a leading 1.
         long: For a table with one line for each cell of a context, the columns that hold the
-            round's key, the row, the column and the value.
+            round's key, the row, the column, any further sides, and the value.
         missing: `"refuse"` an empty cell of a context or a covariate, or `"fill"` it with its
             regression on the round's other cells.
         encoding: A text file's encoding, if it is not UTF-8.
@@ -142,10 +142,10 @@ def _split(names: Names) -> tuple[str, ...]:
 
 
 def _check_contexts(options: Options) -> None:
-    if options.long and len(options.long) != 4:
+    if options.long and len(options.long) < 4:
         raise ValueError(
             "long must name four columns: the round's key, the row, the column and the value. "
-            f"It names {listed(options.long)}."
+            f"Any further sides come before the value. It names {listed(options.long)}."
         )
     if sum(map(bool, (options.context, options.rows + options.columns, options.long))) > 1:
         raise ValueError(

@@ -69,8 +69,7 @@ class Table:
 
     def __init__(self, header: Iterable[object], options: Options) -> None:
         self.header = [tidy(str(name)) for name in header]
-        rows, columns, self._entries = find_entries(self.header, options)
-        self.labels = rows, columns
+        self.labels, self._entries = find_entries(self.header, options)
 
     def pieces(self, positions: Sequence[int], length: int) -> Generator[Piece]:
         """These columns, from the top and `length` rows at a time."""
@@ -138,7 +137,8 @@ class Table:
         # The last column may hold all the entries.
         column, entry = min(column, len(used) - 1), max(column - len(used) + 1, 0)
         values = as_vector(columns[column])[kept][row, ...]
-        suffix = str(list(divmod(entry, len(self.labels[1])))) if values.ndim == 2 else ""
+        index = np.unravel_index(entry, values.shape) if values.ndim > 1 else ()
+        suffix = str([*map(int, index)]) if index else ""
         return place(rows[row], self.header[used[column]] + suffix), _written(values.flat[entry])
 
     def _marks(self, columns: Sequence[Any], used: list[int], numeric: list[int]) -> dict[int, Any]:

@@ -1,11 +1,15 @@
 """A low-rank matrix as the product of two thin factors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._core.arrays import namespace
+from .._core.loops import repeat
+from .lapack import inverse_root
 from .linalg import (
     balancing_metric,
     divide,
@@ -17,7 +21,7 @@ from .linalg import (
     regularise,
     root,
 )
-from .spectral import Subspaces, decompose, leading_subspaces
+from .spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
 
 
 class Factors(NamedTuple):
@@ -30,6 +34,15 @@ class Factors(NamedTuple):
     def matrix(self) -> Float[Array, "*arms rows columns"]:
         """The product, in full."""
         return self.left.mT @ self.right
+
+    @property
+    def rank(self) -> int:
+        return self.left.shape[-2]
+
+    @property
+    def parameters(self) -> int:
+        """The dimension of the tangent space."""
+        return tangent_dimension((self.left.shape[-1], self.right.shape[-1]), self.rank)
 
     def times_left(
         self, context: Float[Array, "rows columns"]
@@ -49,10 +62,20 @@ class Factors(NamedTuple):
         """The projectors on one matrix's column and row spaces."""
         return Subspaces(*(part.T @ part for part in map(orthonormal, self)))
 
+    def tangent_square(self, matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
+        """About |tangent(A)|^2, if U is orthonormal."""
+        rows, columns = self.left @ matrix, matrix @ orthonormal(self.right).T
+        return jnp.vdot(rows, rows) + jnp.vdot(columns, columns)
+
+    def following(self, matrix: Float[Array, "rows columns"], inertia: float) -> "Factors":
+        """A matrix's leading part, by one sweep of subspace iteration from an orthonormal U."""
+        left = turned_towards(matrix, self.left, inertia)
+        return Factors(left, left @ matrix)
+
 
 def gram(factor: Float[Array, "rank size"]) -> Float[Array, "rank rank"]:
     """The inner products of a factor's vectors."""
-    return inner(factor, factor)
+    return factor @ factor.T if isinstance(factor, np.ndarray) else inner(factor, factor)
 
 
 def change_basis(factors: Factors, metric: Float[Array, "rank rank"]) -> Factors:
@@ -73,7 +96,32 @@ def unit_rows(vectors: Float[Array, "rank size"]) -> Float[Array, "rank size"]:
 def orthonormal(vectors: Float[Array, "rank size"]) -> Float[Array, "rank size"]:
     """Gram and Schmidt's vectors, by Cholesky's method. One that adds nothing fades to 0."""
     vectors = unit_rows(vectors)
-    return inverse_cholesky(regularise(gram(vectors))) @ vectors
+    return inverse_root(regularise(gram(vectors))) @ vectors
+
+
+def turned_towards(
+    matrix: Float[Array, "rows columns"], left: Float[Array, "rank rows"], inertia: float
+) -> Float[Array, "rank rows"]:
+    """Orthonormal rows, one step nearer to a matrix's leading directions."""
+    return orthonormal(unit_rows(orthonormal(left @ matrix) @ matrix.T) + inertia * left)
+
+
+def completed(directions: Float[Any, "side count"], rank: Any) -> Float[Any, "side side"]:
+    """An orthogonal matrix whose first columns span the first directions, by reflections."""
+    xp, (side, count) = namespace(directions), directions.shape
+    if xp is np:  # These are the very reflections of LAPACK, which JAX cannot differentiate.
+        return np.linalg.qr(directions[:, :rank], "complete").Q
+    index = xp.arange(side)
+
+    def reflect(place: Any, basis: Any) -> Any:
+        column = xp.where(index >= place, directions[:, place] @ basis, 0)
+        length = root(column @ column)
+        normal = column + (index == place) * xp.where(column[place] < 0, -length, length)
+        return basis - xp.outer(
+            basis @ normal, divide(2 * normal * (place < rank), normal @ normal)
+        )
+
+    return repeat(count, reflect, xp.eye(side, dtype=directions.dtype))
 
 
 def balance(factors: Factors) -> Factors:

@@ -66,7 +66,7 @@ def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array
 
 def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
-    return terms @ jnp.ones(terms.shape[-1], terms.dtype)
+    return terms @ namespace(terms).ones(terms.shape[-1], terms.dtype)
 
 
 def rows_times(rows: Float[Array, "arms n"], other: Float[Array, "n ..."]) -> Array:
@@ -105,7 +105,7 @@ def inverse(matrix: Float[Array, "... r r"]) -> Float[Array, "... r r"]:
 
 def trace(matrix: Float[Array, "... r r"]) -> Float[Array, "... 1 1"]:
     """The trace, shaped to broadcast against the matrix."""
-    return jnp.sum(matrix * identity_like(matrix), axis=(-2, -1), keepdims=True)
+    return (matrix * identity_like(matrix)).sum(axis=(-2, -1), keepdims=True)
 
 
 def identity_like(matrix: Float[Array, "... r r"]) -> Float[Array, "r r"]:
@@ -116,7 +116,7 @@ def identity_like(matrix: Float[Array, "... r r"]) -> Float[Array, "r r"]:
 def regularise(gram: Float[Array, "... r r"], damping: ArrayLike = 0.0) -> Float[Array, "... r r"]:
     """Add `damping` to the diagonal, and enough besides to outweigh rounding."""
     ridge = damping + 2 * jnp.finfo(gram.dtype).eps * trace(gram)
-    return gram + jnp.where(ridge == 0, 1, ridge) * identity_like(gram)
+    return gram + namespace(ridge).where(ridge == 0, 1, ridge) * identity_like(gram)
 
 
 @jax.custom_jvp

@@ -1,14 +1,17 @@
 """Whether a rank holds, and how much of what lies beyond it an estimate must keep.
 
-Strengths are squared singular values, in units of the noise's variance in one direction.
+Strengths are squared singular values, in units of the noise's variance in one direction. A tensor
+has a strength and a rank for each of its unfoldings.
 """
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float
 
 from .._core.arrays import namespace, special
 from .linalg import divide, root
+from .sides import is_tensor, unfoldings
 
 TEST_LEVEL = 0.002
 """A rank with a smaller p-value is refuted."""
@@ -21,19 +24,21 @@ def rank_p_value(strength: Float[Any, ""], shape: tuple[int, ...], rank: Any) ->
     """The chance that noise alone has so strong a direction beyond a matrix of this rank.
 
     That is the largest eigenvalue of a Wishart matrix, which follows the law of Tracy and Widom.
+    A tensor's sides share the level equally.
     """
-    xp, (power, scale, shift) = namespace(strength, rank), TRACY_WIDOM
-    rows, columns = (root(xp.asarray(side - rank, strength.dtype) - 0.5) for side in shape)
+    xp, (power, scale, shift), sides = namespace(strength, rank), TRACY_WIDOM, unfoldings(shape)
+    rows, columns = (root(xp.asarray(side - rank, strength.dtype) - 0.5) for side in sides)
     spread = (rows + columns) * xp.cbrt(divide(rows + columns, rows * columns))
     standard = divide(strength - (rows + columns) ** 2, spread)
     tail = special(standard).gammaincc(power, xp.clip((standard + shift) / scale, 0, 1e4))
-    return xp.where(rank < min(shape), tail, 1)
+    return xp.where(rank < np.minimum(*sides), xp.minimum(np.size(sides[0]) * tail, 1), 1)
 
 
 def noise_to_signal(weakest: Float[Any, ""], shape: tuple[int, ...], rank: Any) -> Float[Any, ""]:
     """The noise's largest singular value, roughly, over the smallest that is kept."""
-    ratio = root(divide(sum(shape), weakest))
-    return namespace(weakest, rank).where(rank < min(shape), ratio, 0)
+    xp, sides = namespace(weakest, rank), unfoldings(shape)
+    ratio = root(divide(xp.asarray(sum(sides), weakest.dtype), weakest))
+    return xp.max(xp.where(rank < np.minimum(*sides), ratio, 0))
 
 
 class Kept(NamedTuple):
@@ -57,7 +62,11 @@ class Kept(NamedTuple):
 def kept_beyond(weakest: Float[Any, ""], unassumed: Any, shape: tuple[int, ...], rank: Any) -> Kept:
     """All of it while noise could have made the weakest direction that is kept, and none from
     twice that strength. If the rank is `unassumed`, all of it."""
-    xp = namespace(weakest, rank)
-    edge = sum(root(xp.asarray(side - rank + 1, weakest.dtype)) for side in shape)
-    share = xp.where(unassumed, 1, xp.clip(2 - (root(weakest) - 1) / edge, 0, 1))
+    xp, sides = namespace(weakest, rank), unfoldings(shape)
+    edge = sum(root(xp.asarray(side - rank + 1, weakest.dtype)) for side in sides)
+    share = xp.clip(2 - (root(weakest) - 1) / edge, 0, 1)
+    if is_tensor(shape):  # A side that keeps all its directions cannot have kept a wrong one.
+        share = xp.max(share * (rank < sides[0]))
+        weakest = xp.min(xp.where(rank < sides[0], weakest, xp.max(weakest)))
+    share = xp.where(unassumed, 1, share)
     return Kept(share, share, divide(1 - share**2, weakest))

@@ -1,6 +1,8 @@
 """Projection on the leading singular directions, differentiable where singular values tie."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -40,27 +42,39 @@ class Subspaces(NamedTuple):
         overlap = 2 if form == "published" else 1
         return self.left @ matrix + matrix @ self.right - overlap * self.core(matrix)
 
+    def outside(self) -> Float[Array, "rows columns"]:
+        """The share of each entry that is not in the tangent space."""
+        return (1 - self.left.diagonal())[:, None] * (1 - self.right.diagonal())
 
-def _svd(matrix: Array) -> Decomposition:
-    left, values, right = namespace(matrix).linalg.svd(matrix)
+
+def _svd(matrix: Array, full: bool) -> Decomposition:
+    left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=full)
     return Decomposition(left, values, right.T)
 
 
-def decompose(matrix: Float[Array, "rows columns"]) -> Decomposition:
+def decompose(matrix: Float[Array, "rows columns"], full: bool = True) -> Decomposition:
     """The SVD of a matrix, or of zero if it is not finite."""
     xp = namespace(matrix)
     finite = xp.where(xp.all(xp.isfinite(matrix)), matrix, 0)
-    return _svd(finite) if xp is np else unbatched(_svd, finite)
+    return _svd(finite, full) if xp is np else unbatched(partial(_svd, full=full), finite)
 
 
 def tangent_dimension(shape: Sequence[int], rank: Any) -> Any:
     """k = r (d1 + d2 - r): the free parameters of a matrix of this shape and rank.
 
+    A tensor has a rank for each side, and k is their product plus each side's r (d - r).
+
     Examples:
         >>> jb.estimators.tangent_dimension((8, 6), 2)
         24
+        >>> jb.estimators.tangent_dimension((6, 5, 4), (2, 2, 2))
+        26
     """
-    return rank * (shape[-2] + shape[-1] - rank)
+    if not np.ndim(rank):
+        return rank * (shape[-2] + shape[-1] - rank)
+    return math.prod(rank) + sum(
+        r * (d - r) for r, d in zip(rank, shape[-len(rank) :], strict=True)
+    )
 
 
 def leading_subspaces(

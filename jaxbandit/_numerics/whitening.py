@@ -1,6 +1,6 @@
 """Contexts with a known mean and known row and column covariances, made isotropic."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +10,14 @@ from jaxtyping import Array, Float
 from .._core.arrays import namespace
 from .._core.checks import check_finite, check_shape, is_traced
 from .linalg import inverse_cholesky
+from .sides import Shape, multiplied, transposed
 
 
 class Whitening(NamedTuple):
     """For covariances A A' and B B', the map from X to A^-1 (X - mean) B^-T.
 
-    The reward's matrix becomes A' M B, of the same rank, and <M, mean> joins the intercept.
+    The reward's matrix becomes A' M B, of the same rank, and <M, mean> joins the intercept. A
+    tensor's further sides are left as they are.
     """
 
     mean: Float[Array, "rows columns"]
@@ -28,25 +30,28 @@ class Whitening(NamedTuple):
 
     def target(self, target: Float[Array, "... rows columns"]) -> Array:
         """The target that asks of A' M B what `target` asks of M."""
-        return self.rows @ target @ self.columns.T
+        return self._times(target, (self.rows, self.columns))
 
     def restore(self, matrix: Float[Array, "... rows columns"]) -> Array:
         """M from A' M B."""
-        return self.rows.T @ matrix @ self.columns
+        return self._times(matrix, transposed(self[1:]))
 
     def whiten(self, matrix: Float[Array, "... rows columns"]) -> Array:
         """A' M B from M."""
-        return jnp.linalg.inv(self.rows).T @ matrix @ jnp.linalg.inv(self.columns)
+        return self._times(matrix, transposed(map(jnp.linalg.inv, self[1:])))
+
+    def _times(self, array: Array, pair: tuple[Any, ...]) -> Array:
+        return multiplied(array, (*pair, *[None] * (self.mean.ndim - 2)))
 
 
 def unchanged(like: Float[Array, "rows columns"]) -> Whitening:
     """The map for contexts that are isotropic already."""
     xp = namespace(like)
-    return Whitening(xp.zeros_like(like), *(xp.eye(side, dtype=like.dtype) for side in like.shape))
+    return Whitening(xp.zeros_like(like), *(xp.eye(x, dtype=like.dtype) for x in like.shape[:2]))
 
 
 def whitening(
-    shape: tuple[int, int],
+    shape: Shape,
     dtype: DTypeLike,
     mean: ArrayLike | None = None,
     row_covariance: ArrayLike | None = None,

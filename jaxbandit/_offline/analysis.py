@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from .._inference.estimate import Estimate
 from .._inference.factors import patterns
 from .._logs.labels import Label
 from .._logs.log import Overlap
+from .._numerics.sides import is_tensor, ranked_sides
 from . import findings
 from .asked import OfLog
 from .courses import Course
@@ -56,7 +57,9 @@ class Analysis:
     `expected_reward`, are also its methods.
 
     Attributes:
-        rank: For each arm, the rank that was stated, or else that which the data bear.
+        labels: Those of each side of a context, under `"row"`, `"column"`, `"side3"` and so on.
+        rank: For each arm, the rank that was stated, or else that which the data bear. A tensor's
+            is a list, with one for each side.
         entries: Each arm's matrix, shaped (arms, rows, columns).
         intercept: Each arm's score at a context of zeros and covariates of 0. None for
             `"paper"`.
@@ -88,9 +91,10 @@ class Analysis:
     arms: list[Label]
     row_labels: list[Label]
     column_labels: list[Label]
+    labels: dict[str, list[Label]]
     method: str
     weight_power: float
-    rank: list[int]
+    rank: list[Any]
     baseline: Label
     level: float
     rate: float
@@ -150,11 +154,11 @@ class Analysis:
 
     def summary(self) -> str:
         """The effects, the findings, the choices and the warnings."""
-        rows, columns = len(self.row_labels), len(self.column_labels)
+        rows, shape = len(self.row_labels), " x ".join(map(str, self._source.model.shape))
         ranks = [f" (rank {rank})" * bool(rows) for rank in self.rank]
         arms = ", ".join(f"{arm}{rank}" for arm, rank in zip(self.arms, ranks, strict=True))
         top = f"{self.name}: {self.rounds:,} rounds"
-        top += f" of {rows} x {columns} contexts" * bool(rows)
+        top += f" of {shape} contexts" * bool(rows)
         top += f" from {self.units:,} units" * bool(self.units) + f". Arms: {arms}."
         end = [self.verdict, *(f"Warning: {warning}" for warning in self.warnings)]
         parts = [top], findings.headlines(self.to_dict()), self.findings, self.reasons, end
@@ -172,6 +176,7 @@ class Analysis:
         effects = list(zip(pairs, kept.effects, strict=False))
         return {
             **{name: getattr(self, name) for name in copied},
+            **{f"{side}_labels": labels for side, labels in self.labels.items()},
             **self._columns(self.entries),
             "intercept": self.intercept and self._columns(self.intercept),
             "covariates": self._columns(self.covariates),
@@ -210,13 +215,22 @@ class Analysis:
         """The strongest patterns of each difference, or of a shared matrix, while clear."""
         found = []
         arms, baseline = (self.arms, None) if self.shared else (self.compared, self.baseline)
-        for arm in arms if self.row_labels else []:
-            each = patterns(*self._source.fitted(arm, baseline, None, low=True))
+        shape = self._source.model.shape
+        for arm, side in product(arms if self.row_labels else [], ranked_sides(shape)):
+            each = patterns(*self._source.fitted(arm, baseline, None, low=True), side)
             for number, pattern in enumerate(islice(each, MAX_REPORTED_PATTERNS), start=1):
                 if has(pattern.rows.status, Status.WEAK_SIGNAL | NO_INTERVAL).any():
                     break
+                about = {"arm": arm, "baseline": baseline, "number": number}
                 columns = dict(zip(pattern._fields, map(self._columns, pattern), strict=True))
-                found.append({"arm": arm, "baseline": baseline, "number": number} | columns)
+                if is_tensor(shape):  # Each side has patterns of its own.
+                    name = [*self.labels][side]
+                    columns = {
+                        "side": name,
+                        "values": columns["values"],
+                        f"{name}s": columns["rows"],
+                    }
+                found.append(about | columns)
         return found
 
     def _columns(self, estimate: Any) -> dict[str, Any]:
@@ -224,9 +238,9 @@ class Analysis:
         low, high = estimate.conf_int(self.level)
         columns = {"estimate": estimate.value, "stderr": estimate.stderr, "low": low, "high": high}
         columns["p_value"] = estimate.p_value()
-        shape = np.shape(estimate.value)
-        if estimate is not self.covariates and len(shape) >= 2:
-            found = [discoveries(take(estimate, i), self.rate) for i in np.ndindex(shape[:-2])]
+        shape, sides = np.shape(estimate.value), len(self.labels)
+        if estimate is not self.covariates and len(shape) >= sides:
+            found = [discoveries(take(estimate, i), self.rate) for i in np.ndindex(shape[:-sides])]
             columns["discovery"] = np.reshape(found, shape).astype(bool)
         return columns
 

@@ -13,13 +13,14 @@ from .._core.status import Status, flag
 from .._inference.diagnosis import Diagnosis
 from .._inference.estimate import Estimate, stacked
 from .._inference.joint import JointFit
+from .._likelihood.frame import Layout
 from .._links import IDENTITY, LINKS, Link
 from .._logs.labels import Label, arm_position, listed
 from .._logs.log import Log, only, pooled
 from .._logs.read import as_log
 from .._logs.screening import screened
 from .._model import Model
-from .._numerics.spectral import tangent_dimension
+from .._numerics.sides import Ranked, capped
 from ..estimators._base import check_half_life
 from .analysis import Analysis, ArmDiagnostics, Details
 from .asked import OfLog
@@ -51,7 +52,7 @@ HALF_LIVES = 14
 def analyze(
     log: Any,
     *,
-    rank: int | str | None = None,
+    rank: Ranked | str | None = None,
     method: str = "auto",
     weight_power: float | None = None,
     baseline: Label | None = None,
@@ -75,7 +76,7 @@ def analyze(
         rank: The most that any arm's matrix has, or `"auto"` for what each arm's data support.
             `"soft"` also keeps a share of what lies beyond that. Its intervals cover on average
             over the entries, and not each alone. The default is an `Experiment`'s own rank, and
-            otherwise none.
+            otherwise none. Tensors have one for each side, or one for all: see docs/tensors.md.
         method: `"glm"`, which `"auto"` picks; `"gram"`, which is the same with second moments for
             all the entries however many they are; or `"streaming"` or `"paper"`, which take no
             link, covariates or units.
@@ -107,7 +108,7 @@ def analyze(
     if isinstance(rank, str):
         check_choice("rank", rank, ("auto", "soft"))
     elif rank is not None:
-        rank = check_count("rank", rank)
+        rank = tuple(np.asarray(rank).tolist()) if np.ndim(rank) else check_count("rank", rank)
     check_choice("method", method, ("auto", *METHODS))
     check_choice("link", "identity" if link is None else link, tuple(LINKS))
     if weight_power is not None:
@@ -118,14 +119,15 @@ def analyze(
     log = as_log(log, progress=progress, **reading)
     word, link = rank or log.model.rank, str(link or log.model.link)
     word = word if half_life is None or word == "soft" else None
-    fixed = None if isinstance(word, str) else word
     shared = bool(log.model.shared if shared is None else shared)
     log = screened(log._as_read, shared) if shared else log
     played = log if period is None else _in_period(log, period, shared)
     if half_life is not None:
         played = _in_period(played, (-round(HALF_LIVES * half_life), None), shared)
     log = _as_shared(played, baseline) if shared else played
-    _check_log(log, fixed, LINKS[link], shared)
+    _check_log(log, LINKS[link], shared)
+    fixed = None if word is None or isinstance(word, str) else check_rank(word, log.shape)
+    word = fixed or word
     reference = 0 if baseline is None else arm_position(log.arms, baseline, "baseline")
     method, reason = _choose_method(method, log, fixed, LINKS[link], shared)
 
@@ -151,7 +153,11 @@ def analyze(
     leads = {x: _doubted(trial.compare(x, "logged").value(), drift.max()) for x in rivals}
     names, earned = list(always), lift(trial)
     effects = {log.arms[pair[0]]: effect(trial, *(names[arm] for arm in pair)) for pair in pairs}
-    gains = stacked(x.reward for x in effects.values()) if pairs else take(entries, np.s_[:0, 0, 0])
+    gains = (
+        stacked(x.reward for x in effects.values())
+        if pairs
+        else take(entries, (slice(0), *[0] * len(log.shape)))
+    )
     gains = replace(gains, status=gains.status | np.delete(drift, reference) | drift[reference])
 
     checks = _diagnosis(log, fitted)
@@ -160,7 +166,7 @@ def analyze(
         fit,
         word,
         log.arms,
-        (log.row_labels, log.column_labels),
+        [*log.labels.values()],
         log.covariate_encoding,
         method != "paper",
         trial.reward_range,
@@ -176,6 +182,7 @@ def analyze(
         arms=log.arms,
         row_labels=log.row_labels,
         column_labels=log.column_labels,
+        labels=log.labels,
         method=method,
         weight_power=fitted.weight_power,
         rank=checks.rank.tolist(),
@@ -249,22 +256,20 @@ def _as_shared(log: Log, baseline: Label | None) -> Log:
     return pooled(log)
 
 
-def _check_log(log: Log, rank: int | None, link: Link, shared: bool) -> None:
+def _check_log(log: Log, link: Link, shared: bool) -> None:
     if not (shared or 2 <= len(log.arms) <= MAX_ARMS):
         raise ValueError(
             f"An analysis takes from 2 to {MAX_ARMS} arms, but {log.name} has {len(log.arms)}: "
             f"{listed(log.arms)}. Check that the right column holds the action. For many items "
             "with features, use shared=True."
         )
-    if rank:
-        check_rank(rank, log.shape)
     if log.model.shared and not shared and len(np.unique(log.actions)) < len(log.arms):
         raise ValueError("Some of the experiment's arms were never played. Leave shared out.")
     check_rewards(log, link)
 
 
 def _choose_method(
-    method: str, log: Log, rank: int | None, link: Link, shared: bool
+    method: str, log: Log, rank: Ranked | None, link: Link, shared: bool
 ) -> tuple[str, str]:
     needs = {
         "a shared matrix": shared,
@@ -284,7 +289,7 @@ def _choose_method(
         if needed:
             raise ValueError(f'method="{method}" cannot take {needed}. Leave the method out.')
         return method, f"Method {method}, as asked."
-    size = tangent_dimension(log.shape, min(rank or 1, *log.shape)) + len(log.covariate_labels)
+    size = Layout(log.shape, capped(rank or 1, log.shape), len(log.covariate_labels)).size
     if size >= MAX_PARAMETERS and (needed or method == "glm"):
         raise ValueError(
             f"An arm would have {size:,} parameters, and the limit is {MAX_PARAMETERS - 1:,}. "
@@ -315,11 +320,12 @@ def _diagnosis(log: Log, fitted: Fitted) -> Diagnosis:
     """The checks, as `diagnose` gives them for a state."""
     status, found = fitted.joint.status | fitted.joint.level_status, fitted.timeline.found
     # A method that has no such measure leaves it NaN.
-    columns = (np.full(len(status), x, float) for x in fitted.checks.evidence)
-    _, rank, effective, noise, p_value, share, half_life = columns
+    _, rank, *others = fitted.checks.evidence
+    columns = (np.full(len(status), x, float) for x in others)
+    effective, noise, p_value, share, half_life = columns
     whole = np.bitwise_or.reduce(status), status, log.rounds, log.skipped, np.nan, np.nan
     in_time = np.max(np.abs(found.steps), axis=1), found.correlations[0], found.curvature
-    measures: Any = *whole, rank.astype(np.int32), effective, noise, p_value, *in_time
+    measures: Any = *whole, np.asarray(rank, np.int32), effective, noise, p_value, *in_time
     return Diagnosis(*measures, share=share, half_life=np.nan_to_num(half_life))  # pyright: ignore[reportArgumentType]
 
 

@@ -15,6 +15,7 @@ from .._inference.sources import Question
 from .._logs.encoding import Encoding
 from .._logs.labels import Label, arm_position
 from .._model import Model
+from .._numerics.sides import is_tensor
 from .fitted import Word
 
 
@@ -26,7 +27,7 @@ class OfLog:
     fit: Any
     word: Word
     arms: list[Label]
-    labels: tuple[list[Label], list[Label]]
+    labels: list[list[Label]]
     encoding: Encoding
     has_intercept: bool
     reward_range: tuple[float, float]
@@ -88,6 +89,9 @@ class OfLog:
         if isinstance(rank, str):
             check_choice("rank", rank, ("auto", "soft"))
             return self.fit.at_rank(rank)
-        check_shape("rank", np.asarray(rank), (len(self.arms),)[: np.ndim(rank)])
-        ranks = np.broadcast_to(np.asarray(rank), len(self.arms)).tolist()
+        # A tensor's list goes by side, so only a list of lists goes by arm.
+        by_arm = np.ndim(rank) > is_tensor(self.model.shape)
+        ranks = np.asarray(rank).tolist() if by_arm else [rank] * len(self.arms)
+        if len(ranks) != len(self.arms):
+            raise ValueError(f"rank is for {len(ranks)} arms, but there are {len(self.arms)}.")
         return self.fit.at_rank([check_rank(x, self.model.shape) for x in ranks])

@@ -1,6 +1,6 @@
 """Each arm's average effect, which comes from the design; and who the fit says gains from it."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ def allocation(log: Log, fit: JointFit, sign: int, level: float) -> list[Share]:
         lead = fit.prediction(pair, contexts[rounds], covariates[rounds], IDENTITY)
         clear[rounds] = np.asarray(lead.p_value()) < 1 - level
 
-    names = [f"({row}, {column})" for row in log.row_labels for column in log.column_labels]
+    names = [f"({', '.join(map(str, x))})" for x in product(*log.labels.values())]
     names += map(str, log.covariate_labels)
     groups, traits = {log.arms[arm]: pairs[:, 0] == arm for arm in usable}, sample.features
     shares = [

@@ -1,9 +1,11 @@
 """An analysis in plain words, from what `Analysis.to_dict` gives."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from .._logs.columns import side_names
 from .._logs.labels import listed
 from .._logs.visits import CONSTANT
 
@@ -11,6 +13,11 @@ Results = dict[str, Any]
 
 MAX_SENTENCES = 5
 """About single arms, on any one subject. The tables hold them all."""
+
+
+def side_labels(results: Results) -> dict[str, list[Any]]:
+    """The name and the labels of each side of a context."""
+    return {x: results[f"{x}_labels"] for x in side_names(results["estimate"].ndim - 1)}
 
 
 def headlines(results: Results) -> list[str]:
@@ -98,21 +105,21 @@ def _about_lift(results: Results) -> list[str]:
 def _greatest(results: Results, sizes: np.ndarray) -> tuple[tuple[Any, ...], str, str]:
     """The place of the greatest size, its labels, and the words for its scale."""
     place = np.unravel_index(np.argmax(sizes), sizes.shape)
-    row, column = results["row_labels"][place[-2]], results["column_labels"][place[-1]]
+    sides = side_labels(results).values()
+    entry = ", ".join(str(side[x]) for side, x in zip(sides, place[-len(sides) :], strict=True))
     scale = "" if results["link"] == "identity" else f", on the {results['link']} scale"
-    return place, f"({row}, {column})", scale
+    return place, f"({entry})", scale
 
 
 def _about_shared(results: Results) -> str:
     """Features have units of their own, so this goes by standard errors. What works with what
     comes before what works for all."""
-    rows, columns = (
-        np.array([x != CONSTANT for x in results[f"{side}_labels"]]) for side in ("row", "column")
-    )
-    found = results["discovery"] & (rows[:, None] | columns)
+    sides = ([int(x != CONSTANT) for x in side] for side in side_labels(results).values())
+    varying = reduce(np.add.outer, sides)
+    found = results["discovery"] & (varying > 0)
     if not found.any():
         return "No entry of the shared matrix was found to matter."
-    pairs = found & rows[:, None] & columns
+    pairs = found & (varying > 1)
     sizes = np.where(
         pairs if pairs.any() else found, abs(results["estimate"]) / results["stderr"], -1
     )

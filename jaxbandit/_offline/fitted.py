@@ -10,12 +10,14 @@ from .._core.status import Status, flag
 from .._inference.joint import JointFit
 from .._links import Link
 from .._logs.log import Log
+from .._numerics.sides import Ranked
 from ..estimators._base import Evidence
 from .rounds import ArmRounds
 from .timeline import Timeline, timeline
 
-Word = int | str | None
-"""What was stated about the rank: a number, `"auto"`, `"soft"` or nothing."""
+Stated = int | tuple
+Word = Ranked | str | None
+"""What was stated about the rank: a number or one for each side, `"auto"`, `"soft"` or nothing."""
 
 
 class Request(NamedTuple):
@@ -57,11 +59,21 @@ class Fitted(NamedTuple):
 
 
 def watched(
-    request: Request, joint: Any, checks: Checks, weight_power: float, always_cuts: bool = False
+    request: Request,
+    joint: Any,
+    checks: Checks,
+    weight_power: float,
+    always_cuts: bool = False,
+    scored: Any = None,
 ) -> Fitted:
-    """A fit with its timeline, whose findings are put on the answers that they spoil."""
+    """A fit with its timeline, whose findings are put on the answers that they spoil.
+
+    The residuals are those of the fit that is `scored`, if that is another.
+    """
     fades = request.half_life is not None
-    course = timeline(request.log, request.rounds, joint, request.link, weight_power, fades)
+    course = timeline(
+        request.log, request.rounds, scored or joint, request.link, weight_power, fades
+    )
     (matrix, level), arms = course.found.statuses(), len(request.rounds)
     # A curve bears on the choice of weights, and a rank that is refuted is then not assumed.
     matrix &= ~int(Status.NOT_LINEAR)

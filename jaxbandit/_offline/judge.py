@@ -7,17 +7,18 @@ from numpy.typing import ArrayLike
 
 from .._core.status import MESSAGES, Status, causes, flag, has, with_cure
 from .._inference.estimate import Estimate
+from .._likelihood.frame import Layout
 from .._links import IDENTITY
 from .._logs.labels import Label, listed
 from .._logs.log import Log
 from .._logs.screening import explained
 from .._logs.visits import CONSTANT
 from .._numerics.linalg import divide
-from .._numerics.spectral import tangent_dimension
+from .._numerics.sides import capped
 from .._numerics.trend import suitable_half_life, to_one_digit
 from .asked import OfLog
 from .effects import Effect
-from .fitted import Fitted, Request, Word
+from .fitted import Fitted, Request, Stated, Word
 from .glm.pilot import MAX_PARAMETERS
 from .means import MIN_UNITS
 from .timeline import Timeline
@@ -45,7 +46,7 @@ def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[
         return [_what_a_rank_would_gain(asked)]
     reasons = [
         f"Rank {asked.word}, {source}."
-        if isinstance(asked.word, int)
+        if isinstance(asked.word, Stated)
         else "Each arm's rank is the lowest that leaves only noise, and is taken as if known."
     ]
     evidence = fitted.checks.evidence
@@ -63,7 +64,7 @@ def about_half_life(half_life: float, word: Word) -> str:
 
 
 def _what_a_rank_would_gain(asked: OfLog) -> str:
-    arms, rank = np.arange(len(asked.arms))[:, None], int(np.max(asked.low.ranks))
+    arms, rank = np.arange(len(asked.arms))[:, None], np.max(asked.low.ranks, axis=0).tolist()
     plain, low = (
         np.array([fit.entry_variances(arm) for arm in arms]) for fit in (asked.fit, asked.low)
     )
@@ -83,11 +84,11 @@ def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> l
     """The warnings about a fit."""
     log, (_, separated, units, _) = request.log, fitted.checks
     statuses = np.array(entries.status)
-    if [*log.row_labels[:1], *log.column_labels[:1]] == [CONSTANT] * 2:
+    if [*log.row_labels[:1], *log.column_labels[:1]] == [CONSTANT] * len(log.shape):
         statuses[:, 0, 0] = 0  # That entry is the intercept under another name.
     if log._visits:  # Nobody chose these names, and a pair that never met only lacks an interval.
         statuses &= ~int(Status.NOT_IDENTIFIED)
-    statuses = np.bitwise_or.reduce(statuses, axis=(1, 2)) | fitted.joint.status
+    statuses = np.bitwise_or.reduce(statuses.reshape(len(statuses), -1), 1) | fitted.joint.status
     flat = np.array([np.ptp(arm.rewards) == 0 and len(arm.rewards) > 1 for arm in request.rounds])
     doubts = {_NEVER_VARIES: flat, _SEPARATED: separated, _FEW_UNITS: units < MIN_UNITS}
     # Those name the cause better than the status that they bring with them.
@@ -190,8 +191,8 @@ _BIASED = (
 
 def _use_glm(request: Request) -> str:
     """The cure for whatever `streaming` and `paper` assume."""
-    rank = request.rank if isinstance(request.rank, int) else 1
-    if tangent_dimension(request.log.shape, rank) < MAX_PARAMETERS:
+    shape, rank = request.log.shape, request.rank if isinstance(request.rank, Stated) else 1
+    if Layout(shape, capped(rank, shape), 0).size < MAX_PARAMETERS:
         return 'Use method="glm", which allows for that.'
     return "Give a lower rank, or pool some rows or columns, until method glm has room."
 

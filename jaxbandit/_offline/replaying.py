@@ -15,13 +15,14 @@ from .._inference.fits import checked_ranks, fit_arms
 from .._inference.joint import IndependentArms
 from .._logs.log import Batch, rounds_at
 from .._logs.source import batch_length
+from .._numerics.sides import Ranked, capped
 from .._online.driver import replay
 from .._online.init import init
 from .._online.state import State
 from ..estimators._debiased.nuclear import nuclear_start
 from ..estimators._debiased.paper import Paper
 from ..schedules import Power
-from .fitted import Checks, Fitted, Request, watched
+from .fitted import Checks, Fitted, Request, Stated, watched
 from .glm.pilot import MAX_CHOSEN_RANK
 
 MIN_BLOCKS = 5
@@ -48,7 +49,7 @@ def fit_streaming(request: Request) -> Fitted:
     log, power = request.log, 1.0 if request.weight_power is None else request.weight_power
     state = init(
         log.shape,
-        _stated(request) or min(*log.shape, MAX_CHOSEN_RANK),
+        _stated(request) or capped(MAX_CHOSEN_RANK, log.shape),
         arms=len(log.arms),
         method="streaming",
         logged_by="other",
@@ -65,6 +66,8 @@ def fit_paper(request: Request) -> Fitted:
     """From a nuclear-norm start, with the article's step size in the start's unit of reward."""
     if request.weight_power not in (None, 1):
         raise ValueError('method="paper" always has weight power 1. Leave that setting out.')
+    if len(request.log.shape) > 2:
+        raise ValueError('method="paper" is for matrices, not tensors. Leave the method out.')
     if request.half_life is not None:
         raise ValueError('method="paper" has no half-life. Leave the method out.')
     arms, blocks = len(request.log.arms), _blocks(request)
@@ -93,8 +96,8 @@ def fit_paper(request: Request) -> Fitted:
     return _replayed(request, state, blocks, 1.0, reason)
 
 
-def _stated(request: Request) -> int | None:
-    return request.rank if isinstance(request.rank, int) else None
+def _stated(request: Request) -> Ranked | None:
+    return request.rank if isinstance(request.rank, Stated) else None
 
 
 def _blocks(request: Request) -> Iterator[Batch]:

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from .._links import Link
 from .._logs.log import Batch, Log
 from .._logs.offers import Offer
+from .._numerics.sides import unfolded
 from ..estimators._base import MIN_EFFECTIVE, MIN_PULLS
 from .glm.pilot import pilot
 from .glm.rows import Problem
@@ -41,7 +42,7 @@ class RewardModel(NamedTuple):
             coefficients = self.coefficients[fold]
             own = covariates @ coefficients.T
             if offer.user is None or offer.items is None or offer.shifts is None:
-                own = own + np.tensordot(batch.contexts, matrices, ((1, 2), (1, 2)))
+                own = own + unfolded(batch.contexts, 0) @ unfolded(matrices, 0).T
             else:
                 tastes = offer.user @ matrices.reshape(len(matrices), offer.user.shape[1], -1)
                 own = own + np.einsum("anc,nac->na", tastes, offer.items)
@@ -65,7 +66,7 @@ def cross_fitted(log: Log, rounds: list[ArmRounds], link: Link) -> RewardModel:
     for place, arm in enumerate(rounds):
         folds, scores = model.folds[arm.turns], arm.covariates @ model.coefficients[:, place].T
         for rows, block in arm.contexts:
-            scores[rows] += np.tensordot(block, model.matrices[:, place], ((1, 2), (1, 2)))
+            scores[rows] += unfolded(block, 0) @ unfolded(model.matrices[:, place], 0).T
         means = model.means(scores[np.arange(len(folds)), folds])
         centred = means - means.mean()
         slope = np.clip(centred @ (arm.rewards - overall) / (centred @ centred or np.inf), 0, 1)

@@ -204,7 +204,7 @@ def clean(
     if sizes is not None:
         sizes, wild = screen_block(sizes, contexts.reshape(len(contexts), -1), usable)
         usable &= ~wild
-    zeroed = jnp.where(usable[:, None, None], contexts, 0)
+    zeroed = kept(usable, contexts)
     prepared = state.estimator.prepare(zeroed)
     if prepared is not zeroed or state.estimator.covariate_count:
         norms = squared_norms(prepared[:, : state.shape[0]])

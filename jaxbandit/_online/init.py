@@ -41,8 +41,8 @@ ASSUMED = {"link": "identity", "covariates": 0, "shared": False}
 
 
 def init(
-    shape: tuple[int, int],
-    rank: int,
+    shape: tuple[int, ...],
+    rank: int | tuple[int, ...],
     *,
     arms: int = 2,
     method: str | Estimator | None = None,
@@ -68,8 +68,9 @@ def init(
     """The state of a new experiment. Numeric settings are leaves: `vmap` and `grad` reach them.
 
     Args:
-        shape: The rows and columns of a context.
-        rank: The rank of the arms' matrices, or an upper bound on it.
+        shape: The rows and columns of a context, and any further sides: see docs/tensors.md.
+        rank: The rank of the arms' matrices, or an upper bound on it. With three or more sides,
+            one for each side or one for all.
         arms: How many arms there are.
         method: `"newton"`, `"gram"`, `"streaming"` or `"paper"`; the same with settings, as in
             `estimators.Newton(...)`; or your own `Estimator`. The default is `"newton"`, which is
@@ -111,9 +112,8 @@ def init(
     setup = Setup(shape, rank, arms, dtype, logged_by, start is not None, samples)
     estimator = _with_options(method, options).configured(setup)
     count = 1 if is_shared(estimator) else arms
-    start = (
-        as_array(start)[None] if count == 1 and start is not None and np.ndim(start) == 2 else start
-    )
+    if count == 1 and start is not None and np.ndim(start) == len(shape):
+        start = as_array(start)[None]
     begin = setup.matrices("start", np.zeros((count, *shape)) if start is None else start, count)
     key = jax.random.key(0) if key is None else key
     state = assemble(*cast((estimator, policy), dtype), begin, key, rank, arms, logged_by)
@@ -126,16 +126,16 @@ def init(
     return state
 
 
-def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, int], int, int]:
-    if np.shape(shape) != (2,):
-        raise ValueError(f"shape must be (rows, columns), but is {shape!r}.")
-    rows, columns = (check_count("each side of shape", side) for side in shape)
+def _sizes(shape: Any, rank: Any, arms: Any) -> tuple[tuple[int, ...], Any, int]:
+    if np.ndim(shape) != 1 or len(shape) < 2:
+        raise ValueError(f"shape must be (rows, columns), or have more sides, but is {shape!r}.")
+    shape = tuple(check_count("each side of shape", side) for side in shape)
     if np.array_equal(arms, 1):
         raise ValueError(
             "arms must be at least 2, but is 1. For one matrix that all items share, let arms be "
             "their number, with shared=True."
         )
-    return (rows, columns), check_rank(rank, (rows, columns)), check_count("arms", arms, least=2)
+    return shape, check_rank(rank, shape), check_count("arms", arms, least=2)
 
 
 def _checked_policy(policy: Policy, arms: int) -> Policy:
@@ -190,12 +190,11 @@ def assemble(
     policy: Policy,
     start: Array,
     key: PRNGKeyArray,
-    rank: int,
+    rank: Any,
     arms: int,
     logged_by: str,
 ) -> State:
     """A new state from settings that have been checked."""
-    _, rows, columns = start.shape
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
     inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))
@@ -208,7 +207,7 @@ def assemble(
 
     terms = jax.eval_shape(terms_of_a_round)
     sums, memory = nothing_observed(estimator, terms, start, inputs.size, arms)
-    return State(estimator, policy, learner, sums, memory, (rows, columns), rank, arms, logged_by)
+    return State(estimator, policy, learner, sums, memory, blank.shape, rank, arms, logged_by)
 
 
 def _check_probabilities(state: State) -> None:

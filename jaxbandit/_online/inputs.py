@@ -40,7 +40,7 @@ def contexts_of(
     if isinstance(X, Outer):
         raise ValueError(f"{name} is an Outer, which needs init(..., shared=True).")
     X = floats(name, X, (*stack, *state.shape), state)
-    stack = X.shape[:-2]
+    stack = X.shape[: -len(state.shape)]
     if count:
         X = join_inputs(X, floats("covariates", covariates, (*stack, count), state))
     return X, stack
@@ -49,14 +49,20 @@ def contexts_of(
 def _candidates(
     name: str, X: Any, covariates: Any, stack: Stack, state: State
 ) -> tuple[Candidates, tuple[int, ...]]:
-    (rows, columns), arms, count = state.shape, state.arms, state.estimator.covariate_count
+    (rows, columns, *further), arms, count = (
+        state.shape,
+        state.arms,
+        state.estimator.covariate_count,
+    )
     if isinstance(X, Outer):
+        if further:
+            raise ValueError(f"{name} is an Outer, which makes matrices. Give each arm's tensor.")
         user = floats(f"{name}.user", X.user, (*stack, rows), state)
         stack, items = user.shape[:-1], as_array(X.items, state.dtype)
         X = Outer(user, _for_each_round(f"{name}.items", items, stack, (arms, columns)))
     else:
-        X = floats(f"{name}, with a context for each arm,", X, (*stack, arms, rows, columns), state)
-        stack = X.shape[:-3]
+        X = floats(f"{name}, with a context for each arm,", X, (*stack, arms, *state.shape), state)
+        stack = X.shape[: -1 - len(state.shape)]
     covariates = as_array(covariates if count else np.zeros((*stack, 0)), state.dtype)
     each = covariates.ndim > len(stack) + 1
     check_shape("covariates", covariates, (*stack, *[arms] * each, count))

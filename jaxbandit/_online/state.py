@@ -74,8 +74,8 @@ class State:
     learner: Any
     sums: Sums
     memory: History
-    shape: tuple[int, int] = field(metadata=STATIC)
-    rank: int = field(metadata=STATIC)
+    shape: tuple[int, ...] = field(metadata=STATIC)
+    rank: Any = field(metadata=STATIC)
     arms: int = field(metadata=STATIC)
     logged_by: str = field(metadata=STATIC)
 

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from importlib.resources import files
+from itertools import product
 from typing import Any, NamedTuple
 
 import jinja2
@@ -15,9 +16,9 @@ from .._core.progress import progress_bar
 from .._core.pytree import take
 from .._inference.estimate import Estimate
 from .._offline.analysis import Analysis
-from .._offline.findings import headlines, rounded
+from .._offline.findings import headlines, rounded, side_labels
 from ..plots import heat_map
-from ..plots._style import COLOURS, GUIDE, TRUTH
+from ..plots._style import COLOURS, GUIDE, TRUTH, literal
 from .tables import TABLES, TESTED, Results, cells, lines
 
 MAX_LISTED = 20
@@ -27,6 +28,9 @@ MAX_BARS = 12
 """On each side of a pattern."""
 
 LONGEST_TICK = 24
+
+MAX_SLICES = 12
+"""Of one tensor. Beyond that, those with the largest entries are drawn."""
 
 
 class Map(NamedTuple):
@@ -95,10 +99,24 @@ def _largest_weights(side: list[Results]) -> list[Results]:
 
 
 def _drawn(results: Results, estimate: Estimate, marked: Any, limit: float) -> str:
-    rows, columns = ([_tick(x) for x in results[side]] for side in ("row_labels", "column_labels"))
-    figure = Figure(figsize=(4.8, 4), layout="constrained")
-    labels = {"row_labels": rows, "column_labels": columns}
-    heat_map(estimate, marked=marked, rate=None, limit=limit, ax=figure.add_subplot(), **labels)
+    """One map, or a tensor's slices side by side, with one colour bar."""
+    rows, columns, *further = ([*map(_tick, side)] for side in side_labels(results).values())
+    names, sizes = [*product(*further)], np.nan_to_num(abs(estimate.value)).max(axis=(0, 1))
+    shown = np.sort(np.argsort(-sizes, axis=None, kind="stable")[:MAX_SLICES])
+    across = min(len(shown), 4)
+    down, labels = -(-len(shown) // across), {"row_labels": rows, "column_labels": columns}
+    figure = Figure((11, 0.5 + 2.4 * down) if further else (4.8, 4), layout="constrained")
+    for number, place in enumerate(shown, start=1):
+        one, dots = take((estimate, marked), (..., *np.unravel_index(place, sizes.shape)))
+        ax = figure.add_subplot(down, across, number)
+        heat_map(one, marked=dots, rate=None, limit=limit, ax=ax, **labels)
+        if further:
+            ax.set_title(literal(", ".join(names[place])), fontsize="medium")
+            ax.images[0].colorbar.remove()  # pyright: ignore[reportOptionalMemberAccess]
+    if further:
+        figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label="estimate")
+    if len(shown) < len(names):
+        figure.suptitle(f"The {len(shown)} of {len(names)} slices with the largest entries")
     return _encoded(figure)
 
 
@@ -113,7 +131,8 @@ def _periods(results: Results, course: Results) -> list[tuple[int, int, str]]:
 
 def _map(results: Results, title: str, estimate: Estimate, matrix: Results, limit: float) -> Map:
     image = _drawn(results, estimate, matrix["discovery"], limit)
-    named = [dict(zip(("row", "column", *TESTED), x, strict=True)) for x in cells(results, matrix)]
+    keys = *side_labels(results), *TESTED
+    named = [dict(zip(keys, x, strict=True)) for x in cells(results, matrix)]
     found = sorted((x for x in named if x["discovery"]), key=lambda x: -abs(x["estimate"]))
     return Map(title, image, len(found), found[:MAX_LISTED])
 

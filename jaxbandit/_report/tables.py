@@ -1,11 +1,11 @@
 """An analysis as tables, header first, from what `Analysis.to_dict` gives."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
-import numpy as np
-
 from .._offline.analysis import ArmDiagnostics
+from .._offline.findings import side_labels
 from .._offline.value import ESTIMATORS
 
 Results = dict[str, Any]
@@ -17,7 +17,7 @@ TESTED = (*ESTIMATED, "discovery")
 
 def entries(results: Results) -> Iterator[list[Any]]:
     """Each entry of each arm."""
-    yield ["arm", "row", "column", *TESTED]
+    yield ["arm", *side_labels(results), *TESTED]
     for place, arm in enumerate(results["arms"]):
         matrix = {name: results[name][place] for name in TESTED}
         yield from ([arm, *line] for line in cells(results, matrix))
@@ -25,16 +25,15 @@ def entries(results: Results) -> Iterator[list[Any]]:
 
 def differences(results: Results) -> Iterator[list[Any]]:
     """Each entry of each arm less the baseline."""
-    yield ["arm", "baseline", "row", "column", *TESTED]
+    yield ["arm", "baseline", *side_labels(results), *TESTED]
     for matrix in results["differences"]:
         yield from ([matrix["arm"], matrix["baseline"], *line] for line in cells(results, matrix))
 
 
 def cells(results: Results, matrix: Results) -> Iterator[list[Any]]:
     """A matrix's entries with their labels."""
-    for i, j in np.ndindex(matrix["estimate"].shape):
-        labels = results["row_labels"][i], results["column_labels"][j]
-        yield [*labels, *(matrix[name][i, j].item() for name in TESTED)]
+    for place, labels in enumerate(product(*side_labels(results).values())):
+        yield [*labels, *(matrix[name].flat[place].item() for name in TESTED)]
 
 
 def lines(columns: Results, labels: Sequence[Any], *place: int) -> list[Results]:
@@ -79,8 +78,8 @@ def patterns(results: Results) -> Iterator[list[Any]]:
     for pattern in results["patterns"]:
         about = [pattern["arm"], pattern["baseline"], pattern["number"]]
         yield [*about, "value", "", *(float(pattern["values"][name]) for name in ESTIMATED)]
-        for side in ("row", "column"):
-            for line in lines(pattern[f"{side}s"], results[f"{side}_labels"]):
+        for side, labels in side_labels(results).items():
+            for line in lines(pattern[f"{side}s"], labels) if f"{side}s" in pattern else ():
                 yield [*about, side, *line.values()]
 
 

@@ -72,7 +72,7 @@ UNSETTLED = f"action >= 0 AND id NOT IN (SELECT id FROM rewards) AND NOT {notice
 class Settings(NamedTuple):
     """What a reader needs to know without loading a state, and the seed of the draws."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: str
     shared: bool
     covariates: int
@@ -342,7 +342,7 @@ class Journal(Database):
 
     def _offered(self, counts: np.ndarray, arms: int, *blobs: Any) -> Offered:
         (contexts, digests, covariates, masks), settings = blobs, self.settings
-        dtype, (rows, columns) = np.dtype(settings.dtype).newbyteorder("<"), settings.shape
+        dtype, (rows, columns, *_) = np.dtype(settings.dtype).newbyteorder("<"), settings.shape
         each = (arms,) if settings.shared else ()
         available = None
         if any(masks) or counts.min() < arms:
@@ -365,7 +365,7 @@ class Journal(Database):
             (np.frombuffer(x, dtype)[:, None] * tables[digest][:, None]).tobytes() if digest else x
             for x, digest in zip(contexts, digests, strict=True)
         ]
-        return Offered(_stacked(contexts, dtype, (*each, rows, columns)), covariates, available)
+        return Offered(_stacked(contexts, dtype, (*each, *settings.shape)), covariates, available)
 
 
 def insertions(decisions: Sequence[Decided]) -> tuple[Change, Change]:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._likelihood.frame import Frame, Layout, Point, plain_point, tangent_places
+from .._likelihood.frame import Frame, Layout, Point, framed, plain_point, tangent_places
 from .._numerics.linalg import divide
 from .._numerics.summation import as_sum
 from ..estimators._newton.change import unwary
@@ -85,7 +85,8 @@ def _from_gram(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tuple[
 
 def _from_newton(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tuple[Arm, Sums]:
     """Its frame was always a turned one, and beyond a tangent space it had one more coordinate."""
-    frame = Frame(*(learnt[f"model/frame/{name}"] for name in Frame._fields))
+    left, right, *centres = (learnt[f"model/frame/{name}"] for name in Frame._fields[:4])
+    frame = framed((left, right), *centres)
     point = Point(frame, layout.join(learnt["model/core"], learnt["model/coefficients"]))
     order = np.zeros(layout.shape, int)
     order[*tangent_places(layout.shape, layout.width)] = np.arange(layout.entries)

@@ -28,6 +28,8 @@ def describe_setting(setting: Any) -> Any:
     """An estimator's or a policy's structure. Its numbers are leaves, and are stored as such."""
     if setting is None or isinstance(setting, bool | int | str):
         return setting
+    if type(setting) is tuple:  # A tensor's rank.
+        return list(setting)
     if isinstance(setting, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.generic | float):
         return LEAF
     if type(setting) in BUILT_IN.values():
@@ -56,6 +58,8 @@ def build_setting(described: Any, name: str, leaves: Mapping[str, Any]) -> Any:
         case {"type": kind, "fields": fields}:
             parts = {key: build_setting(fields[key], f"{name}/{key}", leaves) for key in fields}
             return BUILT_IN[kind](**parts)
+        case list():
+            return tuple(described)
     return described
 
 

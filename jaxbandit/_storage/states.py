@@ -115,7 +115,7 @@ def read_state(file: BinaryIO, path: object, like: State | None, any_arms: bool 
     return jax.tree.structure(like).unflatten(leaves)
 
 
-def _with_stored_sums(estimator: Any, shape: tuple[int, int], arrays: dict[str, Any]) -> Any:
+def _with_stored_sums(estimator: Any, shape: tuple[int, ...], arrays: dict[str, Any]) -> Any:
     """Which of its sums `newton` keeps was settled when the state began, so the file says."""
     if not isinstance(estimator, Newton) or "sums/estimator/every/skew" not in arrays:
         return estimator
@@ -141,7 +141,7 @@ def load_extra(path: Path) -> Any:
 def _settings(state: State) -> dict[str, Any]:
     return {
         "shape": list(state.shape),
-        "rank": state.rank,
+        "rank": describe_setting(state.rank),
         "arms": state.arms,
         "logged_by": state.logged_by,
         "dtype": state.dtype.name,
@@ -172,8 +172,8 @@ def _blank_state(settings: dict[str, Any], estimator: Any, policy: Any) -> State
     """The structure and shapes of one state with these settings, with nothing allocated."""
     count = 1 if is_shared(estimator) else settings["arms"]
     start = jax.ShapeDtypeStruct((count, *settings["shape"]), settings["dtype"])
-    build = partial(assemble, **{name: settings[name] for name in ("rank", "arms", "logged_by")})
-    return jax.eval_shape(build, estimator, policy, start, jax.random.key(0))
+    fixed = {x: build_setting(settings[x], x, {}) for x in ("rank", "arms", "logged_by")}
+    return jax.eval_shape(partial(assemble, **fixed), estimator, policy, start, jax.random.key(0))
 
 
 def _read(file: BinaryIO, path: object) -> Saved:

@@ -21,7 +21,7 @@ from .._inference.joint import Functional
 from .._inference.value import value_from
 from .._online.init import BUILT_IN, init
 from .._online.state import State
-from ..environments import Environment, check_environment, reference_targets
+from ..environments import Environment, check_environment, low_rank, reference_targets
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.projection import FORMS
 from .folder import describe
@@ -106,7 +106,7 @@ def named_targets(targets: Targets, environment: Environment) -> dict[str, np.nd
         )
     named = {name: np.asarray(target, float) for name, target in targets.items()}
     for name, target in named.items():
-        check_shape(f"target {name}", target, shape if target.ndim == 3 else shape[1:])
+        check_shape(f"target {name}", target, shape if target.ndim == len(shape) else shape[1:])
         check_finite(f"target {name}", target)
     return {name: np.broadcast_to(target, shape) for name, target in named.items()}
 
@@ -205,6 +205,8 @@ def _world_settings(environment: World) -> tuple[str, ...]:
         return ENVIRONMENT_SETTINGS
     taken = inspect.signature(environment).parameters.values()
     named = [x.name for x in taken if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]
+    if getattr(environment, "func", environment) is low_rank:
+        named.remove("rank")  # A study's is the rank that is fitted.
     return *named, *ENVIRONMENT_SETTINGS * any(x.kind == x.VAR_KEYWORD for x in taken)
 
 
@@ -224,14 +226,14 @@ def _prepare(
     /,
     state: State | None = None,
     start: Any = None,
-    rank: int | None = None,
+    rank: Any = None,
     inference_rank: Any = None,
     variance: str = "tangent",
     **options: Any,
 ) -> tuple[State, Questions]:
     check_choice("variance", variance, FORMS)
     if state is None:
-        (count, rows, columns), arms = environment.matrices.shape, environment.arms
+        (count, *shape), arms = environment.matrices.shape, environment.arms
         for name in options:
             check_choice("a method's setting", name, SETTINGS)
         if start is None:
@@ -247,7 +249,7 @@ def _prepare(
         if isinstance(start, str):
             check_choice("start", start, ("nuclear", "cold"))
             start = nuclear() if start == "nuclear" else None
-        state = init((rows, columns), rank, start=start, **options)
+        state = init(tuple(shape), rank, start=start, **options)
     _check_link(state, environment)
     ranks = checked_ranks(inference_rank, state)
     return state, Questions(stacked.astype(state.dtype), ranks, variance)

@@ -7,6 +7,7 @@ from typing import Any
 from jaxtyping import Array
 
 from .._core.pytree import pytree, take
+from .._numerics.sides import capped
 from .._online.init import BUILT_IN, METHODS, init
 from .._online.state import State
 from ..estimators._base import Estimator
@@ -90,7 +91,7 @@ def spelt_out(settings: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, 
     """The keywords, with a baseline's name replaced by what it stands for."""
     baselines = {
         "uncorrected": {"method": Uncorrected()},
-        "least_squares": {"method": "gram", "weight_power": 0.0, "rank": min(shape)},
+        "least_squares": {"method": "gram", "weight_power": 0.0, "rank": capped(shape, shape)},
     }
     return {**settings, **baselines.get(_label(settings["method"]), {})}
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from .._core.checks import is_traced
 from .._core.keys import key_of
+from .._numerics.sides import Ranked, capped, ranked_sides, unfolded
 from .._numerics.spectral import tangent_dimension
 from ..environments import Environment
 from ..estimators._debiased.nuclear import nuclear_start
@@ -17,10 +18,11 @@ PULLS_PER_PARAMETER = 4
 MAX_BYTES = 2**30
 
 
-def true_rank(environment: Environment) -> int:
+def true_rank(environment: Environment) -> Ranked:
     """The largest rank among the environment's matrices."""
     matrices = np.asarray(environment.matrices, np.float32)
-    return max(1, int(np.max(np.linalg.matrix_rank(matrices))))
+    sides = (unfolded(matrices, side, 1) for side in ranked_sides(matrices.shape[1:]))
+    return capped([np.linalg.matrix_rank(x).max(initial=1) for x in sides], matrices.shape[1:])
 
 
 def explored_start(
@@ -32,15 +34,15 @@ def explored_start(
         >>> jb.explored_start(jb.environments.low_rank((8, 6), (1.0, 1.0))).shape
         (2, 8, 6)
     """
-    arms, rows, columns = environment.matrices.shape
+    arms, *shape = environment.matrices.shape
     if arms != environment.arms or environment.available:
         raise ValueError(
             "A nuclear start needs a matrix for each arm, and every arm on offer. Pass a start of "
             'your own, or use method="newton".'
         )
     rank = true_rank(environment)
-    rounds = arms * (pulls or PULLS_PER_PARAMETER * tangent_dimension((rows, columns), rank))
-    if (size := rounds * rows * columns * environment.matrices.itemsize) > MAX_BYTES:
+    rounds = arms * (pulls or PULLS_PER_PARAMETER * tangent_dimension(shape, rank))
+    if (size := rounds * environment.matrices.nbytes // arms) > MAX_BYTES:
         raise ValueError(
             f"A nuclear start would store {size / 2**30:.1f} GiB of contexts, and the limit is 1. "
             "Start cold, or pass a start of your own."

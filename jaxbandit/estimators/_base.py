@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.arrays import namespace
@@ -15,6 +16,7 @@ from .._core.pytree import as_array, copied_into
 from .._core.status import NO_INTERVAL, Status, flag, has
 from .._likelihood.fit import Solution
 from .._numerics.rank import Kept, noise_to_signal
+from .._numerics.sides import Ranked, Shape
 
 BLOCK = 25
 """Rounds whose contexts are added to the sums at once. Results do not depend on it."""
@@ -29,8 +31,8 @@ MIN_EFFECTIVE = 30
 class Setup(NamedTuple):
     """What `init` knows of an experiment, apart from its method."""
 
-    shape: tuple[int, int]
-    rank: int
+    shape: Shape
+    rank: Ranked
     arms: int
     dtype: jnp.dtype
     logged_by: str
@@ -62,21 +64,21 @@ def join_inputs(
     contexts: Float[Any, "*n rows columns"], covariates: Float[Any, "*n count"]
 ) -> Float[Any, "*n more_rows columns"]:
     """Covariates travel in further rows of their context, so the driver checks and pads both."""
-    xp, (*stack, _, columns) = namespace(contexts, covariates), contexts.shape
-    count = covariates.shape[-1]
-    padded = xp.pad(covariates, [(0, 0)] * len(stack) + [(0, -count % columns)])
-    return xp.concatenate([contexts, padded.reshape(*stack, -(-count // columns), columns)], -2)
+    xp, (*stack, count) = namespace(contexts, covariates), covariates.shape
+    row = contexts.shape[len(stack) + 1 :]
+    rows = -(-count // math.prod(row))
+    padded = xp.pad(covariates, [(0, 0)] * len(stack) + [(0, rows * math.prod(row) - count)])
+    return xp.concatenate([contexts, padded.reshape(*stack, rows, *row)], len(stack))
 
 
 def split_inputs(
     inputs: Float[Array, "*n more_rows columns"], shape: tuple[int, ...], count: int
 ) -> tuple[Float[Array, "*n rows columns"], Float[Array, "*n terms"]]:
     """The contexts that `join_inputs` was given, and z: a 1 and then the covariates."""
-    stack, rows = inputs.shape[:-2], shape[0]
-    covariates = jax.lax.collapse(inputs[..., rows:, :], -2)[..., :count]
-    return inputs[..., :rows, :], jnp.concatenate(
-        [jnp.ones((*stack, 1), inputs.dtype), covariates], -1
-    )
+    stack = inputs.shape[: -len(shape)]
+    contexts, rows = (inputs[*[slice(None)] * len(stack), x] for x in np.s_[: shape[0], shape[0] :])
+    covariates = jax.lax.collapse(rows, len(stack))[..., :count]
+    return contexts, jnp.concatenate([jnp.ones((*stack, 1), inputs.dtype), covariates], -1)
 
 
 class Round(NamedTuple):
@@ -208,7 +210,7 @@ class Estimator(abc.ABC):
         return -math.inf, math.inf
 
     @abc.abstractmethod
-    def init(self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray) -> Any:
+    def init(self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray) -> Any:
         """The learner. `start` is zero if the user gave none."""
 
     @abc.abstractmethod
@@ -281,7 +283,7 @@ class Estimator(abc.ABC):
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 
-    def period(self, shape: tuple[int, int]) -> int | None:
+    def period(self, shape: Shape) -> int | None:
         """`refresh_every`, for contexts of this shape."""
         return self.refresh_every
 

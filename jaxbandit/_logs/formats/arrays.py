@@ -1,5 +1,6 @@
 """Logs that are a mapping of arrays, named as a table's columns are, with the contexts in one."""
 
+import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -7,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Options, check_entries, find_role, plain
+from ..columns import Options, check_entries, find_role, plain, side_names
 from ..frames import as_vector, is_pandas, rows_of, type_of
 from ..labels import Label, listed, tidy, typed
 from ..source import Piece, Table
-
-AXES = ("row_labels", "column_labels")
 
 
 @contextmanager
@@ -80,15 +79,16 @@ class Arrays(Table):
         values = self._given(position)
         return values if type_of(values) or is_pandas(values) else as_vector(values)
 
-    def _context_labels(self, position: int) -> tuple[list[Label], list[Label]]:
+    def _context_labels(self, position: int) -> list[list[Label]]:
         shape = np.shape(self._array(position))
-        if len(shape) != 3 or shape[0] != self._rounds:
+        if len(shape) < 3 or shape[0] != self._rounds:
             raise ValueError(
                 f"{self.header[position]!r} has shape {shape}, but must have one matrix a round: "
-                f"({self._rounds}, rows, columns)."
+                f"({self._rounds}, rows, columns), or with more sides."
             )
-        check_entries(shape[1] * shape[2])
-        return self._axis(AXES[0], shape[1]), self._axis(AXES[1], shape[2])
+        check_entries(math.prod(shape[1:]))
+        names = (f"{side}_labels" for side in side_names(len(shape) - 1))
+        return list(map(self._axis, names, shape[1:]))
 
     def _axis(self, name: str, count: int) -> list[Label]:
         if name not in self.header:

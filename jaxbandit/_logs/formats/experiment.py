@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.checks import check_rank
 from ..._model import Model
 from ..._storage.journal import FILE, Journal, Rewarded
 from ..._storage.window import Window, counted
@@ -150,7 +151,9 @@ def _settled(ids: np.ndarray, pending: np.ndarray) -> int:
 
 def _model_in(journal: Journal) -> Model:
     given, rank = journal.settings, journal.header("first")["settings"]["rank"]
-    return Model(given.shape, rank, given.link, given.covariates, given.shared)
+    return Model(
+        given.shape, check_rank(rank, given.shape), given.link, given.covariates, given.shared
+    )
 
 
 def _lots(

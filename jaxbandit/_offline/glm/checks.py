@@ -11,6 +11,7 @@ from ..._likelihood.whitening import line_variances
 from ..._links import IDENTITY
 from ..._numerics.linalg import divide
 from ..._numerics.rank import Kept
+from ..._numerics.sides import Ranked, outer
 from ..._numerics.trend import as_chi_squared, half_life_for
 from ...estimators._base import MIN_PULLS, Evidence, likelihood_evidence
 from ..fitted import Checks
@@ -39,7 +40,7 @@ def is_separable(here: Pass, sample: Sample) -> bool:
     """Whether the contexts' covariance is near a product of one for rows and one for columns."""
     frame, variances = here.point.frame, sample.variances
     centred = here.problem.some_contexts() - frame.centre
-    guessed = np.outer(*line_variances(variances, sample.count))
+    guessed = outer(line_variances(variances, sample.count))
     chance = np.sqrt(np.mean((centred**2 / guessed) ** 2) / sample.count)
     # The cosine between two whitened contexts has the variance (1 + c^2) / entries, where c is the
     # coefficient of variation of the eigenvalues that whitening has left.
@@ -51,14 +52,14 @@ def is_separable(here: Pass, sample: Sample) -> bool:
     return not (correlated or np.max(variances / guessed) > 1 + EXCESS + 5 * chance)
 
 
-def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: int) -> Checks:
+def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: Ranked) -> Checks:
     """The checks of an arm whose rank is `lowest` or more."""
     (rounds, weights, link), count = here.problem, effective_count(here.problem.weights)
     groups = np.arange(len(weights)) if rounds.units is None else rounds.units
     groups = np.unique(groups, return_inverse=True)[1]
     units = np.inf if rounds.units is None else effective_count(np.bincount(groups, weights))
     if not is_informative(rounds, solution.sample.expansion.layout.parameters(lowest)):
-        nothing: Any = Status.NO_INFORMATION, lowest, count, 0.0, np.nan, 0.0
+        nothing: Any = Status.NO_INFORMATION, np.array(lowest), count, 0.0, np.nan, 0.0
         return Checks(Evidence(*nothing), False, units, np.zeros(here.layout.terms - 1, bool))
     # A rare event is worth more than a round without one, so events are what must be many.
     rarity = min(1, 4 * here.design.weights.sum() / weights.sum() / here.dispersion)

@@ -21,10 +21,17 @@ class Design:
     """One arm's features, and each round's weight w times the link's slope at its score."""
 
     def __init__(
-        self, features: Blocks, weights: Float[np.ndarray, " n"], floors: np.ndarray | float = 0.0
+        self,
+        features: Blocks,
+        weights: Float[np.ndarray, " n"],
+        floors: np.ndarray | float = 0.0,
+        moves: Float[np.ndarray, "free k"] | None = None,
     ) -> None:
-        """A feature is measured against its own mean square, or its floor if that is larger."""
-        self.features, self.weights, self._floors = features, weights, floors
+        """A feature is measured against its own mean square, or its floor if that is larger.
+
+        A tensor's fit has fewer parameters than features: it makes only these `moves`.
+        """
+        self.features, self.weights, self._floors, self._moves = features, weights, floors, moves
 
     @cached_property
     def information(self) -> Float[np.ndarray, "k k"]:
@@ -34,11 +41,15 @@ class Design:
     @cached_property
     def basis(self) -> Float[np.ndarray, "k seen"]:
         """The directions along which the features vary, such that H^-1 = basis basis'."""
-        diagonal = np.maximum(np.diag(self.information), self._floors * self.weights.sum())
+        information, floors, moves = self.information, self._floors, self._moves
+        if moves is not None:
+            information, floors = moves @ information @ moves.T, (moves**2 * floors).sum(axis=1)
+        diagonal = np.maximum(np.diag(information), floors * self.weights.sum())
         scales = np.where(diagonal > 0, diagonal, 1) ** -0.5
-        values, vectors = np.linalg.eigh(self.information * np.outer(scales, scales))
+        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
         seen = values > MIN_EIGENVALUE
-        return scales[:, None] * vectors[:, seen] / np.sqrt(values[seen])
+        basis = scales[:, None] * vectors[:, seen] / np.sqrt(values[seen])
+        return basis if moves is None else moves.T @ basis
 
     @cached_property
     def leverages(self) -> Float[np.ndarray, " n"]:

@@ -11,9 +11,10 @@ from ..._core.progress import progress_bar
 from ..._core.status import Status, flag
 from ..._core.threads import one_blas_thread
 from ..._inference.estimate import stacked
-from ..._likelihood.frame import MAX_WHOLE, plain_point
+from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
 from ..._logs.log import changed
-from ..fitted import Checks, Fitted, Request, Word, watched
+from ..._numerics.sides import capped, is_tensor
+from ..fitted import Checks, Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
 from .checks import check_fit, is_informative, is_separable, with_trend
 from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, pilot, settled
@@ -101,14 +102,24 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
     arms, checks = [arm for arm, _ in fits], stacked(checks for _, checks in fits)
     degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
     joint = Sandwich(arms, checks.evidence.status.astype(np.int32), degrees)
-    return watched(request, joint, checks, power)
+    scored = replace(joint, arms=[*map(_for_residuals, arms)])
+    return watched(request, joint, checks, power, scored=scored)
+
+
+def _for_residuals(arm: ArmEstimate) -> ArmEstimate:
+    """A step with a guessed H overshoots heavy rounds, which looks like a curve. A tensor's many
+    entries make that common, so its checks are of the pilot."""
+    frame, expansion, *_ = arm.solution.sample
+    if expansion.layout.whole or not is_tensor(expansion.layout.shape):
+        return arm
+    return arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
 
 
 def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[ArmEstimate, Checks]:
     """`steady` counts the arms whose matrices should not move with the rounds: all, or none."""
-    most = min(next(iter(problem.rounds.contexts))[1].shape[1:])
-    lowest = min(rank if isinstance(rank, int) else 1, most)
-    highest = most if whole else max(lowest, MAX_CHOSEN_RANK)
+    shape = next(iter(problem.rounds.contexts))[1].shape[1:]
+    lowest = capped(rank if isinstance(rank, Stated) else 1, shape)
+    highest = capped(shape if whole else np.maximum(lowest, MAX_CHOSEN_RANK), shape)
     start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
     start = settled(start, PRECISE)
 
@@ -116,7 +127,7 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Ar
     here = _with_all_entries(start) if whole else start
     meat = here.meat(start.design.left_out(start.residuals, problem.rounds.units))
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
-    arm = estimate_at(sample, meat, max(start.layout.width, lowest), rank)
+    arm = estimate_at(sample, meat, capped(np.maximum(start.layout.width, lowest), shape), rank)
     checks = check_fit(start, arm.solution, arm.kept, lowest)
     # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
     guessed = not (here.layout.whole or checks.evidence.status & Status.NO_INFORMATION)
@@ -130,8 +141,8 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Ar
 
 def _with_all_entries(here: Pass) -> Pass:
     point, layout = here.point, here.layout
-    plain = plain_point(point.matrix, point.position[-layout.terms :], *point.frame[2:])
-    return here.problem.at(plain, min(layout.shape))
+    plain = plain_point(point.matrix, point.position[-layout.terms :], *point.frame.centres)
+    return here.problem.at(plain, layout.shape)
 
 
 def _variances(here: Pass) -> Float[np.ndarray, "rows columns"]:

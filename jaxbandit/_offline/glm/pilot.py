@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from ..._likelihood import tensors
 from ..._likelihood.expansion import Expansion
-from ..._likelihood.frame import Point, Vector
-from ..._likelihood.solver import newton_step, tangent_space
-from ..._numerics.lapack import inverse_on
+from ..._likelihood.frame import Layout, Point, Vector, times
+from ..._likelihood.solver import newton_step
+from ..._numerics.factors import completed
+from ..._numerics.lapack import inverse, inverse_on
 from ..._numerics.linalg import divide
 from ..._numerics.rank import TEST_LEVEL, rank_p_value
+from ..._numerics.sides import Ranked, capped, is_tensor, multiplied, raised, transposed
+from ..._numerics.tucker import nearest
 from ...estimators._base import MIN_PULLS
-from .rows import Pass, Problem
+from .rows import Pass, Problem, own_space
 
 MAX_CHOSEN_RANK = 6
 MAX_PARAMETERS = 4096
@@ -31,30 +35,34 @@ SUBSET_FROM = 20_000
 """An arm with more rounds starts from a fit to an eighth of them."""
 
 
-def pilot(problem: Problem, lowest: int = 0, highest: int = MAX_CHOSEN_RANK) -> Pass:
+def pilot(problem: Problem, lowest: Ranked = 0, highest: Ranked = MAX_CHOSEN_RANK) -> Pass:
     """A rough fit at the first rank in a range that the test accepts, or else at the last."""
     here = _start(problem, highest)
+    shape = here.layout.shape
     while True:
         here, rank = settled(here, ROUGH), here.layout.width
-        if rank >= highest or not _can_afford(here, rank + 1):
+        if rank == capped(highest, shape) or here.layout.parameters(rank) >= len(here.scores):
             return here
-        expansion = here.sample(here.meat(here.residuals) if rank >= lowest else None).expansion
-        step, strength = _next_direction(expansion)
-        if rank >= lowest and rank_p_value(strength, here.layout.shape, rank) >= TEST_LEVEL:
+        low = np.less(rank, lowest)
+        expansion = here.sample(None if low.all() else here.meat(here.residuals)).expansion
+        step, rising = _next_direction(expansion)
+        higher = capped(raised(np.add(rank, low | rising), capped(highest, shape)), shape)
+        if higher == rank or not _can_afford(here, higher):
             return here
-        here = _descend(here, step, rank + 1) or _after(here, 0 * step, rank + 1)
+        here = _descend(here, step, higher) or _after(here, 0 * step, higher)
 
 
 def settled(here: Pass, tolerance: float) -> Pass:
     """The minimum at the present rank, to `tolerance` standard errors, or as near as steps get."""
     layout, rank = here.layout, here.layout.width
-    space = tangent_space(layout, (np.eye(layout.shape[0]), np.eye(layout.shape[1])), rank, rank)
     for _ in range(MAX_STEPS):
-        sample = here.sample()
+        sample, space = here.sample(), own_space(layout, here.point)
         expansion = sample.expansion.damped(RIDGE * sample.sizes())
-        step = layout.scatter(
-            inverse_on(expansion.information.inside) @ layout.gather(expansion.score)
-        )
+        if is_tensor(layout.shape):
+            step = space.step(expansion, expansion.score)
+        else:
+            step = inverse_on(expansion.information.inside) @ layout.gather(expansion.score)
+            step = layout.scatter(step)
         if (gain := step @ expansion.score) <= tolerance**2 * expansion.noise:
             break
         # Far from a minimum the Hessian may point uphill, but the information never does.
@@ -67,14 +75,22 @@ def settled(here: Pass, tolerance: float) -> Pass:
 
 
 def _next_direction(expansion: Expansion) -> tuple[Vector, Any]:
-    """The step along the strongest direction that the rank leaves out, and its strength."""
-    layout, outside = expansion.layout, expansion.information.outside
+    """The step along the strongest direction that the rank leaves out, and whether it is real.
+
+    A tensor has an answer for each side, and its step is left to be cut.
+    """
+    layout, outside, rank = expansion.layout, expansion.information.outside, expansion.layout.width
+    if isinstance(rank, tuple):
+        own = tuple(map(np.eye, layout.shape, rank))
+        step = layout.join(layout.core(expansion.score) / outside, np.zeros(layout.terms))
+        return step, tensors.tested(expansion, expansion.position, own, rank)[1]
     left, values, right = np.linalg.svd(layout.core(expansion.score * ~layout.known), False)
     core = values[0] / outside * np.outer(left[:, 0], right[0])
-    return layout.join(core, np.zeros(layout.terms)), divide(values[0] ** 2, expansion.meat.outside)
+    p_value = rank_p_value(divide(values[0] ** 2, expansion.meat.outside), layout.shape, rank)
+    return layout.join(core, np.zeros(layout.terms)), p_value < TEST_LEVEL
 
 
-def _start(problem: Problem, highest: int) -> Pass:
+def _start(problem: Problem, highest: Ranked) -> Pass:
     """For a long log, this saves most of the passes over all of it."""
     here, count = problem.null_point(), len(problem.weights)
     if count < SUBSET_FROM:
@@ -84,20 +100,20 @@ def _start(problem: Problem, highest: int) -> Pass:
         Problem(problem.rounds.only(first), problem.weights[first], problem.link), 0, highest
     )
     frame, matrix = here.frame, early.point.matrix
-    core = np.linalg.solve(frame.right, np.linalg.solve(frame.left, matrix).T).T
+    core = multiplied(matrix, [*map(inverse, frame.bases)])
     terms = early.point.coefficients
     terms[0] += np.sum(matrix * frame.centre) + terms @ frame.covariate_centre
     rank = early.layout.width
     return problem.at(_turned(here, early.layout.join(core, terms), rank), rank)
 
 
-def _can_afford(here: Pass, rank: int) -> bool:
+def _can_afford(here: Pass, rank: Ranked) -> bool:
     """Whether the arm's matrix, its rounds and the memory all allow a fit of that rank."""
-    most = min(len(here.scores) - MIN_PULLS, MAX_PARAMETERS)
-    return rank <= min(here.layout.shape) and here.layout.parameters(rank) <= most
+    layout = Layout(here.layout.shape, rank, here.layout.terms)
+    return layout.parameters(rank) <= len(here.scores) - MIN_PULLS and layout.size <= MAX_PARAMETERS
 
 
-def _descend(here: Pass, step: Vector, rank: int) -> Pass | None:
+def _descend(here: Pass, step: Vector, rank: Ranked) -> Pass | None:
     """After a step, halved until the loss falls; None if it never does."""
     loss = here.loss(here.scores)
     for share in 0.5 ** np.arange(MAX_HALVINGS):
@@ -107,15 +123,20 @@ def _descend(here: Pass, step: Vector, rank: int) -> Pass | None:
     return None
 
 
-def _after(here: Pass, step: Vector, rank: int) -> Pass:
+def _after(here: Pass, step: Vector, rank: Ranked) -> Pass:
     return here.problem.at(_turned(here.point, here.point.position + step, rank), rank)
 
 
-def _turned(point: Point, position: Vector, rank: int) -> Point:
+def _turned(point: Point, position: Vector, rank: Ranked) -> Point:
     """A position in the point's frame, cut to the rank, in bases that put it in C's corner."""
     frame, size = point.frame, point.frame.centre.size
-    left, values, right = np.linalg.svd(position[:size].reshape(frame.centre.shape))
-    core = np.zeros_like(frame.centre)
-    core[:rank, :rank] = np.diag(values[:rank])
-    frame = frame._replace(left=frame.left @ left, right=frame.right @ right.T)
+    given, core = position[:size].reshape(frame.centre.shape), np.zeros_like(frame.centre)
+    if isinstance(rank, tuple):
+        bases = tuple(completed(x.T, len(x)) for x in nearest(given, rank, rank, 1).directions)
+        corner = tuple(map(slice, rank))
+        core[corner] = multiplied(given, transposed(bases))[corner]
+    else:
+        left, values, right = np.linalg.svd(given)
+        bases, core[:rank, :rank] = (left, right.T), np.diag(values[:rank])
+    frame = frame.with_bases(times(frame.bases, bases))
     return Point(frame, np.concatenate([core.ravel(), position[size:]]))

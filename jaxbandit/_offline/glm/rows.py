@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
-from ..._likelihood.frame import Form, Frame, Layout, Point
+from ..._likelihood.frame import Form, Layout, Point, framed
+from ..._likelihood.solver import tangent_space
 from ..._likelihood.whitening import sample_whiteners
 from ..._links import IDENTITY, Link
+from ..._numerics.sides import Ranked, capped, is_tensor
 from ..means import effective_count
 from ..rounds import ArmRounds, Blocks
 from .design import Design
@@ -48,12 +50,14 @@ class Problem(NamedTuple):
         centre, terms = _centre(sample), _centre(covariates) * (np.arange(covariates.shape[1]) > 0)
         position = np.zeros(centre.size + len(terms))
         position[centre.size] = self.link.level(rewards.sum(), len(rewards))
-        return Point(Frame(*sample_whiteners(sample - centre), centre, terms), position)
+        return Point(framed(sample_whiteners(sample - centre), centre, terms), position)
 
-    def at(self, point: Point, width: int) -> "Pass":
+    def at(self, point: Point, width: Ranked) -> "Pass":
         """With so many rows and columns of C for coordinates. They must hold the point."""
         rounds, frame = self.rounds, point.frame
-        layout = Layout(frame.centre.shape, width, len(frame.covariate_centre))
+        layout = Layout(
+            shape := frame.centre.shape, capped(width, shape), len(frame.covariate_centre)
+        )
         features, position = Blocks(len(self.weights) * layout.size), layout.gather(point.position)
         (scores, residuals), every = np.empty((2, len(self.weights))), np.zeros_like(frame.centre)
         for rows, block in rounds.contexts:
@@ -69,8 +73,23 @@ class Problem(NamedTuple):
             every += (residuals[rows] @ centred.reshape(len(block), -1)).reshape(every.shape)
         # Whitened contexts have a mean square of 1, but a covariate may have any unit.
         floors = 1e-6 * (np.arange(layout.size) < layout.entries)
-        design = Design(features, self.weights * np.asarray(self.link.slope(scores)), floors)
+        masses = self.weights * np.asarray(self.link.slope(scores))
+        design = Design(features, masses, floors, _moves(layout, point))
         return Pass(self, layout, point, design, scores, residuals, frame.core(every))
+
+
+def own_space(layout: Layout, point: Point) -> Any:
+    """The tangent space at a point that lies in the corner of its frame."""
+    bases = tuple(map(np.eye, layout.shape))
+    return tangent_space(layout, point.position, bases, layout.width, layout.width)
+
+
+def _moves(layout: Layout, point: Point) -> Float[np.ndarray, "free size"] | None:
+    """Those that keep the rank, if some others in the coordinates do not."""
+    if not is_tensor(layout.shape) or layout.parameters(layout.width) == layout.size:
+        return None
+    space = own_space(layout, point)
+    return space.carry()[np.r_[space.free, np.ones(layout.terms, bool)]]
 
 
 def _centre(values: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "..."]:
@@ -155,7 +174,9 @@ class Pass:
         score = np.where(layout.known, layout.scatter(inside), score)
         count = np.float64(effective_count(self.design.weights))
         # The coordinates have taken their share of each direction outside them.
-        outside = mass if layout.whole else mass * max(1 - layout.size / count, 0.1)
+        outside = (
+            mass if layout.whole else mass * max(1 - layout.parameters(layout.width) / count, 0.1)
+        )
         noise = (self.residuals @ self.residuals + self.rounding) / mass
         spread = noise * information if meat is None else meat.matrix
         forms = (

@@ -11,7 +11,8 @@ from jaxtyping import Float
 from ..._inference.joint import Arms, Functional, JointFit
 from ..._likelihood.fit import Estimated, Sample, Solution, sandwich, solve
 from ..._numerics.rank import Kept
-from ..fitted import Word
+from ..._numerics.sides import Ranked, capped
+from ..fitted import Stated, Word
 from .pilot import RIDGE
 from .rows import Meat
 
@@ -23,7 +24,7 @@ class ArmEstimate(NamedTuple):
     kept: Kept
     solution: Solution
     meat: Meat
-    highest: int
+    highest: Ranked
     """The pilot's rank, which the test accepted if it accepted any."""
     stated: bool
 
@@ -33,24 +34,28 @@ class ArmEstimate(NamedTuple):
 
     def at_rank(self, rank: Word) -> "ArmEstimate":
         """Every word but a number leaves the choice to the data, so they share one solution."""
-        if self.stated or isinstance(rank, int):
+        if self.stated or isinstance(rank, Stated):
             return estimate_at(self.solution.sample, self.meat, self.highest, rank)
         return _estimate(self.solution, self.meat, self.highest, rank)
 
 
-def estimate_at(sample: Sample, meat: Meat, highest: int, rank: Word) -> ArmEstimate:
+def estimate_at(sample: Sample, meat: Meat, highest: Ranked, rank: Word) -> ArmEstimate:
     """The estimate that goes with what the user says of the rank."""
     layout = sample.expansion.layout
     # Only with all the entries at hand can a higher rank be seen than the pilot saw.
-    chosen = min(1, highest), min(highest + layout.whole, *layout.shape)
-    ranks = (rank, rank) if isinstance(rank, int) else chosen
-    return _estimate(solve(sample, *ranks, ranks[1], RIDGE), meat, highest, rank)
+    chosen = np.minimum(1, highest), np.add(highest, layout.whole)
+    low, high = (
+        (rank, rank) if isinstance(rank, Stated) else (capped(x, layout.shape) for x in chosen)
+    )
+    return _estimate(solve(sample, low, high, high, RIDGE), meat, highest, rank)
 
 
-def _estimate(solution: Solution, meat: Meat, highest: int, rank: Word) -> ArmEstimate:
+def _estimate(solution: Solution, meat: Meat, highest: Ranked, rank: Word) -> ArmEstimate:
     kept = solution.kept(soft=rank == "soft", assumed=rank is not None)
-    estimated = sandwich(solution, kept, solution.sample.expansion.meat, int(solution.rank))
-    return ArmEstimate(estimated, kept, solution, meat, highest, isinstance(rank, int))
+    expansion = solution.sample.expansion
+    bound = capped(solution.rank, expansion.layout.shape)
+    estimated = sandwich(solution, kept, expansion.meat, bound)
+    return ArmEstimate(estimated, kept, solution, meat, highest, isinstance(rank, Stated))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +85,14 @@ class Sandwich(JointFit):
         rounds = np.array([arm.solution.sample.count for arm in self.arms])
         return rounds if self.degrees_of_freedom is None else self.degrees_of_freedom
 
-    def at_rank(self, rank: Word | list[int]) -> Self:
+    def at_rank(self, rank: Word | list[Ranked]) -> Self:
         """The fit of the same rounds under another word on the rank, or one for each arm."""
         ranks = rank if isinstance(rank, list) else [rank] * len(self.arms)
         return replace(self, arms=[arm.at_rank(x) for arm, x in zip(self.arms, ranks, strict=True)])
 
     def variance(self, functional: Functional, form: str = "tangent") -> Any:
         arms, targets, terms = cast(Any, functional)
-        stack = terms.shape[1:-1] if targets is None else targets.shape[1:-2]
+        stack = functional.stack(self.matrices.ndim - 1)
 
         def flat(weights: Any, like: np.ndarray) -> np.ndarray:
             shape = len(arms), math.prod(stack), *like.shape[1:]
@@ -111,7 +116,7 @@ class Sandwich(JointFit):
         if (between := self._between(arms)) is not None:
             for row, line in enumerate(variances):
                 own, other = (fit.entry_features(row) for fit in asked)
-                line -= 2 * np.sum(own @ between * other, axis=1)
+                line -= 2 * np.sum(own @ between * other, axis=1).reshape(line.shape)
         return variances
 
     def discrepancy(self, arms: Arms) -> tuple[Any, Any]:

@@ -65,6 +65,8 @@ def nuclear_start(
     Xs = jnp.asarray(Xs)
     Xs, actions = Xs.astype(jnp.result_type(Xs, float)), jnp.asarray(actions)
     rewards = jnp.asarray(rewards, Xs.dtype)
+    if Xs.ndim > 3:
+        raise ValueError("A nuclear start is for matrices. For tensors, start cold.")
     check_shape("Xs", Xs, (None, None, None))
     for name, column in (("actions", actions), ("rewards", rewards)):
         check_shape(name, column, (len(Xs),))

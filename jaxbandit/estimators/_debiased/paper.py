@@ -80,6 +80,11 @@ class Paper(Estimator):
     intercept: bool = field(default=False, metadata=STATIC)
 
     def configured(self, setup: Setup) -> Self:
+        if len(setup.shape) > 2:
+            raise ValueError(
+                f'method="paper" is for matrices, and these contexts have {len(setup.shape)} '
+                'sides. Use method="streaming" or method="newton".'
+            )
         if self.intercept:
             raise ValueError('intercept is not a setting of Paper. Use method="streaming".')
         if not setup.has_start:

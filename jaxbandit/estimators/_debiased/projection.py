@@ -1,5 +1,6 @@
 """From a debiased mean to a low-rank estimate and its variance, for isotropic contexts."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,9 @@ from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide, root, rows_times
 from ..._numerics.rank import TEST_LEVEL, Kept, kept_beyond, noise_to_signal, rank_p_value
+from ..._numerics.sides import capped, is_tensor, raised, ranked_sides, unfolded
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
+from ..._numerics.tucker import TangentSpace, Tucker, nearest
 from ..._numerics.whitening import Whitening, unchanged
 from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence, Fit
 
@@ -60,7 +63,7 @@ class Projection:
     matrix: Float[Array, "rows columns"]
     evidence: Evidence
     debiased: Debiased
-    subspaces: Subspaces
+    subspaces: Subspaces | TangentSpace
     whitening: Whitening
     kept: Kept
     mean_square: Float[Array, ""]
@@ -79,7 +82,8 @@ class Projection:
     def doubts(self, targets: Float[Array, "*stack rows columns"]) -> Int32[Array, "*stack"]:
         """The finding about each target along which the learner is far enough off to matter."""
         xp, tangents = namespace(self), self.subspaces.tangent(self.whitening.target(targets))
-        share = divide(xp.tensordot(tangents, self.lag) ** 2, xp.sum(tangents**2, axis=(-2, -1)))
+        squares = xp.sum(tangents**2, axis=tuple(range(-self.lag.ndim, 0)))
+        share = divide(xp.tensordot(tangents, self.lag, self.lag.ndim) ** 2, squares)
         return flag(Status.NOT_CONVERGED, share > MAX_LAG)
 
     def softened(self) -> Self:
@@ -110,25 +114,14 @@ class Projection:
         return self.debiased.declared[FORMS.index(form)] + rest
 
     def entry_variances(self) -> Float[Array, "rows columns"]:
-        xp = namespace(self)
-        rows, columns, debiased = self.whitening.rows, self.whitening.columns, self.debiased
-        # An entry's target is a b', whose tangent is (P_U a) b' + (a - P_U a) (P_V b)'.
-        inside, across = self.subspaces.left @ rows, self.subspaces.right @ columns
-        outside = rows - inside
-        beyond = xp.outer(xp.sum(outside**2, axis=0), xp.sum((columns - across) ** 2, axis=0))
-        across += self.kept.deviation * (columns - across)
-        pairs = [
-            (inside**2, columns**2),
-            (2 * inside * outside, columns * across),
-            (outside**2, across**2),
-        ]
+        debiased, space = self.debiased, self.subspaces
+        squares = _matrix_squares if isinstance(space, Subspaces) else _tensor_squares
+        followed, beyond, excess = squares(self, space)
         along = self.whitening.restore(self._followed(debiased.basis, "tangent"))
-        return self._combine(
-            sum(xp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs)
-            + self.kept.second_order * beyond,
-            xp.einsum("kij,kl,lij->ij", along, debiased.span_excess[:-1, :-1], along),
-            sum(a.T @ debiased.entry_excess @ b for a, b in pairs),
+        span = namespace(self).einsum(
+            "k...,kl,l...->...", along, debiased.span_excess[:-1, :-1], along
         )
+        return self._combine(followed + self.kept.second_order * beyond, span, excess)
 
     def discrepancy(self, other: Self) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """The squared length of the means' difference, in the tangent space of their pooled mean.
@@ -141,10 +134,15 @@ class Projection:
         total = first.tau_squared + second.tau_squared
         pooled = first.mean + divide(first.tau_squared, total) * (second.mean - first.mean)
         rank = xp.maximum(self.evidence.rank, other.evidence.rank)
-        subspaces = leading_subspaces(pooled, decompose(pooled), rank)
+        if isinstance(self.subspaces, Subspaces):
+            subspaces = leading_subspaces(pooled, decompose(pooled), rank)
+        else:
+            subspaces = nearest(
+                pooled, rank, tuple(map(len, self.subspaces.directions))
+            ).subspaces()
         gap = subspaces.tangent(divide(first.mean - second.mean, root(total)))
 
-        leverages = 1 - xp.outer(*(1 - xp.diagonal(projector) for projector in subspaces))
+        leverages = 1 - subspaces.outside()
         span = divide(first.span_excess + second.span_excess, total)
         entries = divide(first.entry_excess + second.entry_excess, total)
         found = _as_chi_squared(gap, subspaces.tangent(first.basis), span, entries, leverages)
@@ -152,8 +150,8 @@ class Projection:
 
     def as_chi_squared(self, error: Float[Array, "rows columns"]) -> Float[Array, "2"]:
         """For an error like the mean's, over tau: its tangent part's statistic and degrees."""
-        xp, debiased, tangent = namespace(self), self.debiased, self.subspaces.tangent
-        leverages = 1 - xp.outer(*(1 - xp.diagonal(projector) for projector in self.subspaces))
+        debiased, tangent = self.debiased, self.subspaces.tangent
+        leverages = 1 - self.subspaces.outside()
         excesses = (x / debiased.tau_squared for x in (debiased.span_excess, debiased.entry_excess))
         return _as_chi_squared(tangent(error), tangent(debiased.basis), *excesses, leverages)
 
@@ -167,7 +165,7 @@ class Projection:
         target = self.whitening.target(target)
         tangent = self._followed(target, form)
         beyond = xp.sum((target - self.subspaces.tangent(target)) ** 2)
-        along = xp.append(xp.tensordot(debiased.basis, tangent), intercept)
+        along = xp.append(xp.tensordot(debiased.basis, tangent, tangent.ndim), intercept)
         return self._combine(
             xp.sum(tangent**2) + self.kept.second_order * beyond,
             along @ debiased.span_excess @ along,
@@ -182,6 +180,36 @@ class Projection:
         return variance + namespace(variance).maximum(entry_excess, -variance / 2)
 
 
+def _matrix_squares(fit: Projection, space: Any) -> tuple[Any, Any, Any]:
+    """For each entry's target: the squared length of what the estimate follows of it, that of its
+    part outside the tangent space, and the first again with the entries' excess for weights."""
+    xp, (_, rows, columns) = namespace(fit), fit.whitening
+    # An entry's target is a b', whose tangent is (P_U a) b' + (a - P_U a) (P_V b)'.
+    inside, across = space.left @ rows, space.right @ columns
+    outside = rows - inside
+    beyond = xp.outer(xp.sum(outside**2, axis=0), xp.sum((columns - across) ** 2, axis=0))
+    across += fit.kept.deviation * (columns - across)
+    pairs = [
+        (inside**2, columns**2),
+        (2 * inside * outside, columns * across),
+        (outside**2, across**2),
+    ]
+    followed = sum(xp.outer(a.sum(axis=0), b.sum(axis=0)) for a, b in pairs)
+    return followed, beyond, sum(a.T @ fit.debiased.entry_excess @ b for a, b in pairs)
+
+
+def _tensor_squares(fit: Projection, space: Any) -> tuple[Any, Any, Any]:
+    """The same, from the tangent basis E. The estimate follows s T + (1 - s) E'E T of a target."""
+    xp, s, excess = namespace(fit), fit.kept.deviation, fit.debiased.entry_excess
+    squared = Whitening(*(x**2 for x in fit.whitening))
+    along, weighted = fit.whitening.restore(space.basis), space.basis * excess
+    tangent = xp.sum(along**2, axis=0)
+    beyond = xp.maximum(squared.restore(xp.ones_like(excess)) - tangent, 0)
+    inner = xp.tensordot(unfolded(weighted, 0) @ unfolded(space.basis, 0).T, along, 1)
+    mixed = xp.sum(along * (2 * s * fit.whitening.restore(weighted) + (1 - s) * inner), axis=0)
+    return tangent + s**2 * beyond, beyond, s**2 * squared.restore(excess) + (1 - s) * mixed
+
+
 def _as_chi_squared(
     part: Array, basis: Array, span_excess: Array, entry_excess: Array, leverages: Array
 ) -> Float[Array, "2"]:
@@ -190,7 +218,8 @@ def _as_chi_squared(
     `leverages` is the diagonal of the subspace's projector.
     """
     xp = namespace(part)
-    span = span_excess[:-1, :-1] @ xp.einsum("kij,lij->kl", basis, basis)
+    flat = unfolded(basis, 0)
+    span = span_excess[:-1, :-1] @ (flat @ flat.T)
     entries = entry_excess * leverages
     excess = xp.trace(span) + xp.sum(entries)
     trace = xp.sum(leverages) + excess
@@ -202,9 +231,9 @@ def _as_chi_squared(
 
 def project(
     debiased: Debiased,
-    learner: Factors | None,
+    learner: Factors | Tucker | None,
     whitening: Whitening,
-    rank: Array | None,
+    rank: Any,
     targets: Float[Array, "targets rows columns"] | None = None,
     published: bool = False,
     dtype: Any = None,
@@ -215,23 +244,34 @@ def project(
     `dtype` is that in which the sums were kept, if they have been widened since.
     """
     xp, mean, shape = namespace(debiased), debiased.mean, debiased.mean.shape
-    bound = min(shape) if learner is None else len(learner.left)
-    decomposition, ranks = decompose(mean), xp.arange(1, bound + 1, dtype=xp.int32)
+    bound: Any = capped(shape, shape) if learner is None else learner.rank
+    matrices = [unfolded(mean, side) for side in ranked_sides(shape)]
+    decompositions = [decompose(x, full=not is_tensor(shape)) for x in matrices]
     # No interval may be narrower than the rounding of its own centre.
-    rounding = 4 * float(np.finfo(dtype or mean.dtype).eps) * decomposition.values[0]
+    rounding = 4 * float(np.finfo(dtype or mean.dtype).eps) * decompositions[0].values[0]
     tau_squared, unit = (x + rounding**2 for x in (debiased.tau_squared, debiased.realised))
 
-    following = xp.pad(decomposition.values, (0, 1))[ranks]
-    p_values = rank_p_value(divide(following**2, fixed(unit)), shape, ranks)
-    chosen = ranks[xp.argmax((p_values >= TEST_LEVEL) | (ranks == bound))]
-    rank = chosen if rank is None else rank
-    subspaces, refuted = (
-        leading_subspaces(mean, decomposition, rank),
-        p_values[rank - 1] < TEST_LEVEL,
-    )
-    cut = subspaces.core(mean)
+    def by_side(function: Any, rank: Any) -> Any:
+        found = map(function, matrices, decompositions, xp.ravel(rank))
+        return xp.stack([*found]).reshape(np.shape(bound))
+
+    def p_values(rank: Any) -> Any:
+        following = by_side(lambda _, x, r: xp.pad(x.values, (0, 1))[r], rank)
+        return rank_p_value(divide(following**2, fixed(unit)), shape, rank)
+
+    if rank is None:
+        ranks = xp.asarray([np.minimum(r + 1, bound) for r in range(np.max(bound))], xp.int32)
+        accepted = (for_each(p_values, ranks) >= TEST_LEVEL) | (ranks == np.array(bound))
+        rank = raised(xp.argmax(accepted, axis=0) + 1, bound).astype(xp.int32)
+    rank = xp.broadcast_to(xp.asarray(rank), np.shape(bound))
+    p_value = xp.min(p_values(rank))
+    if is_tensor(shape):
+        subspaces = nearest(mean, rank, bound).subspaces()
+    else:
+        subspaces = leading_subspaces(mean, decompositions[0], rank)
+    cut, refuted = subspaces.core(mean), p_value < TEST_LEVEL
     weakest = divide(
-        (decomposition.left[:, rank - 1] @ mean @ decomposition.right[:, rank - 1]) ** 2, unit
+        by_side(lambda A, x, r: x.left[:, r - 1] @ A @ x.right[:, r - 1], rank) ** 2, unit
     )
     kept, noise = kept_beyond(weakest, refuted, shape, rank), noise_to_signal(weakest, shape, rank)
     kept = jax.tree.map(xp.zeros_like, kept) if published else kept
@@ -256,17 +296,16 @@ def project(
     status = status.astype(xp.int32) | flag(Status.INVALID_SETTING, ~debiased.valid)
     normal, basis = (x - subspaces.tangent(x) for x in (mean, debiased.basis))
     excesses = divide(debiased.span_excess, unit), divide(debiased.entry_excess, unit)
-    leverages = xp.outer(*(1 - xp.diagonal(projector) for projector in subspaces))
-    leftover = _as_chi_squared(divide(normal, root(unit)), basis, *excesses, leverages)
+    leftover = _as_chi_squared(divide(normal, root(unit)), basis, *excesses, subspaces.outside())
     effective = debiased.effective_observations
     fit = Projection(
         cut,
-        fixed(Evidence(status, rank, effective, noise, p_values[rank - 1], kept.share)),
+        fixed(Evidence(status, rank, effective, noise, p_value, kept.share)),
         debiased._replace(tau_squared=tau_squared),
         subspaces,
         whitening,
         kept,
-        divide(*leftover) * (rank < min(shape)),
+        divide(*leftover) * (tangent_dimension(shape, rank) < math.prod(shape)),
         fixed(divide(lag, root(tau_squared * effective))),
         targets,
     )

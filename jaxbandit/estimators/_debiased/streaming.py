@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
 from ..._core.pytree import STATIC, pytree, take
-from ..._numerics.factors import factorise
 from ..._numerics.linalg import divide, root, rows_times
 from ..._numerics.trend import half_life_for
+from ..._numerics.tucker import factorised
 from ..._numerics.whitening import Whitening, unchanged, whitening
 from .._base import (
     BLOCK,
@@ -28,7 +28,7 @@ from .._base import (
 )
 from .projection import FORMS, Debiased, Projection, project, weighted_contexts
 from .span import nothing_seen, recency, span_basis, undistorted, widened
-from .tracker import GAIN, MIN_RESIDUAL, Tracker, parameters, precision, scale, squared_error, track
+from .tracker import GAIN, MIN_RESIDUAL, Tracker, precision, scale, squared_error, track
 
 MOMENTS = ("context_mean", "row_covariance", "column_covariance")
 
@@ -143,14 +143,14 @@ class Streaming(Estimator):
         )
 
     def init(
-        self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
+        self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray
     ) -> Learner:
         arms, zeros = len(start), jnp.zeros(len(start), start.dtype)
         start = self.whitening.whiten(start) if self.whitening else start
-        factors = jax.vmap(factorise, (0, None, 0))(start, rank, jax.random.split(key, arms))
+        factors = jax.vmap(partial(factorised, rank))(start, jax.random.split(key, arms))
         # A start is trusted like k pulls. If it is poor, falling residuals wind the clock back.
-        given = jnp.any(start != 0, axis=(1, 2))
-        clock = jnp.where(given, GAIN * parameters(factors), zeros)
+        given = jnp.any(start.reshape(arms, -1) != 0, axis=1)
+        clock = jnp.where(given, GAIN * factors.parameters, zeros)
         trackers = Tracker(factors, jnp.zeros_like(start), zeros, zeros, clock, zeros, zeros)
         return Learner(trackers, nothing_seen(arms, start.dtype), zeros[0])
 
@@ -229,7 +229,7 @@ class Streaming(Estimator):
             jnp.tensordot(errors.T**2, outer, axes=1),
             jnp.einsum("ta,tafk->afk", errors**2, declared**2),
             Lessons(gradient, moments[:, 4:], seen),
-            s[:, None, None] * debiased,
+            jax.vmap(jnp.multiply)(s, debiased),
             s[:, None] * jnp.stack([moments[:, 1], squares, s * squares], axis=1),
         )
 
@@ -248,7 +248,7 @@ class Streaming(Estimator):
             lambda factors: jnp.stack([factors.subspaces().tangent(targets, x) for x in FORMS])
         )(trackers.factors)
         corrected = contexts + jnp.tensordot(shift, trackers.factors.matrix, axes=1)
-        return jnp.einsum("tij,afkij->tafk", corrected, tangents)
+        return jnp.einsum("t...,afk...->tafk", corrected, tangents)
 
     def renew(self, learner: Learner, sums: Sums, rounds: Int32[Array, ""]) -> tuple[Learner, Sums]:
         gradients, moments, seen = sums.lessons

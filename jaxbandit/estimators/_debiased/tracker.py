@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._numerics.factors import Factors, orthonormal, unit_rows
+from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide
-from ..._numerics.spectral import tangent_dimension
+from ..._numerics.tucker import Tucker
 from .._base import MIN_PULLS
 
 GAIN = 3.0
@@ -30,7 +30,7 @@ INERTIA = 0.01
 class Tracker(NamedTuple):
     """One arm's learner. Its left factor is orthonormal and its right one carries the scale."""
 
-    factors: Factors
+    factors: Factors | Tucker
     rest: Float[Array, "rows columns"]
     """What the steps have left outside the rank. A missing direction builds up here."""
     intercept: Float[Array, ""]
@@ -47,12 +47,6 @@ class Tracker(NamedTuple):
     """What that was when the learner settled, or 0 before."""
 
 
-def parameters(factors: Factors) -> int:
-    """The dimension of the tangent space at these factors."""
-    (rank, rows), columns = factors.left.shape[-2:], factors.right.shape[-1]
-    return tangent_dimension((rows, columns), rank)
-
-
 def scale(tracker: Tracker) -> Float[Array, "..."]:
     """What a round's weight is divided by. Once it is fixed, answers are about a plain average."""
     return jnp.where(tracker.settled > 0, tracker.settled, tracker.mean_square)
@@ -66,7 +60,7 @@ def precision(tracker: Tracker, unit: Float[Array, ""]) -> Float[Array, "..."]:
 
 def squared_error(tracker: Tracker) -> Float[Array, "..."]:
     """The part of the mean squared residual that the gain takes to be the learner's own."""
-    size = parameters(tracker.factors)
+    size = tracker.factors.parameters
     return tracker.mean_square * size / (size + tracker.clock / GAIN)
 
 
@@ -97,29 +91,19 @@ def track(
     # With no noise, Polyak's step brings the learner nearest to the truth, whatever the contexts.
     step = divide(squares, _tangent_square(factors, gradient) + squares * inertia)
     matrix = factors.matrix + jnp.maximum(1 - step * new, 0) * rest + step * gradient
-    factors = _leading_factors(matrix, factors.left)
+    factors = factors.following(matrix, INERTIA)
 
     window = jnp.maximum(jnp.minimum(pulls + new, WINDOW + pulls / 30), new)
     mean_square = before + divide(squares - new * before, window)
     change = jnp.where((pulls >= MIN_PULLS) & (before > 0), divide(mean_square, before), 1)
     rest, clock = matrix - factors.matrix, clock * change + new
-    ready = clock > GAIN * SETTLED * parameters(factors)
+    ready = clock > GAIN * SETTLED * factors.parameters
     # If the residuals halve after all, the learner had only paused.
     settled = jnp.where(settled > 0, jnp.minimum(settled, 2 * mean_square), ready * mean_square)
     return Tracker(factors, rest, intercept, pulls + new, clock, mean_square, settled)
 
 
-def _tangent_square(factors: Factors, gradient: Float[Array, "rows columns"]) -> Any:
+def _tangent_square(factors: Factors | Tucker, gradient: Float[Array, "rows columns"]) -> Any:
     """About |tangent(G)|^2, and no less than random directions would catch."""
-    parts = factors.left @ gradient, gradient @ orthonormal(factors.right).T, gradient
-    rows, columns, whole = (jnp.vdot(part, part) for part in parts)
-    return jnp.maximum(rows + columns, whole * parameters(factors) / gradient.size)
-
-
-def _leading_factors(
-    matrix: Float[Array, "rows columns"], left: Float[Array, "rank rows"]
-) -> Factors:
-    """One sweep of subspace iteration from these directions."""
-    turned = unit_rows(orthonormal(left @ matrix) @ matrix.T)
-    left = orthonormal(turned + INERTIA * left)
-    return Factors(left, left @ matrix)
+    chance = jnp.vdot(gradient, gradient) * factors.parameters / gradient.size
+    return jnp.maximum(factors.tangent_square(gradient), chance)

@@ -15,6 +15,7 @@ from ..._core.arrays import namespace
 from ..._likelihood.frame import Form, Layout, Point
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide, root
+from ..._numerics.sides import Ranked, multiplied
 from .sums import Sums
 
 WINDOWS = np.float32([64, 512, 4096, 32768])
@@ -103,12 +104,12 @@ def remembered(change: Float[Array, ""], vigil: Vigil, sums: Sums, parameters: i
 
 
 def rearmed(
-    layout: Layout, vigil: Vigil, move: Any, alarmed: Any, point: Point, sums: Sums, rank: int
+    layout: Layout, vigil: Vigil, move: Any, alarmed: Any, point: Point, sums: Sums, rank: Ranked
 ) -> Vigil:
     """For the next epoch, after the matrix has made this move."""
     xp, frame, parameters = namespace(sums), point.frame, layout.parameters(rank)
     motion, terms = PERSISTENCE * vigil.motion + move, 0 * frame.covariate_centre
-    here = motion if layout.whole else inverse(frame.left) @ motion @ inverse(frame.right).T
+    here = motion if layout.whole else multiplied(motion, [*map(inverse, frame.bases)])
     cores = here, layout.core(point.position)
     vectors, form = [layout.join(core, terms) for core in cores], Form(sums.information, sums.mass)
     deviations = root(xp.stack([*(x @ layout.times(form, x) for x in vectors), sums.mass]))

@@ -15,12 +15,13 @@ from ..._core.arrays import namespace
 from ..._core.loops import repeat
 from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
-from ..._likelihood.frame import Bases, Layout, Point, Vector
-from ..._likelihood.solver import Directions, bases_of, cut, sweep, tangent_space
+from ..._likelihood.frame import Bases, Layout, Point, Vector, times
+from ..._likelihood.solver import Directions, bases_of, cut, nudged, sweep, tangent_space
 from ..._likelihood.whitening import line_variances, whiteners
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide, root
+from ..._numerics.sides import Ranked, outer, ranked_sides, unfolded
 from .change import Vigil, rearmed, remembered, unwary
 from .sums import Habits, Memory, Sums, as_sample, carried, centred, in_bases, moved
 
@@ -102,7 +103,7 @@ def at_first_pull(
 
 
 def after_epoch(
-    layout: Layout, link: Link, rank: int, level: Any, arm: Arm, memory: Memory, change: Any
+    layout: Layout, link: Link, rank: Ranked, level: Any, arm: Arm, memory: Memory, change: Any
 ) -> tuple[Arm, Memory]:
     """The arm after a step, and its sums there.
 
@@ -176,7 +177,7 @@ def _cautious_dispersion(parameters: int, sums: Sums) -> Float[Array, ""]:
 
 
 def _regularised(
-    layout: Layout, link: Link, rank: int, point: Point, sums: Sums
+    layout: Layout, link: Link, rank: Ranked, point: Point, sums: Sums
 ) -> tuple[Expansion, Bases]:
     """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
     xp, parameters = namespace(sums), layout.parameters(rank)
@@ -197,12 +198,13 @@ def _regularised(
     precision = divide(weight * _cautious_dispersion(parameters, sums), prior)
     if layout.whole:
         # In white bases a line that is seldom played has hardly any prior, and could run off.
-        sizes = xp.outer(*line_variances(sums.reaches, sample.count))
+        sizes = outer(line_variances(sums.reaches, sample.count))
         pull = layout.join(precision * sizes, terms)
         loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
         # Whitening gives the share of an empty line to the others, which would tighten theirs.
-        for axis in (0, 1):
-            precision *= xp.mean(xp.any(sums.variances > 0, axis=axis), dtype=pull.dtype)
+        for side in reversed(range(sizes.ndim)):
+            varies = xp.any(unfolded(sums.variances, side) > 0, axis=1)
+            precision *= xp.mean(varies, dtype=pull.dtype)
     else:
         loss = loss.damped(xp.zeros_like(sums.skew), sums.mass * ((1 + damping) / NORMAL_GAIN - 1))
     # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
@@ -210,20 +212,24 @@ def _regularised(
     return white.with_prior(parameters * precision), bases
 
 
-def _own_directions(layout: Layout, position: Vector, rank: int) -> Directions:
-    """A position's columns span these, smoothly and whatever its singular values are."""
-    mixing = np.random.default_rng(0).normal(size=(layout.shape[1], rank))
-    return layout.core(position) @ mixing.astype(position.dtype)
+def _own_directions(core: Float[Array, "rows columns"], rank: Ranked) -> Directions:
+    """Its columns span these, smoothly and whatever its singular values are."""
+    normal, sides = np.random.default_rng(0).normal, ranked_sides(core.shape)
+    pairs = zip((unfolded(core, side) for side in sides), np.atleast_1d(rank), strict=True)
+    return tuple(x @ normal(size=(x.shape[1], r)).astype(core.dtype) for x, r in pairs)
+
+
+def _own_bases(layout: Layout, position: Vector, rank: Ranked) -> Bases:
+    return bases_of(layout, position, _own_directions(layout.core(position), rank), rank)
 
 
 def _step(
-    layout: Layout, link: Link, rank: int, point: Point, sums: Sums
+    layout: Layout, link: Link, rank: Ranked, point: Point, sums: Sums
 ) -> tuple[Vector, Float[Array, ""]]:
     """The next position, and the share of the step to it that the link allowed."""
     white, whitening = _regularised(layout, link, rank, point, sums)
     # The score supplies the directions that a cold start lacks.
-    nudged = white.position + divide(white.score, 100 * white.information.outside)
-    start = white.position, _own_directions(layout, nudged, rank)
+    start = white.position, _own_directions(nudged(white), rank)
     position, directions = repeat(SWEEPS, lambda _, x: sweep(white, *x, rank), start)
     xp, allowed = namespace(sums), 0 * sums.mass + 1
     if link is not IDENTITY:
@@ -239,21 +245,18 @@ def _reframed(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
     """In bases that whiten afresh, turned so that the coordinates are the point's tangent space."""
     sample = as_sample(layout, point, sums, 0)
     stretch = whiteners(layout, point.frame, sums.information, sample.variances, sample.count)
-    white = layout.turned(point.position, (inverse(stretch[0]), inverse(stretch[1])))
-    turn = bases_of(layout, white, _own_directions(layout, white, layout.width), layout.width)
-    return in_bases(layout, point, sums, (stretch[0] @ turn[0], stretch[1] @ turn[1]))
+    white = layout.turned(point.position, tuple(map(inverse, stretch)))
+    turn = _own_bases(layout, white, layout.width)
+    return in_bases(layout, point, sums, times(stretch, turn))
 
 
-def _posterior(layout: Layout, link: Link, rank: int, point: Point, sums: Sums) -> Array:
+def _posterior(layout: Layout, link: Link, rank: Ranked, point: Point, sums: Sums) -> Array:
     """The coordinates' covariance, within the tangent space."""
     white, whitening = _regularised(layout, link, rank, point, sums)
-    turn = bases_of(layout, white.position, _own_directions(layout, white.position, rank), rank)
-    space = tangent_space(layout, turn if layout.whole else whitening, rank, rank)
-    bases = whitening[0] @ space.bases[0], whitening[1] @ space.bases[1]
-    carry, dispersion = (
-        layout.carry(bases, space.places),
-        _cautious_dispersion(layout.parameters(rank), sums),
-    )
+    turn = _own_bases(layout, white.position, rank) if layout.whole else whitening
+    space = tangent_space(layout, white.position, turn, rank, rank)
+    carry = space.turned(whitening).carry()
+    dispersion = _cautious_dispersion(layout.parameters(rank), sums)
     return dispersion * carry.T @ space.inverse(space.information(white)) @ carry
 
 
@@ -267,7 +270,7 @@ def _steadiness(layout: Layout, arm: Arm, point: Point, sums: Sums, move: Array)
     padded = (1 + divide(2, sums.effective)) * xp.stack([sums.surprise, sums.mass])
     fall = divide(1.5 * divide(*(padded - arm.begun)), divide(sums.surprise, sums.mass))
     accuracy = xp.where(fall > 0, xp.clip(fall, 0.01, 1), 1)
-    strength = xp.sum(layout.core(point.position) ** 2) / layout.width
+    strength = xp.sum(layout.core(point.position) ** 2) / int(np.max(layout.width))
     return accuracy * xp.maximum(1 / (1 + divide(move, strength)), MIN_SHARE)
 
 

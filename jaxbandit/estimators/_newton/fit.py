@@ -15,6 +15,7 @@ from ..._likelihood.fit import Estimated, sandwich, solve
 from ..._likelihood.frame import Form, Layout, Point, plain_point
 from ..._links import IDENTITY, Link
 from ..._numerics.linalg import divide, root
+from ..._numerics.sides import Ranked
 from ..._numerics.trend import as_chi_squared, half_life_for
 from .._base import MIN_PULLS, Evidence, likelihood_evidence
 from .epoch import Arm
@@ -66,7 +67,7 @@ class NewtonFit:
 def fit_arm(
     layout: Layout,
     link: Link,
-    bound: int,
+    bound: Ranked,
     arms: Arm,
     every: Sums,
     arm: Any,
@@ -164,11 +165,13 @@ def _unevenness(layout: Layout, sums: Sums) -> Float[Array, ""]:
 
 
 def best_fits(
-    contexts: Float[np.ndarray, "n rows columns"], rewards: Float[np.ndarray, "arms n"], rank: int
+    contexts: Float[np.ndarray, "n rows columns"],
+    rewards: Float[np.ndarray, "arms n"],
+    rank: Ranked,
 ) -> tuple[Float[np.ndarray, "arms rows columns"], Float[np.ndarray, " arms"]]:
     """The least-squares matrices of one rank and their intercepts, when every reward is known."""
     first, ones = contexts[0], np.ones(len(contexts))
-    layout, zero = Layout(first.shape, min(first.shape), 1), np.zeros(1)
+    layout, zero = Layout(first.shape, first.shape, 1), np.zeros(1)
 
     def fit(rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         point, habits = (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
@@ -16,9 +17,12 @@ from ..._core.pytree import STATIC, pytree, take, take_arm
 from ..._core.status import Status, flag
 from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
+from ..._numerics.factors import completed
 from ..._numerics.linalg import root, rows_times
+from ..._numerics.sides import Ranked, Shape, is_tensor
 from ..._numerics.spectral import decompose, leading_subspaces
 from ..._numerics.summation import ages_after
+from ..._numerics.tucker import factorised
 from .._base import (
     BLOCK,
     Estimator,
@@ -103,7 +107,7 @@ class Newton(Estimator):
     whole: bool | None = field(default=None, metadata=STATIC)
     half_life: Any = None
     # `init` fills these in.
-    rank: int = field(default=0, metadata=STATIC, kw_only=True)
+    rank: Ranked = field(default=0, metadata=STATIC, kw_only=True)
     keeps_posterior: bool = field(default=False, metadata=STATIC, kw_only=True)
 
     @property
@@ -136,29 +140,33 @@ class Newton(Estimator):
         if (size := copies * layout.size**2 * setup.dtype.itemsize) > MAX_BYTES:
             cure = "Newton(whole=False)" if settings.whole else "a lower rank"
             raise ValueError(
-                f"{models} matrices of {setup.shape[0]} x {setup.shape[1]} would need "
+                f"{models} matrices of {' x '.join(map(str, setup.shape))} would need "
                 f"{size / 2**30:,.1f} GiB of memory, and the limit is {MAX_BYTES // 2**30}. "
                 f"Use {cure}, or pool or crop the contexts."
             )
         return settings
 
-    def period(self, shape: tuple[int, int]) -> int:
+    def period(self, shape: Shape) -> int:
         # Adding to a large H costs more than a block's products, and its epochs are long anyway.
         return LONG_BLOCK if self.layout(shape).parameters(self.rank) >= 2 * LONG_BLOCK else BLOCK
 
     def init(
-        self, start: Float[Array, "arms rows columns"], rank: int, key: PRNGKeyArray
+        self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray
     ) -> Learner:
         layout = self.layout(start.shape)
         terms = jnp.zeros(layout.terms, start.dtype)
 
         def begin(matrix: Float[Array, "rows columns"]) -> Arm:
-            decomposition = decompose(matrix)
-            matrix = leading_subspaces(matrix, decomposition, rank).core(matrix)
+            if is_tensor(layout.shape):
+                matrix, directions = factorised(rank, matrix, key)
+                bases = tuple(completed(x.T, len(x)) for x in directions)
+            else:
+                decomposition = decompose(matrix)
+                matrix = leading_subspaces(matrix, decomposition, rank).core(matrix)
+                bases = decomposition[::2]
             point = plain_point(matrix, terms, jnp.zeros_like(matrix), terms)
             if not layout.whole:
-                left, _, right = decomposition
-                frame = point.frame._replace(left=left, right=right)
+                frame = point.frame.with_bases(bases)
                 point = Point(frame, layout.join(frame.core(matrix), terms))
             return unlearnt(layout, point, self.keeps_posterior)
 
@@ -293,9 +301,10 @@ class Newton(Estimator):
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         """Which sums are kept, for contexts of this shape."""
-        rows, columns = shape[-2:]
-        width = min(rows, columns) if self.whole else self.rank
-        return Layout((rows, columns), width, 1 + self.covariates, self.intercept)
+        shape = tuple(shape[-max(np.size(self.rank), 2) :])
+        return Layout(
+            shape, shape if self.whole else self.rank, 1 + self.covariates, self.intercept
+        )
 
     def _shortest_epoch(self, arms: Arm, sums: Sums) -> Int32[Array, ""]:
         """Half a pull for each parameter, of the arms that have been played or of two."""

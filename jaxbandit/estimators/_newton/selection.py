@@ -13,6 +13,7 @@ from ..._likelihood.frame import Form, Layout
 from ..._links import Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide
+from ..._numerics.sides import Ranked, multiplied
 from .epoch import Arm
 from .sums import Sums
 
@@ -21,7 +22,7 @@ MAX_SEPARATION = 2 / np.pi
 
 
 def selection_factor(
-    layout: Layout, rank: int, arms: Arm, sums: Sums, arm: Int32[Array, ""]
+    layout: Layout, rank: Ranked, arms: Arm, sums: Sums, arm: Int32[Array, ""]
 ) -> Float[Array, ""]:
     """What an arm's variances are multiplied by: 1, unless another arm is much the same.
 
@@ -31,17 +32,17 @@ def selection_factor(
     arms are equal, D is the error itself, and all of it is stretched.
     """
     xp, frames, own = namespace(sums), arms.point.frame, take(sums, arm)
-    left, right = inverse(frames.left[arm]), inverse(frames.right[arm])
+    back = [inverse(basis[arm]) for basis in frames.bases]
     matrices, terms = arms.matrix - arms.matrix[arm], arms.coefficients - arms.coefficients[arm]
 
     def within(other: Any) -> Float[Array, ""]:
         """The variance of D's scores over this arm's own rounds."""
         slopes = terms[other] * (np.arange(layout.terms) > 0)
-        gap = layout.join(left @ matrices[other] @ right.T, slopes)
+        gap = layout.join(multiplied(matrices[other], back), slopes)
         return divide(gap @ layout.times(Form(own.information, own.mass), gap), own.mass)
 
     def gaps(centres: Array, covariate_centres: Array) -> Float[Array, " arms"]:
-        products = xp.sum(matrices * centres, axis=(1, 2))
+        products = xp.sum(matrices * centres, axis=tuple(range(1, matrices.ndim)))
         return products + xp.sum(terms * covariate_centres, axis=1) + terms[:, 0]
 
     here = gaps(frames.centre[arm], frames.covariate_centre[arm])

@@ -54,7 +54,7 @@ class Candidates(NamedTuple):
         contexts, others = self.contexts, coefficients[0] + self.covariates @ coefficients[1:]
         if isinstance(contexts, Outer):
             return jnp.dot(contexts.items, jnp.dot(contexts.user, matrix)) + others
-        return jnp.tensordot(contexts, matrix) + others
+        return jnp.tensordot(contexts, matrix, matrix.ndim) + others
 
     def played(self, action: Int32[Array, ""]) -> Float[Array, "more_rows columns"]:
         """One arm's context, joined to its covariates."""

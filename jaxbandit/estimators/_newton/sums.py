@@ -13,10 +13,11 @@ from jaxtyping import Array, Float
 from ..._core.arrays import namespace
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
-from ..._likelihood.frame import Bases, Form, Frame, Layout, Point, Vector
+from ..._likelihood.frame import Bases, Form, Layout, Point, Vector, times
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide
+from ..._numerics.sides import transposed
 
 PRIOR_ROUNDS = 30
 """A variance from so many squared residuals is still off by a quarter, which is about how far the
@@ -217,7 +218,7 @@ def centred(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
 
 def carried(layout: Layout, link: Link, sums: Sums, old: Point, new: Point) -> Sums:
     """Sums for all the entries, from one point to another whose frame has other centres."""
-    shifts = (x - y for x, y in zip(new.frame[2:], old.frame[2:], strict=True))
+    shifts = (x - y for x, y in zip(new.frame.centres, old.frame.centres, strict=True))
     old, sums = _shifted(layout, old, sums, *shifts)
     return moved(layout, link, sums, new.position - old.position)[0]
 
@@ -267,12 +268,12 @@ def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Po
     frame, weight = point.frame, divide(sums.squared_weight, sums.weight)
     forms = Form(sums.information, sums.mass), Form(sums.meat, weight * sums.counted)
     information, meat = (layout.restricted(form, bases, layout.places) for form in forms)
-    frame = Frame(frame.left @ bases[0], frame.right @ bases[1], *frame[2:])
-    position = layout.turned(point.position, (inverse(bases[0]), inverse(bases[1])))
+    frame = frame.with_bases(times(frame.bases, bases))
+    position = layout.turned(point.position, tuple(map(inverse, bases)))
     return Point(frame, layout.scatter(layout.gather(position))), sums._replace(
         information=information,
         meat=meat,
-        score=layout.turned(sums.score, (bases[0].T, bases[1].T)),
-        timed=layout.turned(sums.timed, (bases[0].T, bases[1].T)),
+        score=layout.turned(sums.score, transposed(bases)),
+        timed=layout.turned(sums.timed, transposed(bases)),
         skew=layout.carry(bases, layout.places) @ sums.skew,
     )
