@@ -54,8 +54,9 @@ def screen_row(sizes: Sizes, row: Float[Array, " columns"]) -> tuple[Sizes, Bool
 def _at_once(sizes: Sizes, rows: Float[Array, "n columns"]) -> tuple[Sizes, Bool[Array, ""]]:
     """The sizes after many rows, and whether that is right: it is if none comes near a limit."""
     xp = namespace(sizes, rows)
-    # A CPU is quicker with a product than with a sum.
-    peaks, counts = xp.max(abs(rows), axis=0), xp.ones(len(rows), sizes.trust.dtype) @ (rows != 0)
+    # A CPU is quicker with a product than with a sum, if it is of two rows or more.
+    peaks, ones = xp.max(abs(rows), axis=0), xp.ones((2, len(rows)), sizes.trust.dtype)
+    counts = (ones @ (rows != 0))[0]
     tame = (peaks <= xp.maximum(MULTIPLE * sizes.largest, NEVER_WILD)) & (sizes.trust >= 0)
     trust = xp.minimum(sizes.trust + counts, FULL_TRUST)
     return Sizes(xp.maximum(sizes.largest, peaks), trust), xp.all(tame)

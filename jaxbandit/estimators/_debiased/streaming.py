@@ -224,7 +224,8 @@ class Streaming(Estimator):
         squares = jnp.sum(errors**2, axis=0)
         return Sums(
             debiased,
-            weighted_contexts(errors**2, contexts**2),
+            # XLA would fuse the squares into `weighted_contexts`, and then not vectorise it.
+            jnp.reshape(errors.T**2 @ contexts.reshape(len(contexts), -1) ** 2, matrices.shape),
             moments[:, :4],
             jnp.tensordot(errors.T**2, outer, axes=1),
             jnp.einsum("ta,tafk->afk", errors**2, declared**2),
