@@ -15,7 +15,7 @@ ASSUMPTIONS = ("Tucker rank", "best unfolding", "no rank")
 class Settings:
     shape: tuple[int, ...] = (6, 5, 4)
     rounds: int = 2000
-    reps: int = 12
+    reps: int = 8
     seconds: tuple[float, ...] = (0.05, 0.1, 0.2, 0.4, 1.0)
     """The second singular value of every unfolding. The first is 1."""
 
