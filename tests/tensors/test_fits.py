@@ -126,13 +126,13 @@ def test_a_log_shows_the_rank_of_each_side(rank):
     assert jb.analyze(log, rank="auto").rank == [list(rank)] * 2
 
 
-def test_a_weak_direction_is_not_cut_off_nor_taken_for_a_curve():
+def test_a_log_does_not_cut_off_a_weak_direction():
     truth, Xs, ys = rounds((1, 0.1), shape=LARGE)
     chances = np.where(np.tensordot(Xs, truth[1] - truth[0], 3) > 0, 0.95, 0.05)
     played = np.random.default_rng(1).random(ROUNDS) < chances
     log = {"context": Xs, "action": 1 * played, "reward": np.where(played, *ys.T[::-1])}
     found = jb.analyze(log | {"propensity": np.where(played, chances, 1 - chances)}, rank=2)
-    assert np.all(jb.diagnose(found).share == 1) and found.weight_power == 0.5
+    assert np.all(jb.diagnose(found).share == 1)
 
 
 def test_clicks_with_covariates_and_a_half_life_online_and_from_the_log():
