@@ -27,8 +27,8 @@ from .study_settings import DEFAULTS, resolve
 # Options are text, so that they and a file's values are parsed and refused in one place.
 def study_command(
     method: Annotated[str | None, option("One or several of streaming, paper, gram, newton, uncorrected and least_squares.", "NAME", DEFAULTS["method"])] = None,
-    shape: Annotated[str | None, option("The shape of a context.", "ROWSxCOLUMNS", DEFAULTS["shape"])] = None,
-    rank: Annotated[str | None, option("The rank that is fitted: 3, or as many as the singular values.", "R")] = None,
+    shape: Annotated[str | None, option("The shape of a context, such as 8x6 or 6x5x4.", "ROWSxCOLUMNS", DEFAULTS["shape"])] = None,
+    rank: Annotated[str | None, option("The rank that is fitted: 3, or as many as the singular values. A tensor has one for each side, such as 2x2x2.", "R")] = None,
     singular_values: Annotated[str | None, option("Those of every true matrix: 1, rank times.", "LIST")] = None,
     arms: Annotated[str | None, option("How many arms.", "K", DEFAULTS["arms"])] = None,
     steps: Annotated[str | None, option("Rounds after which to report.", "LIST", DEFAULTS["steps"])] = None,

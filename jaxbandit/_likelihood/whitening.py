@@ -30,7 +30,7 @@ def line_variances(variances: Float[Any, "rows columns"], count: Any) -> tuple[A
         return xp.where(varies, lines + typical * (2 / (1 + count)) ** 4, typical)
 
     sizes = ones = tuple(xp.ones(side, variances.dtype) for side in variances.shape)
-    for side in (*range(len(ones)), *range(len(ones) - 1)):
+    for side in [*range(len(ones))] * 2:
         others = outer(replaced(sizes, side, ones[side]))
         sizes = replaced(sizes, side, of_rows(unfolded(variances / others, side)))
     return sizes

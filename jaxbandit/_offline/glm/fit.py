@@ -13,7 +13,7 @@ from ..._core.threads import one_blas_thread
 from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
 from ..._logs.log import changed
-from ..._numerics.sides import capped, is_tensor
+from ..._numerics.sides import capped
 from ..fitted import Checks, Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
 from .checks import check_fit, is_informative, is_separable, with_trend
@@ -107,10 +107,10 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
 
 
 def _for_residuals(arm: ArmEstimate) -> ArmEstimate:
-    """A step with a guessed H overshoots heavy rounds, which looks like a curve. A tensor's many
-    entries make that common, so its checks are of the pilot."""
+    """A step with a guessed H overshoots heavy rounds, which looks like a curve, so there the
+    checks are of the pilot."""
     frame, expansion, *_ = arm.solution.sample
-    if expansion.layout.whole or not is_tensor(expansion.layout.shape):
+    if expansion.layout.whole:
         return arm
     return arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
 
