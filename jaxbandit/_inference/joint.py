@@ -96,7 +96,7 @@ class JointFit(abc.ABC):
         """Every entry of M."""
         return self.estimate(arms, contrasted(self.matrices[arms]), self.entry_variances(arms))
 
-    def combination(self, arms: Arms, weights: Float[Array, "*stack terms"]) -> Estimate:
+    def combination(self, arms: Arms, weights: Float[Any, "*stack terms"]) -> Estimate:
         """Weighted sums of the intercept, which is term 0, and the covariates' coefficients."""
         variance = self.variance(Functional(arms, covariates=signed(arms, weights)))
         value = weights @ contrasted(self.coefficients[arms])

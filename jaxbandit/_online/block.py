@@ -68,7 +68,8 @@ class Carry(NamedTuple):
 class Given(NamedTuple):
     """Rounds that are about to be played."""
 
-    contexts: Contexts
+    contexts: Any
+    """As `clean` gives them."""
     outcomes: Logged | Simulated
     usable: Bool[Array, " n"]
     numbers: Int32[Array, " n"]

@@ -128,11 +128,11 @@ def update(
         1 False
     """
     contexts, _ = contexts_of("X", X, covariates, (), state)
-    one = take((contexts, simulated("y", y, available, (), state)), None)
+    contexts, outcomes = take((contexts, simulated("y", y, available, (), state)), None)
     if not is_eager():
-        return _update(state, *one, key)
+        return _update(state, contexts, outcomes, key)
     # Through `rollout`'s program, so that one serves both.
-    state, infos = play_chunks(state, *jax.tree.map(np.asarray, one), key)
+    state, infos = play_chunks(state, contexts, outcomes, key)
     return state, jax.device_put(take(infos, 0))
 
 

@@ -103,7 +103,7 @@ def observe_block(
     share = fading(state, accepted)[-1]
     neighbours, window = neighbour_terms(share * memory.fading, terms, times)
 
-    if state.estimator.assumes_isotropy:
+    if state.estimator.assumes_isotropy and norms is not None:
         contexts = jax.lax.stop_gradient(inputs[:, : state.shape[0]])
         terms_of_contexts, previous = context_terms(
             memory.previous, contexts, norms, accepted, present

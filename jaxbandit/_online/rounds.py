@@ -43,25 +43,27 @@ def play_rounds(
     """Learn from any number of rounds. Eager calls share one program for all lengths."""
     if not is_eager():
         return _scan_rounds(state, contexts, outcomes, key)
-    state, infos = play_chunks(state, *jax.tree.map(np.asarray, (contexts, outcomes)), key)
+    state, infos = play_chunks(state, contexts, outcomes, key)
     return state, jax.device_put(infos)
 
 
 def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[State, Info]:
     """The same with NumPy's arrays, which are padded to chunks of one size."""
+    contexts, outcomes = jax.tree.map(np.asarray, (contexts, outcomes))
     blocks = CHUNK_BYTES // (BLOCK * math.prod(state.shape) * state.dtype.itemsize)
     size, rounds, parts = BLOCK * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
     for first in range(-_lead(state, np.asarray), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
         chunk = take((contexts, outcomes), slice(first + start, first + stop))
-        chunk = jax.tree.map(partial(_padded, start=start, size=size), chunk)
+        inputs, played = jax.tree.map(partial(_padded, start=start, size=size), chunk)
         while start < stop or not parts:
-            state, infos, reached, due = _play(state, *chunk, key, np.int32([start, stop]))
+            ends = np.array([start, stop], np.int32)
+            state, infos, reached, due = _play(state, inputs, played, key, ends)
             reached = stop if due is None else int(reached)
             parts.append((infos, slice(start, reached)))
             state, start = _renewed_on_host(state) if due else state, reached
-    pieces = [[np.asarray(x)[played] for x in infos] for infos, played in parts]
-    return state, Info(*map(np.concatenate, zip(*pieces, strict=True)))
+    pieces = [[np.asarray(x)[span] for x in infos] for infos, span in parts]
+    return state, Info._make(map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def _lead(state: State, fetch: Any = lambda counts: counts) -> Any:
@@ -88,7 +90,7 @@ def _with_draws(outcomes: Outcomes, key: Any, first: Array) -> Outcomes:
 
 @partial(compiled, optimise=always)
 def _play(
-    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Array
+    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Any
 ) -> tuple[State, Info, Array, Array | None]:
     """Play the rounds between two places of a chunk, or until the host is due to renew the learner.
 
@@ -120,7 +122,8 @@ def _renewed_on_host(state: State) -> State:
     """A step that is large and rare costs NumPy less to take than JAX to compile."""
     old = state.learner, state.sums.estimator
     with np.errstate(all="ignore"):
-        new = renewed(*on_host((state.estimator, *old)), np.asarray(state.memory.counts)[0])
+        estimator, learner, sums = on_host((state.estimator, *old))
+        new = renewed(estimator, learner, sums, np.asarray(state.memory.counts)[0])
         learner, sums = jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, old))
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))
 

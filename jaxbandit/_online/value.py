@@ -13,7 +13,7 @@ from .._numerics.normal import expected_maximum, expected_positive_part
 from ..estimators._base import Reliability, Round
 from ..policies import Mask, PerArm, greedy_shares, only
 
-POWERS = np.int32([1, 1, 1, 2, 2, 2])
+POWERS = np.array([1, 1, 1, 2, 2, 2], np.int32)
 """Of the weight, in each of the `value_terms`."""
 
 TERMS = len(POWERS)

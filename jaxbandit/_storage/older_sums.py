@@ -100,18 +100,12 @@ def _from_newton(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tupl
     score = np.where(layout.known, inside, layout.join(old["whole_score"], inside[-layout.terms :]))
     # The old meat was corrected for the learner's error, so it says best how large the noise is.
     noise = old["meat"][-layout.terms, -layout.terms] * divide(old["weight"], old["squared_weight"])
+    unchanged = "moments", "rewards", "mass", "weight", "squared_weight", "pulls", "leads"
     sums = Sums(
         *(square(old["information"]), square(old["meat"]), score, old["skew"][kept] * used),
-        *(old[x] for x in ("moments", "rewards", "mass", "weight", "squared_weight")),
-        *(
-            old["squared_residuals"],
-            noise,
-            noise,
-            old["pulls"],
-            old["leads"],
-            0 * score,
-            np.zeros(2),
-        ),
+        **{name: old[name] for name in unchanged},
+        **{"surprise": old["squared_residuals"], "counted": noise, "residual": noise},
+        **{"timed": 0 * score, "times": np.zeros(2)},
     )
     covariance = square(learnt["covariance"]) if "covariance" in learnt else None
     if layout.whole:

@@ -118,7 +118,7 @@ class Evidence(NamedTuple):
     half_life: Float[Array, ""] | None = None
     """One that would suit, if the matrix moves; or 0."""
 
-    def drifting(self, half_life: Float[Array, ""]) -> "Evidence":
+    def drifting(self, half_life: Float[Any, ""]) -> "Evidence":
         half_life = namespace(half_life).where(has(self.status, NO_INTERVAL), 0, fixed(half_life))
         return self._replace(
             status=self.status | flag(Status.DRIFT, half_life > 0), half_life=half_life
@@ -283,9 +283,9 @@ class Estimator(abc.ABC):
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 
-    def period(self, shape: Shape) -> int | None:
+    def period(self, shape: Shape) -> int:
         """`refresh_every`, for contexts of this shape."""
-        return self.refresh_every
+        return self.refresh_every or BLOCK
 
     def is_due(self, learner: Any, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
         """Whether `renew` is worth its cost after so many accepted rounds. By default it is."""

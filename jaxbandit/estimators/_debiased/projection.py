@@ -152,8 +152,10 @@ class Projection:
         """For an error like the mean's, over tau: its tangent part's statistic and degrees."""
         debiased, tangent = self.debiased, self.subspaces.tangent
         leverages = 1 - self.subspaces.outside()
-        excesses = (x / debiased.tau_squared for x in (debiased.span_excess, debiased.entry_excess))
-        return _as_chi_squared(tangent(error), tangent(debiased.basis), *excesses, leverages)
+        span, entry = (
+            x / debiased.tau_squared for x in (debiased.span_excess, debiased.entry_excess)
+        )
+        return _as_chi_squared(tangent(error), tangent(debiased.basis), span, entry, leverages)
 
     def _followed(self, errors: Float[Array, "... rows columns"], form: str) -> Array:
         """What the estimate keeps of the mean's errors, as its variance counts them."""

@@ -308,5 +308,6 @@ def _with_trend(fit: Projection, sums: Sums) -> Projection:
     slope = divide(sums.timed - centre * sums.debiased, root(variance))
     arms = len(fit.debiased.basis)
     rounds = divide(weight**2, squared_weight) * arms
-    evidence = fit.evidence.drifting(half_life_for(*fit.as_chi_squared(slope), rounds, arms))
+    statistic, degrees = fit.as_chi_squared(slope)
+    evidence = fit.evidence.drifting(half_life_for(statistic, degrees, rounds, arms))
     return replace(fit, evidence=evidence)

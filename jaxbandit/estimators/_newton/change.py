@@ -18,7 +18,7 @@ from ..._numerics.linalg import divide, root
 from ..._numerics.sides import Ranked, multiplied
 from .sums import Sums
 
-WINDOWS = np.float32([64, 512, 4096, 32768])
+WINDOWS = np.array([64, 512, 4096, 32768], np.float32)
 """Half-lives in rounds. A jump shows soonest in a short window, and a slow turn in a long one."""
 
 LIMIT, WIDENING = 12.0, 2.5
@@ -77,7 +77,7 @@ def watching(
     probes = xp.stack([*scores, xp.ones_like(residuals)], axis=1) * vigil.scales
     products, ones = probes * residuals[:, None], (vigil.scales > 0) + 0 * probes
     terms = xp.stack([products, vigil.doubt * ones, ones, products**2, vigil.noise * probes**2], 2)
-    fading = 0.5 ** (ages[:, None, None] / WINDOWS[:, None] * np.float32([1, 1, 1, 2, 2]))
+    fading = 0.5 ** (ages[:, None, None] / WINDOWS[:, None] * np.array([1, 1, 1, 2, 2], np.float32))
     added = xp.einsum("tws,tps->wps", fading[:-1], xp.where(played[:, None, None], terms, 0))
     return vigil._replace(seen=fading[-1][:, None] * vigil.seen + added)
 
@@ -118,7 +118,7 @@ def rearmed(
     # An error d is in both the score and the residual, and an arm is played where d is high.
     error = root(divide(parameters * noise, sums.effective))
     in_score = xp.minimum(2 * divide(error, slope) * scales[1], 1)
-    doubt = error * xp.where(np.arange(3) == 1, in_score, np.float32([0, 0, 0.5]))
+    doubt = error * xp.where(np.arange(3) == 1, in_score, np.array([0, 0, 0.5], np.float32))
     limits = LIMIT + WIDENING * xp.log1p(sums.pulls / WINDOWS)
     seen, alarms = vigil.seen * ~alarmed, vigil.alarms + alarmed
     return Vigil(motion, scales, doubt, noise, limits, seen, alarms)

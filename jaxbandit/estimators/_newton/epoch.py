@@ -59,19 +59,19 @@ class Arm(NamedTuple):
     """The point at which an arm's sums are taken, and what it acts by until the next epoch."""
 
     point: Point
-    matrix: Float[Array, "rows columns"]
-    coefficients: Float[Array, " terms"]
+    matrix: Float[Any, "rows columns"]
+    coefficients: Float[Any, " terms"]
     """For contexts and covariates that are not centred."""
     habits: Habits
-    age: Int32[Array, ""]
+    age: Int32[Any, ""]
     """0 until the arm is pulled, then 1, and one more after each epoch. Under a link its first
     epoch is dropped, and it is -1 until the next pull."""
-    begun: Float[Array, "2"]
+    begun: Float[Any, "2"]
     """The sums' `surprise` and `mass` when the epoch began."""
-    readiness: Float[Array, ""]
-    squared_error: Float[Array, ""]
+    readiness: Float[Any, ""]
+    squared_error: Float[Any, ""]
     """A generous guess at that of a predicted reward."""
-    covariance: Float[Array, "size size"] | None
+    covariance: Float[Any, "size size"] | None
     """The coordinates' posterior covariance, if the policy samples from it."""
     vigil: Vigil
 
@@ -80,12 +80,9 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
     """An arm whose sums are empty."""
     zero = jnp.zeros((), point.position.dtype)
     covariance = jnp.full((layout.size, layout.size), zero) if posterior else None
-    habits, begun = (
-        Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero),
-        jnp.full(2, zero),
-    )
+    habits = Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero)
     model, vigil = (point, point.matrix, point.coefficients), unwary(point.matrix)
-    return Arm(*model, habits, jnp.int32(0), begun, zero, zero, covariance, vigil)
+    return Arm(*model, habits, jnp.int32(0), jnp.full(2, zero), zero, zero, covariance, vigil)
 
 
 def at_first_pull(

@@ -160,7 +160,7 @@ def _unevenness(layout: Layout, sums: Sums) -> Float[Array, ""]:
 
     vector = repeat(POWER_STEPS, power, moments.diagonal())
     largest = root(vector @ vector)
-    excess = largest - (1 + root(divide(2 * layout.entries, sums.count))) ** 2
+    excess = largest - (1 + root(divide(2 * layout.entries, sums.worth))) ** 2
     return 1 + math.prod(layout.shape) / layout.entries * xp.maximum(excess, 0)
 
 
@@ -172,12 +172,12 @@ def best_fits(
     """The least-squares matrices of one rank and their intercepts, when every reward is known."""
     first, ones = contexts[0], np.ones(len(contexts))
     layout, zero = Layout(first.shape, first.shape, 1), np.zeros(1)
+    point, habits = (
+        plain_point(0 * first, zero, first, zero),
+        Habits(0, 0, np.zeros(layout.size), 1),
+    )
 
     def fit(rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        point, habits = (
-            plain_point(0 * first, zero, first, zero),
-            Habits(0.0, 0.0, np.zeros(layout.size), 1.0),
-        )
         sums = expand(
             layout, IDENTITY, contexts - first, ones[:, None], rewards, point, habits, ones
         )

@@ -52,9 +52,9 @@ class Learner(NamedTuple):
     """Its models change only in `renew`, so a whole epoch is matrix products."""
 
     arms: Arm
-    end: Int32[Array, ""]
+    end: Int32[Any, ""]
     """The round after which the epoch is over."""
-    since: Int32[Array, ""]
+    since: Int32[Any, ""]
     """The round at which the youngest arm was added, or that the learner remembers back to."""
 
 
@@ -262,7 +262,7 @@ class Newton(Estimator):
         return Memory(terms, terms._replace(meat=None) if layout.whole else None)
 
     def faded(self, sums: Memory, share: Float[Array, ""]) -> Memory:
-        return Memory(*(part and part.discounted(share) for part in sums))
+        return Memory(sums.every.discounted(share), sums.recent and sums.recent.discounted(share))
 
     def is_due(self, learner: Learner, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
         return (rounds >= learner.end) | jnp.any(changes(learner.arms.vigil) > 0)
@@ -285,10 +285,10 @@ class Newton(Estimator):
         length = xp.maximum(self._shortest_epoch(arms, sums.every), span // GROWTH)
         return Learner(arms, rounds + length, since), sums
 
-    def fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> NewtonFit:
+    def fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> Any:
         return self._fit(learner, sums, arm, rank, soft=False)
 
-    def soft_fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> NewtonFit:
+    def soft_fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any) -> Any:
         return self._fit(learner, sums, arm, rank, soft=True)
 
     def _fit(self, learner: Learner, sums: Memory, arm: Any, rank: Any, soft: bool) -> NewtonFit:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ..._core.arrays import namespace
 from ..._likelihood.expansion import Expansion
@@ -27,63 +27,63 @@ noise at a typical entry is from the average. With fewer, the average is the bet
 class Sums(NamedTuple):
     """Over an arm's rounds, in the frame of its present point."""
 
-    information: Float[Array, "size size"]
+    information: Float[Any, "size size"]
     """H, the sum of w v f f'."""
-    meat: Float[Array, "size size"]
+    meat: Float[Any, "size size"]
     """The sum of (w e)^2 f f', over the rounds whose residuals were mostly noise."""
     score: Vector
     """g, the sum of w e f, for every entry of C."""
-    skew: Float[Array, " size"]
+    skew: Float[Any, " size"]
     """The sum of -w v' f / 2, which stands in for the loss's third derivative."""
-    moments: Float[Array, "3 rows columns"]
+    moments: Float[Any, "3 rows columns"]
     """The sums of w v (X - centre) to the powers 1, 2 and 4."""
-    rewards: Float[Array, "2"]
+    rewards: Float[Any, "2"]
     """The sums of w (y - origin) to the powers 1 and 2."""
-    mass: Float[Array, ""]
+    mass: Float[Any, ""]
     """The sum of w v."""
-    weight: Float[Array, ""]
-    squared_weight: Float[Array, ""]
-    surprise: Float[Array, ""]
+    weight: Float[Any, ""]
+    squared_weight: Float[Any, ""]
+    surprise: Float[Any, ""]
     """The sum of w e^2."""
-    counted: Float[Array, ""]
+    counted: Float[Any, ""]
     """The same over the rounds in the meat."""
-    residual: Float[Array, ""]
+    residual: Float[Any, ""]
     """The same with the learner's own error taken out of every e, as far as can be told."""
-    pulls: Float[Array, ""]
-    leads: Float[Array, "2"]
+    pulls: Float[Any, ""]
+    leads: Float[Any, "2"]
     """For a shared model: the sums of w times `selection.leads`."""
     timed: Vector
     """g with each term times s, the arm's pulls before its epoch."""
-    times: Float[Array, "2"]
+    times: Float[Any, "2"]
     """The sums of w v s and w v s^2."""
 
     @property
-    def effective(self) -> Float[Array, ""]:
+    def effective(self) -> Float[Any, ""]:
         """How many rounds of equal weight would be worth as much."""
         return divide(self.weight**2, self.squared_weight)
 
     @property
-    def variances(self) -> Float[Array, "rows columns"]:
+    def variances(self) -> Float[Any, "rows columns"]:
         """Of the contexts' entries, about the centre."""
         return namespace(self).maximum(divide(self.moments[1], self.mass), 0)
 
     @property
-    def count(self) -> Float[Array, ""]:
+    def worth(self) -> Float[Any, ""]:
         """The same for second moments, of which a sparse context says less, by its kurtosis."""
         xp, varies, worths = namespace(self), self.variances > 0, self._worths
         return self.effective * divide(xp.sum(worths), xp.sum(varies, dtype=worths.dtype))
 
     @property
-    def reaches(self) -> Float[Array, "rows columns"]:
+    def reaches(self) -> Float[Any, "rows columns"]:
         """The variances, but for a sparse entry about its square in the rounds that have it."""
         return self.variances / namespace(self).maximum(self._worths, 1 / (1 + self.effective))
 
     @property
-    def _worths(self) -> Float[Array, "rows columns"]:
+    def _worths(self) -> Float[Any, "rows columns"]:
         squares = 3 * self.variances**2 * self.mass
         return namespace(self).minimum(divide(squares, self.moments[2]), 1)
 
-    def noise(self, parameters: Any) -> Float[Array, ""]:
+    def noise(self, parameters: Any) -> Float[Any, ""]:
         """The sum of w noise^2, if fitting has taken so many rounds' worth out of the residuals.
 
         With no rounds to spare, all of the surprise may be noise.
@@ -94,17 +94,17 @@ class Sums(NamedTuple):
         found = divide(xp.maximum(self.residual, rounding), spare)
         return xp.where(spare * self.effective > 1, found, xp.maximum(self.surprise, self.residual))
 
-    def dispersion(self, parameters: Any) -> Float[Array, ""]:
+    def dispersion(self, parameters: Any) -> Float[Any, ""]:
         """The noise's variance over the link's slope."""
         return divide(self.noise(parameters), self.mass)
 
-    def meat_at(self, layout: Layout, noise: Float[Array, ""]) -> Form:
+    def meat_at(self, layout: Layout, noise: Float[Any, ""]) -> Form:
         """The score's covariance, if `noise` is the sum of w noise^2.
 
         The residuals that were counted say how the noise varies with the context, as far as they
         are many. The rest of it is taken to be the same at every context.
         """
-        trust = self.count / (self.count + PRIOR_ROUNDS)
+        trust = self.worth / (self.worth + PRIOR_ROUNDS)
         own = trust * namespace(self).minimum(divide(noise, self.counted), 1)
         even = divide(self.squared_weight, self.weight) * divide(
             noise - own * self.counted, self.mass
@@ -114,14 +114,14 @@ class Sums(NamedTuple):
         excess = 1 if layout.whole else divide(self.surprise, noise)
         return Form(inside, excess * self.mass * layout.noise(inside, self.information))
 
-    def discounted(self, share: Array) -> "Sums":
+    def discounted(self, share: Any) -> "Sums":
         """As if every w had been this share of what it was."""
         scaled = jax.tree.map(lambda part: share * part, self)
         meat = None if self.meat is None else share * scaled.meat
         squared_weight = share * scaled.squared_weight
         return scaled._replace(meat=meat, squared_weight=squared_weight, pulls=self.pulls)
 
-    def thinned(self, share: Array) -> "Sums":
+    def thinned(self, share: Any) -> "Sums":
         """As if only this share of the rounds had been played."""
         return jax.tree.map(lambda part: share * part, self)._replace(pulls=self.pulls)
 
@@ -138,26 +138,26 @@ class Memory(NamedTuple):
 class Habits(NamedTuple):
     """What earlier rounds say of those to come."""
 
-    origin: Float[Array, ""]
+    origin: Float[Any, ""]
     """A typical reward."""
-    ceiling: Float[Array, ""]
+    ceiling: Float[Any, ""]
     """A higher predicted score is taken to be wild, and the loss is not expanded there."""
-    vagueness: Float[Array, " size"]
+    vagueness: Float[Any, " size"]
     """What the square of each feature adds to the variance of a predicted score, roughly."""
-    settled: Float[Array, ""]
+    settled: Float[Any, ""]
     """1 once the residuals are mostly noise, and until then 0."""
-    pulls: Float[Array, ""] | float = 0.0
+    pulls: Float[Any, ""] = 0.0
 
 
 def expand(
     layout: Layout,
     link: Link,
-    contexts: Float[Array, "block rows columns"],
-    covariates: Float[Array, "block terms"],
-    rewards: Float[Array, " block"],
+    contexts: Float[Any, "block rows columns"],
+    covariates: Float[Any, "block terms"],
+    rewards: Float[Any, " block"],
     point: Point,
     habits: Habits,
-    weights: Float[Array, " block"],
+    weights: Float[Any, " block"],
 ) -> Sums:
     """What a block of centred rounds adds. Those of other arms have the weight 0."""
     xp, frame = namespace(weights), point.frame
@@ -201,7 +201,7 @@ def as_sample(layout: Layout, point: Point, sums: Sums, parameters: int) -> Samp
     expansion = Expansion(
         layout, point.position, sums.score, Form(sums.information, sums.mass), meat
     )
-    return Sample(point.frame, expansion, sums.variances, sums.count)
+    return Sample(point.frame, expansion, sums.variances, sums.worth)
 
 
 def centred(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
@@ -232,7 +232,7 @@ def _shifted(
     lift = (offset @ point.position) * (np.arange(len(offset)) == level)
     inside = layout.gather(offset)
 
-    def about_the_centre(form: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    def about_the_centre(form: Float[Any, "size size"]) -> Float[Any, "size size"]:
         half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
         return form - (half + half.T)
 
@@ -251,7 +251,7 @@ def _shifted(
     )
 
 
-def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, Float[Array, ""]]:
+def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, Float[Any, ""]]:
     """The sums at a point so much further on, and the mean square of the change in its scores."""
     change, inside = layout.times(Form(sums.information, sums.mass), move), layout.gather(move)
     gain = inside @ layout.gather(2 * sums.score - change)
