@@ -77,7 +77,7 @@ def _from_gram(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tuple[
         np.reshape(moments, (3, *layout.shape)),
         weighted[-2, [-1, -2]],
         *(weight, weight, old["squared"][-1, -1], squares, squares, squares, old["pulls"]),
-        *(np.zeros(2), np.zeros(size + 1), np.zeros(2)),
+        *(np.zeros(2), np.zeros(size + 1), np.zeros(3)),
     )
     point, sums = centred(layout, point, sums)
     return _arm(layout, rank, point, sums, origin[-1], None), sums
@@ -105,7 +105,7 @@ def _from_newton(layout: Layout, rank: int, learnt: Arrays, old: Arrays) -> tupl
         *(square(old["information"]), square(old["meat"]), score, old["skew"][kept] * used),
         **{name: old[name] for name in unchanged},
         **{"surprise": old["squared_residuals"], "counted": noise, "residual": noise},
-        **{"timed": 0 * score, "times": np.zeros(2)},
+        **{"timed": 0 * score, "times": np.zeros(3)},
     )
     covariance = square(learnt["covariance"]) if "covariance" in learnt else None
     if layout.whole:

@@ -78,6 +78,12 @@ def test_a_turn_is_named_and_a_stable_world_is_not(method):
     assert sum(turning) > 3 and not any(named("stable", seed) for seed in range(3))
 
 
+@pytest.mark.parametrize("sigma", [0.0, 0.002, 0.01])
+def test_a_learner_that_closes_in_on_quiet_rewards_is_not_drift(sigma):
+    found = [entries("newton", *rounds(world(sigma=sigma), seed=seed)) for seed in range(3)]
+    assert not any(Status.DRIFT in findings(x) for x in found)
+
+
 def test_acting_follows_a_change_with_nothing_set():
     shares = np.median([change.one_shop("abrupt", seed)["shares"] for seed in range(9)], axis=0)
     assert shares[-1] > 0.75

@@ -25,6 +25,10 @@ from .sums import Habits, Sums, as_sample, centred, expand, moved
 MAX_UNEVENNESS = 2.0
 """Beyond this, what is kept outside the coordinates rests on a poor guess at H."""
 
+MOVES_IN_STEP = 16
+"""The errors of so many moves may point the same way. It is how many epochs make a run six times
+as long, after which the earlier ones no longer count."""
+
 POWER_STEPS = 20
 """They bring out an eigenvalue that is half as large again as the rest."""
 
@@ -131,18 +135,23 @@ def fit_arm(
     status = xp.where(uninformed, np.int32(Status.NO_INFORMATION), status)
     evidence = evidence._replace(status=status)
     if steady:
-        evidence = evidence.drifting(_half_life(layout, solution.tangent, meat, there, every))
+        half_life = _half_life(layout, solution.tangent, meat, noise, there, every)
+        evidence = evidence.drifting(half_life)
     return NewtonFit(replace(estimated, covariance=covariance), fixed(evidence))
 
 
-def _half_life(layout: Layout, tangent: Array, meat: Form, own: Sums, every: Sums) -> Array:
+def _half_life(
+    layout: Layout, tangent: Array, meat: Form, noise: Any, own: Sums, every: Sums
+) -> Array:
     """From a score test of whether the matrix moves in proportion to the arm's pulls."""
-    mean, square = divide(own.times, own.mass)
+    xp, (mean, square, blur) = namespace(every), divide(own.times, own.mass)
     # A level that moves has a check of its own.
     entries = np.arange(layout.size) < layout.entries
     score = layout.gather(own.timed - mean * own.score) * entries
-    covariance = (square - mean**2) * meat.inside * np.outer(entries, entries)
-    rounds = namespace(every).sum(every.effective)
+    # With hardly any noise, the learner's own moves must not pass for the matrix's.
+    spread = xp.maximum(square - mean**2, MOVES_IN_STEP * divide(blur * own.mass, noise))
+    covariance = spread * meat.inside * np.outer(entries, entries)
+    rounds = xp.sum(every.effective)
     return half_life_for(*as_chi_squared(score, tangent, covariance), rounds, len(every.mass))
 
 

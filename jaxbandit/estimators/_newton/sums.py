@@ -54,8 +54,8 @@ class Sums(NamedTuple):
     """For a shared model: the sums of w times `selection.leads`."""
     timed: Vector
     """g with each term times s, the arm's pulls before its epoch."""
-    times: Float[Any, "2"]
-    """The sums of w v s and w v s^2."""
+    times: Float[Any, "3"]
+    """The sums of w v s and w v s^2, and how far `moved` has blurred `timed`."""
 
     @property
     def effective(self) -> Float[Any, ""]:
@@ -191,7 +191,7 @@ def expand(
         pulls=xp.sum(weights > 0, dtype=weights.dtype),
         leads=xp.zeros(2, weights.dtype),
         timed=habits.pulls * score,
-        times=xp.sum(masses) * habits.pulls ** np.array([1, 2], weights.dtype),
+        times=xp.sum(masses) * xp.stack([habits.pulls, habits.pulls**2, 0 * habits.pulls]),
     )
 
 
@@ -259,8 +259,11 @@ def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, F
     # Under a link the means also gain v' / 2 times the squared change in the scores.
     score = sums.score - change + square * layout.scatter(sums.skew)
     residual = sums.residual - (gain if link is IDENTITY else 0)
-    timed = sums.timed + divide(sums.times[0], sums.mass) * (score - sums.score)
-    return sums._replace(score=score, timed=timed, residual=residual), square
+    # All rounds are moved as if they came at the mean time, which errs by the spread of the times.
+    mean = divide(sums.times[0], sums.mass)
+    timed, spread = sums.timed + mean * (score - sums.score), sums.times[1] - mean * sums.times[0]
+    blurred = sums.times + spread * square * (np.arange(3) == 2)
+    return sums._replace(score=score, timed=timed, times=blurred, residual=residual), square
 
 
 def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Point, Sums]:
