@@ -52,7 +52,7 @@ absence says less than a number."""
 SETTLED = 3
 """Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
 
-SWEEPS, MIN_SHARE, MIN_DAMPING, RESOLUTION = 2, 0.7, 1e-5, 1e-5
+SWEEPS, MIN_SHARE, MIN_DAMPING, RESOLUTION = 2, 0.7, 1e-5, 1e-6
 
 
 class Arm(NamedTuple):
