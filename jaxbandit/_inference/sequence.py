@@ -32,7 +32,7 @@ def confidence_sequence(
 
     This is the normal mixture of Howard, Ramdas, McAuliffe and Sekhon (2021).
     The bounds are infinite while the estimate carries any warning other than skipped rounds:
-    until the learner has converged the estimate is biased, and a sequence would stop on that.
+    it may then be biased, and a sequence would stop on that.
 
     Args:
         state: The experiment so far.

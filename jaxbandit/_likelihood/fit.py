@@ -291,7 +291,9 @@ def sandwich(solution: Solution, kept: Kept, meat: Form, bound: Ranked) -> Estim
     order, curvature = sides_beyond(layout.shape, width), kept.second_order
     curvature = sum(curvature ** (x - 1) * (order == x) for x in range(2, order.ndim + 1))
     beyond = curvature + (order > 1) * (0 if layout.whole else kept.deviation**2)
-    beyond = divide(divide(meat.outside, mass), mass) * beyond
+    # In the user's own frame, entries with large units would decide what noise is typical.
+    typical = divide(*(xp.sum(solution.whole * x) for x in (meat.inside, information)))
+    beyond = divide(typical if layout.whole else divide(meat.outside, mass), mass) * beyond
     if layout.whole and is_tensor(layout.shape):  # Each further side leaves the bases less white.
         known = layout.restricted(expansion.information, solution.bases, layout.places)
         beyond *= divide(mass, xp.maximum(layout.core(known.diagonal()), mass))

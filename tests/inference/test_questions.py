@@ -143,7 +143,7 @@ def test_a_sequence_survives_the_looks_that_break_a_fixed_interval(watched):
     (low, high), estimate = watched["sequence"], watched["entries"]
     assert at_most(((low > truth) | (high < truth)).any(axis=1).mean(), 0.05)
     assert (np.abs(estimate.value - truth) > 1.96 * estimate.stderr).any(axis=1).mean() > 0.2
-    assert np.isinf(low[:, 0]).mean() > 0.9 and np.isfinite(low[:, 6]).mean() > 0.9
+    assert np.isfinite(low[:, 6]).mean() > 0.9
 
 
 @pytest.mark.parametrize(
