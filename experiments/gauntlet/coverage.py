@@ -23,7 +23,10 @@ def row_of(method: str, world: str) -> Row:
     if not path.exists():
         jb.cache_compilations()
         KEPT.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(*run(method, {world: WORLDS[world]})))
+        # A log costs as much as ten online runs, so there are half as many, but for weak signals.
+        halved = method == "analyze" and world not in WEAK
+        reps = min(WORLDS[world].runs, 100) // 2 if halved else None
+        path.write_bytes(pickle.dumps(*run(method, {world: WORLDS[world]}, reps)))
     return pickle.loads(path.read_bytes())
 
 
@@ -63,8 +66,8 @@ have 1,000 runs, and false discoveries at the rate 0.05 are those of the worst s
 
 {markdown(header, map(overall, rows.values()))}
 Below are the per cent of 95% intervals that cover, warned or not; a missing interval is a miss.
-After a slash stands the worst entry, which by chance alone is about 93 in 1,000 runs, 91 in 200 and
-89 in 100. Bold marks more than 10% of unwarned misses. Last is the per cent of runs with any
+After a slash stands the worst entry, which by chance alone is about 93 in 1,000 runs, 89 in 100 and
+87 in 50. Bold marks more than 10% of unwarned misses. Last is the per cent of runs with any
 warning, and after a slash with the one that names the cause.
 
 {tables}

@@ -34,7 +34,7 @@ class World:
     holds: bool = False
     """Whether the assumptions of all its `methods` do."""
     methods: tuple[str, ...] = ("paper", "streaming", "newton", "analyze")
-    runs: int = 200
+    runs: int = 100
     shape: tuple[int, int] = (8, 6)
     rank: int = 2
     """As the user states it."""

@@ -32,7 +32,7 @@ def diagonal(*values: float) -> World:
     """A sparse matrix. An entry's standard error with no rank is about 0.016."""
     matrix = np.eye(8, 6) * np.pad(values, (0, 6 - len(values)))
     matrices = np.stack([np.roll(matrix, 1, 0), matrix])
-    return World(Status.WEAK_SIGNAL, runs=1000, rank=len(values), planted=lambda _: matrices)
+    return World(Status.WEAK_SIGNAL0, rank=len(values), planted=lambda _: matrices)
 
 
 def linked(link: str, **settings: object) -> World:
@@ -49,7 +49,7 @@ def people(count: int, share: float, law: laws.Law, **settings: object) -> World
 
     drawn = {"contexts": personal(person, share, law), "noise": personal(person, 0.5)}
     saved = {"saved": lambda log, _: {"person": person(np.arange(len(log["action"])))}}
-    return logged(holds=True, reading={"unit": "person"}, runs=100, **drawn | saved | settings)
+    return logged(holds=True, reading={"unit": "person"}, **drawn | saved | settings)
 
 
 def emptied(world: World, share: float) -> World:
@@ -68,7 +68,6 @@ def unseen(seed: int) -> World:
     return linked(
         link,
         shape=(7, 5),
-        runs=100,
         values=tuple(STRENGTHS[link] * 0.1 ** generator.random(2)),
         contexts=laws.mixed(generator, 35, law),
         noise=generator.choice([normal, laws.skewed, laws.heavy]) if seed % 3 == 0 else normal,
@@ -87,7 +86,7 @@ AS_ASSUMED = {
     "little noise": sound(sigma=0.05),
     "equal arms": sound(planted=equal),
     "four arms": sound(arms=4, rounds=4000),
-    "ten arms": sound(arms=10, rounds=10_000, runs=100),
+    "ten arms": sound(arms=10, rounds=10_000),
     "exploration decays from 1 to 0.08": sound(epsilon=FADING),
     "skewed noise": sound(noise=laws.skewed),
     "heavy-tailed noise": sound(noise=laws.heavy),
@@ -96,10 +95,10 @@ AS_ASSUMED = {
     "intercepts 1 and 0": World(methods=("streaming", *LIKELIHOOD), level=lambda _: [1, 0]),
 }
 WEAK = {
-    "a weak second singular value": World(Status.WEAK_SIGNAL, values=(1, 0.1), runs=1000),
+    "a weak second singular value": World(Status.WEAK_SIGNAL, values=(1, 0.1)0),
     "one strong entry and two weak ones": diagonal(1, 0.065, 0.065),
     "one strong entry and a weak one": diagonal(1, 0.065),
-    "singular values halve": World(Status.RANK_TOO_LOW, values=0.5 ** np.arange(6), runs=1000),
+    "singular values halve": World(Status.RANK_TOO_LOW, values=0.5 ** np.arange(6)0),
     "zero matrices": World(planted=np.zeros_like),
     "further singular values from 0.05": World(
         Status.RANK_TOO_LOW, values=(1, 1, 0.05, 0.025, 0.0125)
@@ -141,8 +140,8 @@ CONTEXTS = {
         contexts=laws.active, spread=lambda Xs: np.mean(Xs**2, axis=(1, 2)) ** 0.5
     ),
     "serology": World(Status.NOT_ISOTROPIC, **SEROLOGY),
-    "serology, five arms": likely(arms=5, rounds=5000, sigma=0.1, runs=100, **SEROLOGY),
-    "digits": World(methods=LIKELIHOOD, contexts=laws.digits, shape=(8, 8), rounds=5000, runs=100),
+    "serology, five arms": likely(arms=5, rounds=5000, sigma=0.1, **SEROLOGY),
+    "digits": World(methods=LIKELIHOOD, contexts=laws.digits, shape=(8, 8), rounds=5000),
 }
 LINKS = {
     f"{link}, {name}": linked(link, **settings)
@@ -177,7 +176,7 @@ OFFERS = {
 LARGE = {
     "20 x 20": large(methods=ONLINE),
     "20 x 20, singular values 10, 3 and 1": large(values=(10, 3, 1)),
-    "20 x 20, noise of 1": large(sigma=1.0, rounds=10_000, runs=100),
+    "20 x 20, noise of 1": large(sigma=1.0, rounds=10_000),
     "10 x 40": large(shape=(10, 40)),
     "50 x 50": large(methods=ONLINE[1:], shape=(50, 50), rounds=10_000, runs=20),
     "22 x 20 images": likely(shape=(22, 20), contexts=laws.images, rounds=8000, runs=30),
