@@ -11,8 +11,8 @@ from .style import METHOD_COLOURS, THEORY, band, legend_below, log_ticks, panels
 LABELS = {
     "regret": "regret",
     "length": "mean interval length",
-    "coverage": "coverage of the weighted average",
-    "error": "squared distance to the last matrix",
+    "coverage": "coverage of the average",
+    "error": "squared error at the end",
 }
 
 
@@ -29,7 +29,7 @@ def draw(results: Results) -> Figure:
         ax.set(xscale="log", xlabel="half-life", ylabel=label)
         log_ticks(ax.xaxis, settings.half_lives[::2])
     axes[2].axhline(0.95, **THEORY)
-    axes[3].set_yscale("log")
+    axes[3].set_ylim(bottom=0)
     figure.suptitle(f"Arm 1 after {settings.steps:,} rounds, {settings.reps:,} replications")
     legend_below(figure, axes[0], 3)
     return figure
