@@ -32,7 +32,7 @@ def diagonal(*values: float) -> World:
     """A sparse matrix. An entry's standard error with no rank is about 0.016."""
     matrix = np.eye(8, 6) * np.pad(values, (0, 6 - len(values)))
     matrices = np.stack([np.roll(matrix, 1, 0), matrix])
-    return World(Status.WEAK_SIGNAL0, rank=len(values), planted=lambda _: matrices)
+    return World(Status.WEAK_SIGNAL, runs=1000, rank=len(values), planted=lambda _: matrices)
 
 
 def linked(link: str, **settings: object) -> World:
@@ -95,10 +95,10 @@ AS_ASSUMED = {
     "intercepts 1 and 0": World(methods=("streaming", *LIKELIHOOD), level=lambda _: [1, 0]),
 }
 WEAK = {
-    "a weak second singular value": World(Status.WEAK_SIGNAL, values=(1, 0.1)0),
+    "a weak second singular value": World(Status.WEAK_SIGNAL, values=(1, 0.1), runs=1000),
     "one strong entry and two weak ones": diagonal(1, 0.065, 0.065),
     "one strong entry and a weak one": diagonal(1, 0.065),
-    "singular values halve": World(Status.RANK_TOO_LOW, values=0.5 ** np.arange(6)0),
+    "singular values halve": World(Status.RANK_TOO_LOW, values=0.5 ** np.arange(6), runs=1000),
     "zero matrices": World(planted=np.zeros_like),
     "further singular values from 0.05": World(
         Status.RANK_TOO_LOW, values=(1, 1, 0.05, 0.025, 0.0125)
