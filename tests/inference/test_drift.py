@@ -69,13 +69,14 @@ def test_the_variance_under_a_half_life_follows_noise_that_varies():
 
 
 @pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
-def test_a_turn_is_named_and_a_stable_world_is_not(method):
+def test_a_turn_and_a_jump_are_named_and_a_stable_world_is_not(method):
     def named(kind, seed):
         Xs, _, ys = change.moving(kind).sample(jax.random.key(seed), ROUNDS)
         return Status.DRIFT in findings(entries(method, Xs, ys))
 
     turning = [named("two rows turn by 0.8 radians", seed) for seed in range(10)]
     assert sum(turning) > 3 and not any(named("stable", seed) for seed in range(3))
+    assert named("jumps to another half way", 0)
 
 
 @pytest.mark.parametrize("sigma", [0.0, 0.002, 0.01])
@@ -85,8 +86,9 @@ def test_a_learner_that_closes_in_on_quiet_rewards_is_not_drift(sigma):
 
 
 def test_acting_follows_a_change_with_nothing_set():
-    shares = np.median([change.one_shop("abrupt", seed)["shares"] for seed in range(9)], axis=0)
-    assert shares[-1] > 0.75
+    shops = [change.one_shop("abrupt", seed) for seed in range(9)]
+    assert np.median([shop["shares"][-1] for shop in shops]) > 0.75
+    assert sum(shop["named"] for shop in shops) > 6
 
 
 def test_a_studys_truth_is_the_average_that_the_method_aims_at():

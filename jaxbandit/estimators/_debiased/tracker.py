@@ -14,14 +14,14 @@ GAIN = 3.0
 """Once settled, a pull moves the learner by GAIN / pulls. 1 is best near the truth; more gets
 there."""
 
-WINDOW = 20
+WINDOW = 16
 """Pulls over which squared residuals are averaged, at first. With more, the weights would rise
 long after the learner has settled, and answers would lean to the late rounds."""
 
 MIN_RESIDUAL = 1e-8
 """A floor on the mean squared residual, relative to the first, so that weights stay finite."""
 
-SETTLED = 5
+SETTLED = 3
 """The learner has settled when the noise's variance is so many times its own squared error."""
 
 INERTIA = 0.01

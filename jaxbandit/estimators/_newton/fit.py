@@ -148,9 +148,11 @@ def _half_life(
     # A level that moves has a check of its own.
     entries = np.arange(layout.size) < layout.entries
     score = layout.gather(own.timed - mean * own.score) * entries
-    # With hardly any noise, the learner's own moves must not pass for the matrix's.
-    spread = xp.maximum(square - mean**2, MOVES_IN_STEP * divide(blur * own.mass, noise))
-    covariance = spread * meat.inside * np.outer(entries, entries)
+    # With hardly any noise, the learner's own moves must not pass for the matrix's. They can do
+    # no more harm than its errors did, and those are small if it has only followed the matrix.
+    spread = square - mean**2
+    harm = xp.minimum(MOVES_IN_STEP * blur * own.mass, spread * own.surprise)
+    covariance = xp.maximum(spread, divide(harm, noise)) * meat.inside * np.outer(entries, entries)
     rounds = xp.sum(every.effective)
     return half_life_for(*as_chi_squared(score, tangent, covariance), rounds, len(every.mass))
 
