@@ -73,16 +73,25 @@ class PlainPaper:
 
 
 class PlainScale:
-    """`streaming`'s running mean of an arm's squared residuals, a block at a time."""
+    """`streaming`'s running mean of an arm's squared residuals, which is held once it settles."""
 
-    mean_square, pulls = 0.0, 0
+    mean_square, held, clock, pulls = 0.0, None, 0.0, 0
+
+    def __init__(self, shape, rank):
+        self.parameters = rank * (sum(shape) - rank)
 
     @property
     def precision(self):
-        return 1 / self.mean_square if self.pulls >= 10 else 0
+        return 1 / (self.held or self.mean_square) if self.pulls >= 10 else 0
 
     def add(self, residuals):
-        if count := len(residuals):
-            window = max(min(self.pulls + count, 50 + self.pulls / 30), count)
-            self.mean_square += np.sum(np.square(residuals) - self.mean_square) / window
-            self.pulls += count
+        if not (count := len(residuals)):
+            return
+        window, before = max(min(self.pulls + count, 16 + self.pulls / 30), count), self.mean_square
+        self.mean_square += np.sum(np.square(residuals) - before) / window
+        self.clock = self.clock * (self.mean_square / before if self.pulls >= 10 else 1) + count
+        self.pulls += count
+        if self.held:
+            self.held = min(self.held, 2 * self.mean_square)
+        elif self.clock > 9 * self.parameters:
+            self.held = self.mean_square

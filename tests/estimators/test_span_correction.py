@@ -18,7 +18,7 @@ def orthonormal(matrices):
 def test_the_corrected_estimates_and_variances_equal_a_plain_version(float64):
     environment = world(intercepts=[0.0, 0.5])
     state = new_state("streaming", intercept=True, start=near(environment, 0.1))
-    seen, scale, kept = 30 * np.eye(3), PlainScale(), []
+    seen, scale, kept = 30 * np.eye(3), PlainScale(SHAPE, RANK), []
     for Xs, ys in zip(*(np.split(part, 40) for part in rounds(environment, 1000)), strict=True):
         matrices = np.asarray(jb.learner_estimate(state))
         offset, basis = float(jb.predict(state, 0 * Xs[0])[0]), orthonormal(matrices)

@@ -26,7 +26,8 @@ from .plain import PlainScale, cut, tangent, top
 
 def test_inverse_propensity_weighting_equals_a_plain_version(float64):
     state = new_state("streaming", logged_by="other", targets=unit_target()[None])
-    total, weights, squares, declared, scale = np.zeros(SHAPE), 0.0, 0.0, 0.0, PlainScale()
+    total, weights, squares, declared = np.zeros(SHAPE), 0.0, 0.0, 0.0
+    scale = PlainScale(SHAPE, RANK)
     for Xs, ys in zip(*(np.split(part, 40) for part in rounds(count=1000)), strict=True):
         estimate = np.asarray(jb.learner_estimate(state))[0]
         state, info = jb.rollout(state, Xs, ys, KEY)
