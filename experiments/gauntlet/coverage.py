@@ -43,7 +43,8 @@ def overall(rows: list[Row]) -> list[object]:
 
 def page() -> str:
     jobs = [(x, name) for x in METHODS for name, world in WORLDS.items() if x in world.methods]
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+    # Compiled programs are kept, and one process cannot hold those of all the worlds.
+    with ProcessPoolExecutor(2, get_context("spawn"), max_tasks_per_child=15) as pool:
         found = list(pool.map(row_of, *zip(*jobs, strict=True)))
     rows = {method: [row for row in found if row.method == method] for method in METHODS}
     header = ["", "warned, model holds", "warned, worlds drawn at random"]

@@ -16,6 +16,7 @@ from ..problems import (
     KEY,
     SHAPE,
     assert_mean,
+    assert_rate,
     findings,
     finished,
     new_state,
@@ -120,6 +121,19 @@ def test_entries_and_covariates_cover_under_a_link(link):
     assert_covers(entries)
     assert_covers(slopes)
     assert_mean(np.square(radial), 1)
+
+
+def test_clicks_from_sparse_contexts_are_not_shrunken():
+    truth, errors = np.asarray(world((1.5, 1.5)).matrices), []
+    for seed in range(20):
+        generator, size = np.random.default_rng(seed), (8000, *SHAPE)
+        Xs = generator.normal(size=size) * (generator.random(size) < 0.02) / 0.02**0.5
+        clicks = generator.random((8000, 2)) < special.expit(np.einsum("tij,aij->ta", Xs, truth))
+        state, _ = jb.rollout(new_state("newton", link="logit"), Xs, clicks, jax.random.key(seed))
+        for arm in (0, 1):
+            along = jb.infer(state, truth[arm], arm=arm)
+            errors.append((along.value - np.sum(truth[arm] ** 2)) / along.stderr)
+    assert_rate(np.abs(errors) < 1.96, 0.95)
 
 
 @pytest.mark.parametrize("seed", range(4))

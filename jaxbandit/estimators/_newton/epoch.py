@@ -47,7 +47,7 @@ NORMAL_GAIN = 0.35
 YOUTH = 4.5
 """Pulls for each parameter at which a round has a quarter of a late one's weight, where the sums
 are not exact. Under a link it is at least half as many units of information, since a click or its
-absence says less than a number."""
+absence says less than a number, and a sparse context less than a full one."""
 
 SETTLED = 3
 """Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
@@ -197,6 +197,11 @@ def _regularised(
         # In white bases a line that is seldom played has hardly any prior, and could run off.
         sizes = outer(line_variances(sums.reaches, sample.count))
         pull = layout.join(precision * sizes, terms)
+        if link is not IDENTITY:
+            # A signal that lives in such lines must not be shrunken: the sums would be biased.
+            squares = layout.core(loss.position) ** 2
+            played = explained * divide(xp.sum(sizes * squares), xp.sum(sums.variances * squares))
+            pull *= prior / xp.maximum(prior, 3 * played)
         loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
         # Whitening gives the share of an empty line to the others, which would tighten theirs.
         for side in reversed(range(sizes.ndim)):
@@ -274,5 +279,6 @@ def _steadiness(layout: Layout, arm: Arm, point: Point, sums: Sums, move: Array)
 def _maturity(link: Link, parameters: int, sums: Sums) -> Array:
     """The same for a young arm, whose rounds were expanded around poor points."""
     dearth = 0 if link is IDENTITY else divide(sums.weight * sums.surprise, 2 * sums.mass**2)
+    dearth *= divide(sums.effective, sums.worth)
     youth = YOUTH * parameters * namespace(sums).maximum(dearth, 1)
     return (1 - youth / (GROWTH * (sums.pulls + youth))) ** 2
