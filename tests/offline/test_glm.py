@@ -12,9 +12,12 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import jaxbandit as jb
+from jaxbandit._links import IDENTITY
+from jaxbandit._numerics.rank import TEST_LEVEL
 from jaxbandit._offline import rounds
 from jaxbandit._offline.glm import design as designs
 from jaxbandit._offline.glm import pilot
+from jaxbandit._offline.glm.rows import Problem
 
 from ..logs.samples import planted
 from ..problems import assert_rate
@@ -184,6 +187,18 @@ def test_a_log_on_disk_and_a_pilot_give_the_same_fit(monkeypatch):
     found = pickle.loads(pickle.dumps(jb.analyze(log, link="logit")))
     assert found.rank == expected.rank == [2, 2]
     assert_allclose(found.entries.conf_int(), expected.entries.conf_int(), atol=1e-5)
+
+
+def test_a_pilot_with_few_rounds_to_spare_does_not_take_noise_for_a_direction():
+    generator, ranks = np.random.default_rng(0), []
+    for _ in range(30):
+        Xs = generator.normal(size=(600, 30, 30))
+        ys = Xs[:, 0, 0] + Xs[:, 1, 1] + generator.normal(0, 0.5, 600)
+        log = {"context": np.tile(Xs, (2, 1, 1)), "reward": np.r_[ys, -ys]}
+        log = jb.read_log(log | {"action": np.arange(1200) // 600}, propensity=0.5)
+        problem = Problem(rounds.by_arm(log)[0], np.ones(600), IDENTITY)
+        ranks.append(pilot.pilot(problem).layout.width)
+    assert_rate(np.not_equal(ranks, 2), TEST_LEVEL)
 
 
 def test_the_tests_of_rank_and_linearity_hold_their_level_by_units():

@@ -41,10 +41,12 @@ def pilot(problem: Problem, lowest: Ranked = 0, highest: Ranked = MAX_CHOSEN_RAN
     shape = here.layout.shape
     while True:
         here, rank = settled(here, ROUGH), here.layout.width
-        if rank == capped(highest, shape) or here.layout.parameters(rank) >= len(here.scores):
+        spare = 1 - here.layout.parameters(rank) / len(here.scores)
+        if rank == capped(highest, shape) or spare <= 0:
             return here
-        low = np.less(rank, lowest)
-        expansion = here.sample(None if low.all() else here.meat(here.residuals)).expansion
+        # The fit has taken its share of the noise out of the residuals.
+        low, noise = np.less(rank, lowest), here.residuals / spare**0.5
+        expansion = here.sample(None if low.all() else here.meat(noise)).expansion
         step, rising = _next_direction(expansion)
         higher = capped(raised(np.add(rank, low | rising), capped(highest, shape)), shape)
         if higher == rank or not _can_afford(here, higher):
