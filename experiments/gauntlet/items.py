@@ -8,11 +8,11 @@ from jaxbandit._core.progress import progress_bar
 from .. import shop
 from ..tables import covers, markdown, ratio
 
-ROUNDS, STREAMS, UNSEEN = 50_000, 5, 20
+ROUNDS, STREAMS, UNSEEN = 50_000, 3, 20
 HORIZONS = np.array([10_000, 25_000, ROUNDS])
 POLICIES = {
-    "epsilon-greedy at 0.1": (jb.policies.EpsilonGreedy(0.1), 400),
-    "`PosteriorSampling`": (jb.policies.PosteriorSampling(), 80),
+    "epsilon-greedy at 0.1": (jb.policies.EpsilonGreedy(0.1), 80),
+    "`PosteriorSampling`": (jb.policies.PosteriorSampling(), 30),
 }
 RIVALS = ("", "--epsilon 0.2 -l 0.01", "--squarecb")
 
