@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -44,8 +43,9 @@ def overall(rows: list[Row]) -> list[object]:
 def page() -> str:
     jobs = [(x, name) for x in METHODS for name, world in WORLDS.items() if x in world.methods]
     # Compiled programs are kept, and one process cannot hold those of all the worlds.
-    with ProcessPoolExecutor(2, get_context("spawn"), max_tasks_per_child=15) as pool:
-        found = list(pool.map(row_of, *zip(*jobs, strict=True)))
+    # A `ProcessPoolExecutor` hangs when it has to replace its workers.
+    with get_context("spawn").Pool(2, maxtasksperchild=15) as pool:
+        found = pool.starmap(row_of, jobs, chunksize=1)
     rows = {method: [row for row in found if row.method == method] for method in METHODS}
     header = ["", "warned, model holds", "warned, worlds drawn at random"]
     header += ["unwarned misses: entries", "value", "worst entry", "false discoveries"]
