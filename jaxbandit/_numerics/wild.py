@@ -51,11 +51,18 @@ def screen_row(sizes: Sizes, row: Float[Array, " columns"]) -> tuple[Sizes, Bool
     return Sizes(largest, xp.where(wild, trust - DOUBT, gained)), xp.any(wild)
 
 
+def _peaks(rows: Float[Array, "n columns"]) -> Float[Array, " columns"]:
+    """Each column's maximum, found by halves: on a CPU, XLA's own is several times slower."""
+    while (half := (len(rows) + 1) // 2) < len(rows):
+        rows = namespace(rows).maximum(rows[:half], rows[-half:])
+    return rows[0]
+
+
 def _at_once(sizes: Sizes, rows: Float[Array, "n columns"]) -> tuple[Sizes, Bool[Array, ""]]:
     """The sizes after many rows, and whether that is right: it is if none comes near a limit."""
     xp = namespace(sizes, rows)
     # A CPU is quicker with a product than with a sum, if it is of two rows or more.
-    peaks, ones = xp.max(abs(rows), axis=0), xp.ones((2, len(rows)), sizes.trust.dtype)
+    peaks, ones = _peaks(abs(rows)), xp.ones((2, len(rows)), sizes.trust.dtype)
     counts = (ones @ (rows != 0))[0]
     tame = (peaks <= xp.maximum(MULTIPLE * sizes.largest, NEVER_WILD)) & (sizes.trust >= 0)
     trust = xp.minimum(sizes.trust + counts, FULL_TRUST)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from ..._numerics.factors import gram
 from ..._numerics.lapack import inverse_root
 from ..._numerics.linalg import divide, identity_like, inverse, root
 
@@ -18,8 +19,7 @@ def span_basis(
     matrices: Float[Array, "arms rows columns"], dtype: DTypeLike
 ) -> Float[Array, "arms arms"]:
     """The combinations of the arms' estimates that are orthonormal: B, as coefficients."""
-    flat = matrices.reshape(len(matrices), -1)
-    overlaps = flat @ flat.T
+    overlaps = gram(matrices.reshape(len(matrices), -1))
     scales = divide(1, root(overlaps.diagonal()))
     # The ridge fades a direction out where two estimates agree to within rounding.
     ridge = 100 * float(jnp.finfo(dtype).eps) * identity_like(overlaps)
