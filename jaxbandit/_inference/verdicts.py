@@ -26,6 +26,9 @@ LIKELY = 0.5
 """A learner reports about twice its error. All of that is allowed for where it pulls the residuals
 down, as it does, and this share of it elsewhere."""
 
+CLOSING = 0.5
+"""A learner is still closing in while its squared residuals are under this share of the usual."""
+
 
 class Verdicts(NamedTuple):
     """What was measured, and whether it is real."""
@@ -140,6 +143,9 @@ def _steps(sums: Moments, exposed: Any) -> Float[Array, "2 matrices 2"]:
     """A score test of a step after each stretch: for each arm, and then for all together."""
     xp = namespace(sums)
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
+    # A learner that closes in from 0 is smaller than it reports, which lifts the slope.
+    closing = (own[..., :1] < CLOSING * usual[..., :1]) & (sums.pull[..., 0, :1] > 0)
+    lean = xp.where(closing & xp.array([False, True]), xp.minimum(lean, 0), lean)
     usual = usual * _dispersion(xp.sum(own, axis=0), xp.sum(usual, axis=0))
     pull = xp.where(exposed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
     rounds = xp.broadcast_to(information[..., :1], pull.shape)

@@ -85,6 +85,15 @@ def test_a_learner_that_closes_in_on_quiet_rewards_is_not_drift(sigma):
     assert not any(Status.DRIFT in findings(x) for x in found)
 
 
+@pytest.mark.slow
+def test_a_large_learner_that_grows_from_zero_is_not_drift():
+    large = jb.environments.low_rank((36, 36), (1.0, 1.0))
+    for seed in range(5):
+        Xs, _, ys = large.sample(jax.random.key(seed), 4000)
+        state, _ = jb.rollout(jb.init((36, 36), 2), Xs, ys, jax.random.key(1))
+        assert Status.DRIFT not in findings(jb.optimal_value(state))
+
+
 def test_acting_follows_a_change_with_nothing_set():
     shops = [change.one_shop("abrupt", seed) for seed in range(9)]
     assert np.median([shop["shares"][-1] for shop in shops]) > 0.75
