@@ -69,14 +69,14 @@ wheel-check: .venv/with-lint
 	env/bin/pip install --quiet --no-compile ./*.whl; \
 	env/bin/jaxbandit study --method paper --shape 8x6 --rank 2 --steps 1000 --reps 50 --out study
 
-# The same for the examples of the manual's three ways in.
+# The same for the examples of the README and of the manual's three ways in.
 ways-in: .venv/with-lint
 	set -e; outside=$$(mktemp -d); trap 'rm -rf "$$outside"' EXIT; \
 	$(BIN)/python -m build --wheel --outdir "$$outside" . > /dev/null; \
 	$(PYTHON) -m venv "$$outside/env"; cd "$$outside"; env/bin/pip install --quiet ./*.whl; \
 	env/bin/jaxbandit example log.csv; env/bin/jaxbandit analyze log.csv --out report; \
-	for page in studies analyze-a-log live-experiment; do \
-	    sed -n '/^```python/,/^```$$/{/^```/!p}' "$(CURDIR)/docs/$$page.md" | env/bin/python -; \
+	for page in README docs/studies docs/analyze-a-log docs/live-experiment; do \
+	    sed -n '/^```python/,/^```$$/{/^```/!p}' "$(CURDIR)/$$page.md" | env/bin/python -; \
 	done
 
 .venv/core: pyproject.toml
