@@ -82,6 +82,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
 ):
     monkeypatch.setattr(designs, "ROUNDS_AT_ONCE", 300)
     monkeypatch.setattr(rounds, "NUMBERS_IN_A_BLOCK", 64 * 100)
+    monkeypatch.setattr("jaxbandit._offline.glm.rows.ENOUGH_EVENTS", 0)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0.5, covariates=["age"], unit=unit)
     estimates, design, curvatures, scores = regression(log, link, 0.5)
@@ -117,6 +118,7 @@ def test_full_rank_is_statsmodels_glm_with_firths_adjustment_and_the_jackknife(
 def test_without_the_corrections_it_is_statsmodels_own_sandwich(link, unit, monkeypatch):
     monkeypatch.setattr(designs, "_inflated", lambda residuals, *_: residuals)
     monkeypatch.setattr("jaxbandit._offline.glm.rows.Pass.penalty_weights", 0.0)
+    monkeypatch.setattr("jaxbandit._offline.glm.rows.ENOUGH_EVENTS", 0)
     log = logged(link)
     found = jb.analyze(log, link=link, rank=3, weight_power=0, covariates=["age"], unit=unit)
     clusters = {
@@ -261,6 +263,23 @@ def test_a_level_with_one_round_is_as_uncertain_as_one_round(link, unit):
     # One round's noise has a deviation of 1.1, or on the logit scale of 2 and more.
     assert np.all((found.covariates.stderr > 0.8) & (found.covariates.stderr < 4))
     assert_allclose(found.effects.stderr, plain.effects.stderr, rtol=0.03)
+
+
+@pytest.mark.parametrize("link", ["logit", "log"])
+@pytest.mark.parametrize("unit", [None, "person"])
+def test_a_cell_that_got_no_click_is_not_taken_to_be_precise(link, unit):
+    generator, count = np.random.default_rng(0), 4800
+    cells = np.eye(12)[generator.integers(12, size=count)] * generator.choice([-1, 1], (count, 1))
+    cells[:, 0] = abs(cells[:, 0])
+    matrix = -np.outer([7, 1, -1, 0.5], [1, 0.2, -0.2])
+    clicks = (generator.random(count) < MEANS[link](cells @ matrix.ravel() - 2)) * (
+        cells[:, 0] == 0
+    )
+    log = {"context": cells.reshape(count, 4, 3), "action": np.arange(count) % 2, "reward": clicks}
+    log["person"] = generator.integers(500, size=count)
+    found = jb.analyze(log, propensity=0.5, link=link, unit=unit).entries
+    # A rate that is known from under one event is uncertain by a factor of e or more.
+    assert np.all(found.stderr[:, 0, 0] > 1) and np.all(found.stderr[:, 1:] < 0.5)
 
 
 @pytest.mark.parametrize("departure", ["none", "one wide entry", "a common pattern"])

@@ -66,6 +66,11 @@ class Design:
         scaled = (block * factors[rows, None] for rows, block in self.features)
         return sum(block.T @ block for block in scaled)  # pyright: ignore[reportReturnType]
 
+    def variances(self, meat: Float[np.ndarray, "k k"]) -> Float[np.ndarray, " n"]:
+        """Of each round's predicted score, if this is the covariance of the loss's gradient."""
+        covariance = self.basis @ (self.basis.T @ meat @ self.basis) @ self.basis.T
+        return np.concatenate([np.einsum("nk,nk->n", x @ covariance, x) for _, x in self.features])
+
     def totals(
         self, factors: Float[np.ndarray, " n"], units: Int[np.ndarray, " n"]
     ) -> Float[np.ndarray, "units k"]:

@@ -125,7 +125,7 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Ar
 
     # The pilot's residuals stand in for the noise, whatever rank is then assumed.
     here = _with_all_entries(start) if whole else start
-    meat = here.meat(start.design.left_out(start.residuals, problem.rounds.units))
+    meat = here.made_up(here.meat(start.design.left_out(start.residuals, problem.rounds.units)))
     sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
     arm = estimate_at(sample, meat, capped(np.maximum(start.layout.width, lowest), shape), rank)
     checks = check_fit(start, arm.solution, arm.kept, lowest)

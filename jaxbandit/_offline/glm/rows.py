@@ -13,6 +13,7 @@ from ..._likelihood.frame import Form, Layout, Point, framed
 from ..._likelihood.solver import tangent_space
 from ..._likelihood.whitening import sample_whiteners
 from ..._links import IDENTITY, Link
+from ..._numerics.linalg import divide
 from ..._numerics.sides import Ranked, capped, is_tensor
 from ..means import effective_count
 from ..rounds import ArmRounds, Blocks
@@ -22,6 +23,9 @@ NUMBERS_TO_WHITEN, MIN_ROUNDS_TO_WHITEN = 2**18, 200
 
 ROUNDING = 1e-8
 """No fit is asked to bring residuals under this share of the rewards' size."""
+
+ENOUGH_EVENTS = 10
+"""With more behind a score, it is all but impossible that none comes."""
 
 
 class Problem(NamedTuple):
@@ -163,6 +167,22 @@ class Pass:
         present, own = np.unique(units, return_inverse=True)
         totals = design.totals(residuals, own)
         return Meat(totals.T @ totals + floor, present, totals)
+
+    def made_up(self, meat: Meat) -> Meat:
+        """With the link's own variance where too few events were due to show it.
+
+        A cell that happened to get no click has residuals of nearly 0, and would look precise.
+        """
+        (_, weights, link), design = self.problem, self.design
+        if link is IDENTITY:
+            return meat
+        usual = weights * design.weights
+        usual *= self.residuals @ self.residuals / usual.sum()
+        # A score's variance is about 1 over the events that are expected behind it.
+        implied = design.variances(design.outer(np.sqrt(usual)))
+        lacking = np.maximum(1 - divide(design.variances(meat.matrix), implied), 0)
+        factors = lacking * np.sqrt(usual * np.clip(ENOUGH_EVENTS * implied, 0, 1))
+        return meat._replace(matrix=meat.matrix + design.outer(factors))
 
     def sample(
         self, meat: Meat | None = None, adjusted: Float[np.ndarray, " n"] | None = None
