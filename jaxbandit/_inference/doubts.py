@@ -44,7 +44,7 @@ def findings(state: State) -> Findings:
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
     power = xp.asarray(getattr(state.estimator, "weight_power", 1.0))
     exposed = (power < 1) & (not state.estimator.intercept)
-    found = verdicts(sums, exposed, MIN_CURVATURE)
+    found = verdicts(sums, exposed, MIN_CURVATURE, getattr(state.estimator, "corrected", False))
     sorted_on_arrival = xp.sum(usual[:, -1]) > MAX_ZEROS * xp.sum(usual[:, 0])
     told = found._replace(alike=found.alike & ~sorted_on_arrival)
     if state.estimator.half_life is not None:  # The answers are about a moving average.

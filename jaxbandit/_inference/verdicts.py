@@ -60,8 +60,11 @@ class Verdicts(NamedTuple):
         )
 
 
-def verdicts(sums: Watched, exposed: Any = False, min_curvature: float = 0.0) -> Verdicts:
-    """Every check. A model is `exposed` if a level that it lacks would bias its slopes."""
+def verdicts(
+    sums: Watched, exposed: Any = False, min_curvature: float = 0.0, corrected: bool = False
+) -> Verdicts:
+    """Every check. A model is `exposed` if a level that it lacks would bias its slopes. A learner
+    is `corrected` if it aims at all contexts, and not at those in which its arm is played."""
     xp = namespace(sums)
     limit = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(max(len(sums.curve), 2) / 2))
     correlations, alike = _dependence(sums.runs)
@@ -69,7 +72,8 @@ def verdicts(sums: Watched, exposed: Any = False, min_curvature: float = 0.0) ->
     large &= curvature > min_curvature
     # Runs of like terms look like a step. These are the terms' correlations, for u and for u z.
     lasting = xp.cumprod(correlations * alike)
-    steps, pooled = _steps(_named(sums.steps), exposed) / root((1 + lasting) / (1 - lasting))
+    steps = _steps(_named(sums.steps), exposed | corrected)
+    steps, pooled = steps / root((1 + lasting) / (1 - lasting))
     curved = large & (xp.sum(bends**2, axis=1) * (1 - lasting[1]) > limit**2 * (1 + lasting[1]))
     # A step in all arms together shows sooner, and is blamed on those that have some of it.
     shared = (xp.abs(pooled) > limit) & (steps * xp.sign(pooled) > limit / 2)
@@ -101,7 +105,7 @@ def _dispersion(own: Float[Array, "... probes"], usual: Array) -> Float[Array, "
 
 
 def _curse(sums: Moments) -> Float[Array, "... matrices 1"]:
-    """How far the sum of u may lean in a model that has no intercept to take that up.
+    """How far the sum of u may lean, if no intercept takes that up.
 
     An arm is played where its learner errs upwards, by about the highest of the arms' errors.
     """
@@ -139,7 +143,7 @@ class _Stretch(NamedTuple):
         return namespace(self).maximum(self.own, self.usual)
 
 
-def _steps(sums: Moments, exposed: Any) -> Float[Array, "2 matrices 2"]:
+def _steps(sums: Moments, cursed: Any) -> Float[Array, "2 matrices 2"]:
     """A score test of a step after each stretch: for each arm, and then for all together."""
     xp = namespace(sums)
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
@@ -147,7 +151,7 @@ def _steps(sums: Moments, exposed: Any) -> Float[Array, "2 matrices 2"]:
     closing = (own[..., :1] < CLOSING * usual[..., :1]) & (sums.pull[..., 0, :1] > 0)
     lean = xp.where(closing & xp.array([False, True]), xp.minimum(lean, 0), lean)
     usual = usual * _dispersion(xp.sum(own, axis=0), xp.sum(usual, axis=0))
-    pull = xp.where(exposed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
+    pull = xp.where(cursed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
     rounds = xp.broadcast_to(information[..., :1], pull.shape)
     parts = xp.stack([lean, information, own, usual, pull, rounds])
     running = xp.cumsum(xp.concatenate([parts, xp.sum(parts, 2, keepdims=True)], 2), axis=1)

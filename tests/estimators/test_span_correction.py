@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import jaxbandit as jb
 
-from ..problems import KEY, RANK, SHAPE, near, new_state, rounds, unit_target, world
+from ..problems import KEY, RANK, SHAPE, assert_rate, near, new_state, rounds, unit_target, world
 from .plain import PlainScale, cut, tangent, top
 
 
@@ -57,3 +57,12 @@ def test_the_corrected_estimates_and_variances_equal_a_plain_version(float64):
         assert_allclose((found.value, found.stderr), expected, rtol=1e-5)
     found = jb.intercept(state, arm=0)
     assert_allclose((found.value, found.stderr), (weights @ offsets, of_u[2, 2] ** 0.5), rtol=1e-5)
+
+
+def test_a_chosen_arms_slope_and_level_do_not_drift_against_each_other():
+    def warned(seed):
+        Xs, ys = rounds(world(sigma=0.05), seed=seed)
+        state, _ = jb.rollout(new_state("streaming", intercept=True), Xs, ys, KEY)
+        return bool(jb.optimal_value(state).status)
+
+    assert_rate([*map(warned, range(60))], 0.02)

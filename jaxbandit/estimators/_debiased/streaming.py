@@ -59,9 +59,9 @@ class Lessons(NamedTuple):
     """Each arm's sums over its pulls since the learner last moved."""
 
     gradient: Float[Array, "arms rows columns"]
-    """e X."""
+    """e Z."""
     moments: Float[Array, "arms 3"]
-    """1, e and e^2."""
+    """1, the intercept's part of e Z, and e^2."""
     seen: Float[Array, "arms span span"]
     """What H gains."""
 
@@ -212,12 +212,14 @@ class Streaming(Estimator):
         mixture = jnp.diag(jnp.sum(weights, axis=0)) + errors.T @ shift
         intercepts = weights * trackers.intercept + errors * corrected[:, -1:]
         moments = [weights > 0, weights, weights**2, intercepts]
-        moments = jnp.sum(jnp.stack([*moments, *(played * residuals**n for n in range(3))], 2), 0)
+        own = played * residuals
+        moments += [played, own * corrected[:, -1:], own * residuals]
+        moments = jnp.sum(jnp.stack(moments, axis=2), axis=0)
         both = jnp.stack([plain, corrected], axis=1)
         outer = both[..., :, None] * both[..., None, :]
-        noise, gradient = jnp.split(
-            weighted_contexts(jnp.hstack([errors, played * residuals]), contexts), 2
-        )
+        noise, gradient = jnp.split(weighted_contexts(jnp.hstack([errors, own]), contexts), 2)
+        # An arm is played where its score is high, so in plain contexts its slope mimics a level.
+        gradient += jnp.tensordot(own.T @ shift, matrices, axes=1)
         declared = self._along_targets(trackers, contexts, shift)
         seen = jnp.tensordot((importance * recency(trackers.pulls)).T, outer[:, 0], axes=1)
         debiased, s = jnp.tensordot(mixture, matrices, axes=1) + noise, trackers.pulls
