@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
+from experiments.gauntlet.worlds import WORLDS
 
 
 def test_with_constant_propensities_it_is_ramseys_reset_test():
@@ -37,3 +38,10 @@ def test_a_policy_that_follows_what_the_model_misses_leads_to_weight_power_one()
     log = {"context": contexts, "action": actions, "reward": rewards}
     found = jb.analyze(log | {"propensity": 0.5 + 0.35 * missed * (2 * actions - 1)}, rank=1)
     assert found.weight_power == 1 and any("not linear" in x for x in found.warnings)
+
+
+@pytest.mark.slow
+def test_clicks_from_many_entries_with_no_rank_do_not_look_curved():
+    world = WORLDS["200 people, sensors"]
+    found = [jb.analyze(world.log(seed), link="logit", unit="person") for seed in range(8)]
+    assert [x.weight_power for x in found] == [0.5] * 8

@@ -12,6 +12,7 @@ from ..._core.status import Status, flag
 from ..._core.threads import one_blas_thread
 from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
+from ..._links import IDENTITY, Link
 from ..._logs.log import changed
 from ..._numerics.sides import capped
 from ..fitted import Checks, Fitted, Request, Stated, Word, watched
@@ -102,15 +103,15 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
     arms, checks = [arm for arm, _ in fits], stacked(checks for _, checks in fits)
     degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
     joint = Sandwich(arms, checks.evidence.status.astype(np.int32), degrees)
-    scored = replace(joint, arms=[*map(_for_residuals, arms)])
+    scored = replace(joint, arms=[_for_residuals(arm, request.link) for arm in arms])
     return watched(request, joint, checks, power, scored=scored)
 
 
-def _for_residuals(arm: ArmEstimate) -> ArmEstimate:
-    """A step with a guessed H overshoots heavy rounds, which looks like a curve, so there the
-    checks are of the pilot."""
+def _for_residuals(arm: ArmEstimate, link: Link) -> ArmEstimate:
+    """The step from the pilot is inexact under a link or with a guessed H, which looks like a
+    curve. So there the checks are of the pilot."""
     frame, expansion, *_ = arm.solution.sample
-    if expansion.layout.whole:
+    if expansion.layout.whole and link is IDENTITY:
         return arm
     return arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
 
