@@ -44,8 +44,9 @@ def test_an_entry_too_faint_to_make_a_direction_is_not_cut_off(method):
         truth, Xs, ys = faint_rounds(seed, (2, 3))
         found = jb.entries(jb.rollout(new_state(method), Xs, ys, KEY)[0], arm=1)
         scores.append(((found.value - truth[1]) / found.stderr)[2, 3])
-    assert_mean(scores, 0)
-    assert_mean(np.square(scores), 1)
+    # A few vast misses would widen a tolerance that came from the scores' own spread.
+    assert abs(np.mean(scores)) < 4 * (1 / len(scores)) ** 0.5
+    assert abs(np.mean(np.square(scores)) - 1) < 4 * (2 / len(scores)) ** 0.5
 
 
 def test_a_log_with_no_rank_stated_assumes_none_and_says_what_one_would_gain():

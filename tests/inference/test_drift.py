@@ -66,6 +66,9 @@ def test_the_variance_under_a_half_life_follows_noise_that_varies():
     stderr = jb.entries(jb.replay(state, *log.values(), np.full(ROUNDS, 0.5))[0], arm=1).stderr
     # The entry that drives the noise has the variance E x^4 = 3 where the others have 1.
     assert 1.3 < stderr[0, 0] / np.median(stderr) < 3**0.5 * 1.25
+    own, design = log["action"] == 1, sm.add_constant(log["context"].reshape(ROUNDS, -1))
+    fit = sm.WLS(log["reward"][own], design[own], FADING[own]).fit()
+    assert np.median(fit.HC0_se[1:]) < np.median(stderr) < np.median(fit.HC3_se[1:])
 
 
 @pytest.mark.parametrize("method", ["streaming", "newton", "analyze"])
