@@ -36,7 +36,7 @@ def test_entries_and_the_click_rate_of_an_item_never_shown_have_their_errors_var
 
 
 def test_playing_the_items_that_look_best_does_not_lower_the_intercept():
-    found = [jb.intercept(played(seed, (0.3, 0.25))[0]) for seed in range(120)]
+    found = [jb.intercept(played(seed, (0.3, 0.25))[0]) for seed in range(200)]
     assert_mean([(x.value - shop().intercepts) / x.stderr for x in found], 0)
 
 
