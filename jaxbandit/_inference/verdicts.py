@@ -26,8 +26,9 @@ LIKELY = 0.5
 """A learner reports about twice its error. All of that is allowed for where it pulls the residuals
 down, as it does, and this share of it elsewhere."""
 
-CLOSING = 0.5
-"""A learner is still closing in while its squared residuals are under this share of the usual."""
+CLOSING, FAR = 0.5, 0.1
+"""A learner is still closing in while its squared residuals are under the first share of the usual,
+or while it takes over the second share of them to be its own error."""
 
 
 class Verdicts(NamedTuple):
@@ -147,12 +148,13 @@ def _steps(sums: Moments, cursed: Any) -> Float[Array, "2 matrices 2"]:
     """A score test of a step after each stretch: for each arm, and then for all together."""
     xp = namespace(sums)
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
-    # A learner that closes in from 0 is smaller than it reports, which lifts the slope.
-    closing = (own[..., :1] < CLOSING * usual[..., :1]) & (sums.pull[..., 0, :1] > 0)
+    # A learner that closes in from 0 or from a nuclear start is too small, which lifts the slope.
+    error, rounds = sums.error[..., 0, :1], information[..., :1]
+    closing = ((own[..., :1] < CLOSING * usual[..., :1]) | (error > FAR * rounds)) & (error > 0)
     lean = xp.where(closing & xp.array([False, True]), xp.minimum(lean, 0), lean)
     usual = usual * _dispersion(xp.sum(own, axis=0), xp.sum(usual, axis=0))
     pull = xp.where(cursed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
-    rounds = xp.broadcast_to(information[..., :1], pull.shape)
+    rounds = xp.broadcast_to(rounds, pull.shape)
     parts = xp.stack([lean, information, own, usual, pull, rounds])
     running = xp.cumsum(xp.concatenate([parts, xp.sum(parts, 2, keepdims=True)], 2), axis=1)
     earlier, whole = _Stretch(*running[:, :-1]), _Stretch(*running[:, -1])

@@ -97,6 +97,15 @@ def test_a_large_learner_that_grows_from_zero_is_not_drift():
         assert Status.DRIFT not in findings(jb.optimal_value(state))
 
 
+@pytest.mark.slow
+def test_a_learner_that_grows_from_a_shrunken_start_is_not_drift():
+    large = jb.environments.low_rank((36, 36), (1.0, 1.0))
+    first = jb.init((36, 36), 2, method="streaming", start=0.85 * large.matrices)
+    for seed in range(10):
+        Xs, _, ys = large.sample(jax.random.key(seed), 1500)
+        assert Status.DRIFT not in findings(jb.optimal_value(jb.rollout(first, Xs, ys, KEY)[0]))
+
+
 def test_acting_follows_a_change_with_nothing_set():
     shops = [change.one_shop("abrupt", seed) for seed in range(9)]
     assert np.median([shop["shares"][-1] for shop in shops]) > 0.75
