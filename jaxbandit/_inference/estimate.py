@@ -146,7 +146,7 @@ def from_variance(
     xp = namespace(value, variance, status)
     unexplained = ~has(status, NO_INTERVAL)
     status = status | flag(Status.NOT_IDENTIFIED, unexplained & xp.isposinf(variance))
-    status = status | flag(Status.NO_INFORMATION, unexplained & ~(variance > 0))
+    status = status | flag(Status.NO_INFORMATION, unexplained & xp.logical_not(variance > 0))
     unknown = has(status, NO_INTERVAL)
     stderr = xp.where(unknown, xp.inf, xp.sqrt(xp.where(unknown, 1, variance)))
     if degrees_of_freedom is not None:
