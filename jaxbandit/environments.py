@@ -23,7 +23,7 @@ from ._core.checks import (
 from ._core.compilation import MAX_UNOPTIMISED_BYTES, always, compiled
 from ._core.pytree import STATIC, as_array, as_pytree, pytree
 from ._links import LINKS
-from ._numerics.linalg import rows_times
+from ._numerics.linalg import scores_of
 from ._numerics.normal import expected_positive_part, normal
 from ._numerics.sides import Ranked, Shape, is_tensor, multiplied
 from .estimators._base import Setup
@@ -157,7 +157,7 @@ class Environment:
         context = self.contexts(key) if self.contexts else normal(key, shape)
         check_shape("the environment's context", context, shape)
         context = context.astype(matrices.dtype)
-        return context, rows_times(matrices.reshape(len(matrices), -1), context.ravel())
+        return context, scores_of(context, matrices)
 
     def _rewarded(self, noise_key: PRNGKeyArray, context: Any, means: Array) -> Draw:
         if self.link in REWARDS and not self.noise:

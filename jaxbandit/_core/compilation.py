@@ -51,12 +51,17 @@ def cpu_options(optimised: bool) -> dict[str, Any]:
     return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-def precisely(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """A function with full-precision products: a GPU's default, TF32, keeps three digits."""
+def precisely(
+    function: Callable[Parameters, Result], for_cpu: bool = False
+) -> Callable[Parameters, Result]:
+    """A function with full-precision products: a GPU's default, TF32, keeps three digits.
+
+    A CPU's default is full precision, and asking for the highest can only cost it its fast kernels.
+    """
 
     @functools.wraps(function)
     def precise(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("default" if for_cpu else "highest"):
             return function(*args, **kwargs)
 
     return precise
@@ -83,8 +88,8 @@ def compiled(
     `optimise` decides from the arguments' shapes, never from timings, so that the same call always
     gives the same bits. Inside a trace, the outer program's options apply.
     """
-    jit = functools.partial(jax.jit, precisely(function), **options)
-    nested, eager = jit(), [jit(compiler_options=cpu_options(x)) for x in (False, True)]
+    nested, for_cpu = jax.jit(precisely(function), **options), precisely(function, for_cpu=True)
+    eager = [jax.jit(for_cpu, compiler_options=cpu_options(x), **options) for x in (False, True)]
 
     @functools.wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:

@@ -69,9 +69,9 @@ def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     return terms @ namespace(terms).ones(terms.shape[-1], terms.dtype)
 
 
-def rows_times(rows: Float[Array, "arms n"], other: Float[Array, "n ..."]) -> Array:
-    """`rows @ other`. For two rows, two vector products are quicker than one matrix product."""
-    return jnp.stack([row @ other for row in rows]) if len(rows) == 2 else rows @ other
+def scores_of(context: Float[Array, "*shape"], matrices: Float[Array, "arms *shape"]) -> Array:
+    """Each <M, X>. With X first, `vmap` over a block makes one product that transposes nothing."""
+    return jnp.tensordot(context.ravel(), matrices.reshape(len(matrices), -1), (0, 1))
 
 
 @jax.custom_jvp

@@ -54,16 +54,14 @@ def screen_row(sizes: Sizes, row: Float[Array, " columns"]) -> tuple[Sizes, Bool
 def _peaks(rows: Float[Array, "n columns"]) -> Float[Array, " columns"]:
     """Each column's maximum, found by halves: on a CPU, XLA's own is several times slower."""
     while (half := (len(rows) + 1) // 2) < len(rows):
-        rows = namespace(rows).maximum(rows[:half], rows[-half:])
+        rows = jnp.maximum(rows[:half], rows[-half:])
     return rows[0]
 
 
-def _at_once(sizes: Sizes, rows: Float[Array, "n columns"]) -> tuple[Sizes, Bool[Array, ""]]:
-    """The sizes after many rows, and whether that is right: it is if none comes near a limit."""
-    xp = namespace(sizes, rows)
-    # A CPU is quicker with a product than with a sum, if it is of two rows or more.
-    peaks, ones = _peaks(abs(rows)), xp.ones((2, len(rows)), sizes.trust.dtype)
-    counts = (ones @ (rows != 0))[0]
+def _at_once(sizes: Sizes, peaks: Any, counts: Any) -> tuple[Sizes, Bool[Array, ""]]:
+    """The sizes after rows with these largest values and so many that are not 0, and whether that
+    is right: it is if none comes near a limit."""
+    xp = namespace(sizes, peaks)
     tame = (peaks <= xp.maximum(MULTIPLE * sizes.largest, NEVER_WILD)) & (sizes.trust >= 0)
     trust = xp.minimum(sizes.trust + counts, FULL_TRUST)
     return Sizes(xp.maximum(sizes.largest, peaks), trust), xp.all(tame)
@@ -81,7 +79,10 @@ def screen_block(
 
     if len(rows) == 1:
         return screen(0, (sizes, ~usable))
-    after, tame = _at_once(sizes, jnp.where(usable[:, None], rows, 0))
+    peaks = _peaks(jnp.where(usable[:, None], abs(rows), 0))
+    after, tame = _at_once(sizes, peaks, 0)
+    # Counting would cost every block a pass, and it matters only for a column's first values.
+    tame &= jnp.all((sizes.trust == FULL_TRUST) | (peaks == 0))
     start = select(tame, after, sizes), jnp.zeros_like(usable)
     return jax.lax.fori_loop(0, jnp.where(tame, 0, len(rows)), screen, start)
 
@@ -100,7 +101,7 @@ def screen_rows(sizes: Sizes | None, rows: Any) -> tuple[Sizes, Bool[np.ndarray,
     wild = np.zeros(len(rows), bool)
     for first in range(0, len(rows), ROWS_AT_ONCE):
         some = np.fmax(abs(rows[first : first + ROWS_AT_ONCE]), 0)
-        after, tame = _at_once(sizes, some)
+        after, tame = _at_once(sizes, some.max(axis=0), np.count_nonzero(some, axis=0))
         for place, row in () if tame else enumerate(some, first):
             sizes, wild[place] = screen_row(sizes, row)
         sizes = after if tame else sizes

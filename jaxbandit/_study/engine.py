@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import jax
@@ -182,19 +182,32 @@ def _programs(mesh: Mesh, on_cpu: bool, measured_often: bool) -> list[Any]:
     def program(function: Callable[..., Any], axes: tuple[Any, ...], options: Any) -> Any:
         specs = tuple(PartitionSpec() if axis is None else PartitionSpec(AXIS) for axis in axes)
         sharded = jax.shard_map(
-            jax.vmap(function, axes),
+            _for_each(function, axes),
             mesh=mesh,
             in_specs=specs,
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )
-        return jax.jit(precisely(sharded), compiler_options=options if on_cpu else None)
+        return jax.jit(precisely(sharded, on_cpu), compiler_options=options if on_cpu else None)
 
     return [
         program(begin, (None, 0), cpu_options(False)),
         program(play_on, (None, 0, 0, None), cpu_options(True)),
         program(outcomes_of, (None, 0), cpu_options(measured_often)),
     ]
+
+
+def _for_each(function: Callable[..., Any], axes: tuple[Any, ...]) -> Callable[..., Any]:
+    """`vmap`, except over one replication: products with an axis of 1 are slow on a CPU."""
+
+    @wraps(function)
+    def mapped(*arguments: Any) -> Any:
+        if len(jax.tree.leaves(arguments[axes.index(0)])[0]) > 1:
+            return jax.vmap(function, axes)(*arguments)
+        pairs = zip(arguments, axes, strict=True)
+        return take(function(*(x if axis is None else take(x, 0) for x, axis in pairs)), None)
+
+    return mapped
 
 
 def _cores() -> int:

@@ -15,7 +15,7 @@ from ..._core.loops import fixed, for_each
 from ..._core.pytree import pytree, select
 from ..._core.status import Status, flag
 from ..._numerics.factors import Factors
-from ..._numerics.linalg import divide, root, rows_times
+from ..._numerics.linalg import divide, root
 from ..._numerics.rank import TEST_LEVEL, Kept, kept_beyond, noise_to_signal, rank_p_value
 from ..._numerics.sides import capped, is_tensor, raised, ranked_sides, unfolded
 from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
@@ -358,5 +358,5 @@ def weighted_contexts(
     weights: Float[Array, "block arms"], contexts: Float[Array, "block rows columns"]
 ) -> Float[Array, "arms rows columns"]:
     """Each arm's weighted sum of a block's contexts."""
-    sums = rows_times(weights.T, contexts.reshape(len(contexts), -1))
+    sums = weights.T @ contexts.reshape(len(contexts), -1)
     return sums.reshape(-1, *contexts.shape[1:])

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
 from ..._core.pytree import STATIC, pytree, take
-from ..._numerics.linalg import divide, root, rows_times
+from ..._numerics.linalg import divide, root, scores_of
 from ..._numerics.trend import half_life_for
 from ..._numerics.tucker import factorised
 from ..._numerics.whitening import Whitening, unchanged, whitening
@@ -172,8 +172,7 @@ class Streaming(Estimator):
     def predict(
         self, learner: Learner, context: Float[Array, "rows columns"]
     ) -> Float[Array, " arms"]:
-        matrices = learner.trackers.factors.matrix.reshape(-1, context.size)
-        return rows_times(matrices, context.ravel()) + learner.trackers.intercept
+        return scores_of(context, learner.trackers.factors.matrix) + learner.trackers.intercept
 
     def matrices(self, learner: Learner) -> Float[Array, "arms rows columns"]:
         matrices = learner.trackers.factors.matrix

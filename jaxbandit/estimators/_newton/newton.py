@@ -18,7 +18,7 @@ from ..._core.status import Status, flag
 from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
 from ..._numerics.factors import completed
-from ..._numerics.linalg import root, rows_times
+from ..._numerics.linalg import root, scores_of
 from ..._numerics.sides import Ranked, Shape, is_tensor
 from ..._numerics.spectral import decompose, leading_subspaces
 from ..._numerics.summation import ages_after
@@ -317,10 +317,7 @@ class Newton(Estimator):
         if isinstance(context, Candidates):
             return context.scores(arms.matrix[0], arms.coefficients[0])
         context, terms = split_inputs(context, arms.matrix.shape[1:], self.covariates)
-        return (
-            rows_times(arms.matrix.reshape(len(arms.matrix), -1), context.ravel())
-            + arms.coefficients @ terms
-        )
+        return scores_of(context, arms.matrix) + arms.coefficients @ terms
 
 
 @pytree
