@@ -56,12 +56,14 @@ def precisely(
 ) -> Callable[Parameters, Result]:
     """A function with full-precision products: a GPU's default, TF32, keeps three digits.
 
-    A CPU's default is full precision, and asking for the highest can only cost it its fast kernels.
+    A CPU's default is full precision, and asking for the highest costs it its fast kernels. So a
+    program that is `for_cpu` does not ask, and nor do the functions inside one.
     """
 
     @functools.wraps(function)
     def precise(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        with jax.default_matmul_precision("default" if for_cpu else "highest"):
+        inside_one = _on_cpu() and jax.config.jax_default_matmul_precision == "default"  # pyright: ignore[reportAttributeAccessIssue]
+        with jax.default_matmul_precision("default" if for_cpu or inside_one else "highest"):
             return function(*args, **kwargs)
 
     return precise

@@ -120,15 +120,20 @@ class Layout:
 
     def carry(self, bases: Bases, places: Places) -> Float[Any, "count+terms size"]:
         """From the coordinates of a context to its entries at `places` in other bases."""
-        return self.with_terms(products(transposed(bases), places, self.places))
+        return self._products(transposed(bases), places, self.places)
 
     def restricted(self, form: Form, bases: Bases, places: Places) -> Float[Any, "count count"]:
         """A form between the entries at `places` in other bases, and the terms."""
         carry = self.carry(bases, places)
         if self.whole:
             return carry @ form.inside @ carry.T
-        overlaps = self.with_terms(products([x.T @ x for x in bases], places, places))
+        overlaps = self._products([x.T @ x for x in bases], places, places)
         return (carry @ form.inside - form.outside * carry) @ carry.T + form.outside * overlaps
+
+    def _products(self, bases: Any, new: Places, old: Places) -> Float[Any, "new+terms old+terms"]:
+        """`products`, in which each term is one more line of every basis, and stays as it is."""
+        terms = np.add.outer(self.shape, np.arange(self.terms))
+        return products(map(self.with_terms, bases), *(np.hstack([x, terms]) for x in (new, old)))
 
     def with_terms(self, block: Float[Any, "new old"]) -> Float[Any, "new+terms old+terms"]:
         new, old = block.shape
@@ -144,7 +149,14 @@ class Layout:
 
 def products(bases: Any, new: Places, old: Places) -> Float[Any, "new old"]:
     """The matrix of C -> left C right', between some places."""
-    return reduce(operator.mul, (x[i][:, j] for x, i, j in zip(bases, new, old, strict=True)))
+
+    def picked(x: Any, rows: Any, columns: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return x[:, columns][rows]
+        # XLA picks columns one number at a time, which is slower than this product.
+        return (x @ np.eye(x.shape[1], dtype=x.dtype)[:, columns])[rows]
+
+    return reduce(operator.mul, map(picked, bases, new, old))
 
 
 class Frame(NamedTuple):

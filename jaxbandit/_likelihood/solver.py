@@ -33,7 +33,7 @@ from .._numerics.sides import (
 from .._numerics.spectral import decompose
 from . import tensors
 from .expansion import Expansion
-from .frame import Bases, Layout, Places, Vector, tangent_places, times
+from .frame import Bases, Layout, Places, Vector, products, tangent_places, times
 
 Directions = tuple[Float[Any, "side count"], ...]
 """Columns that span a matrix's column space, or that of each unfolding of a tensor."""
@@ -43,6 +43,9 @@ TOLERANCE, MAX_STEPS = 1e-3, 30
 
 ROUGHLY = 0.01
 """So is one that gains this share of what still separates it from a goal."""
+
+SHARP = 12
+"""A direction that gains so many units of noise for each row and column is cut to in full."""
 
 CONJUGATE_STEPS = 6
 
@@ -184,7 +187,7 @@ def newton_step(
 def _bend(space: Subspace, position: Vector, slope: Vector, rank: Any) -> Float[Any, "count count"]:
     """From a corner K, a step with the side P and the top Q leaves the tangent space by P K^-1 Q,
     and the loss still slopes that way."""
-    xp, (layout, (left, right), (rows, columns), _) = namespace(position), space
+    xp, (layout, (left, right), places, _) = namespace(position), space
     smaller, lines = min(layout.shape), np.indices(layout.shape)
     normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
     corner = (left.T @ layout.core(position) @ right)[:smaller, :smaller]
@@ -193,7 +196,7 @@ def _bend(space: Subspace, position: Vector, slope: Vector, rank: Any) -> Float[
     nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
     corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
     turning = padded(inverse(corner) * inside, layout.shape[::-1])
-    return normal[rows][:, columns] * turning[columns][:, rows]
+    return products((normal, turning), places, places[::-1])
 
 
 class Minimum(NamedTuple):
@@ -266,10 +269,16 @@ def search(
         return _search_by_side(expansion, lowest, highest, capped(bound, expansion.layout.shape))
     xp, count = namespace(expansion), min(bound + 1, *expansion.layout.shape)
     directions, zero = leading_directions(expansion, count), 0 * expansion.noise
+    # Between tied directions the rank below crawls, and far behind the next its digits are idle.
+    layout, left = expansion.layout, directions[0] * (xp.arange(count) < lowest)
+    core, terms = layout.core(expansion.position), expansion.position[-layout.terms :]
+    far = expansion.gain(layout.join(left @ (left.T @ core), terms))
+    far -= SHARP * sum(layout.shape) * expansion.noise
 
     def climb(carry: Any) -> Any:
         rank, _, below, here, _ = carry
-        above = minimum(expansion, directions, xp.minimum(rank + 2, count))
+        goal = xp.where(rank + 2 < lowest, far, -np.inf)
+        above = minimum(expansion, directions, xp.minimum(rank + 2, count), goal)
         return rank + 1, below, here, above, next_p_value(expansion, here, above, rank + 1)
 
     def unfinished(carry: Any) -> Any:

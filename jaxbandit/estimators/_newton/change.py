@@ -73,8 +73,9 @@ def watching(
 ) -> Vigil:
     """After a block of rounds, of which this arm `played` some. See `ages_after`."""
     xp, flat = namespace(vigil), contexts.reshape(len(contexts), -1)
-    scores = [flat @ x.ravel() - xp.vdot(x, centre) for x in (vigil.motion, matrix)]
-    probes = xp.stack([*scores, xp.ones_like(residuals)], axis=1) * vigil.scales
+    pair = xp.stack([vigil.motion.ravel(), matrix.ravel()], axis=1)
+    scores = flat @ pair - centre.ravel() @ pair
+    probes = xp.hstack([scores, xp.ones_like(residuals)[:, None]]) * vigil.scales
     products, ones = probes * residuals[:, None], (vigil.scales > 0) + 0 * probes
     terms = xp.stack([products, vigil.doubt * ones, ones, products**2, vigil.noise * probes**2], 2)
     fading = 0.5 ** (ages[:, None, None] / WINDOWS[:, None] * np.array([1, 1, 1, 2, 2], np.float32))
