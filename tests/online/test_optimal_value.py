@@ -46,6 +46,13 @@ def test_the_interval_makes_room_for_half_of_what_the_learners_mistakes_may_cost
     np.testing.assert_allclose((found.value, found.stderr), expected, rtol=1e-4)
 
 
+def test_the_value_covers_while_the_learner_is_still_lost():
+    large = jb.environments.low_rank((20, 20), rank=3)
+    rows = jb.study(large, "streaming", steps=250, reps=100, progress=False).rows
+    assert rows[-1]["target"] == "value"
+    assert rows[-1]["coverage"] > 0.95 - 4 * np.sqrt(0.95 * 0.05 / 100)
+
+
 def test_the_variance_allows_for_noise_that_lasts():
     lasts, errors = World(sigma=1.0, noise=lasting(0.8, shared=True)), []
     for seed in range(60):

@@ -18,7 +18,13 @@ from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide, root
 from ..._numerics.rank import TEST_LEVEL, Kept, kept_beyond, noise_to_signal, rank_p_value
 from ..._numerics.sides import capped, is_tensor, raised, ranked_sides, unfolded
-from ..._numerics.spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
+from ..._numerics.spectral import (
+    Decomposition,
+    Subspaces,
+    decompose,
+    leading_subspaces,
+    tangent_dimension,
+)
 from ..._numerics.tucker import TangentSpace, Tucker, nearest
 from ..._numerics.whitening import Whitening, unchanged
 from .._base import MIN_EFFECTIVE, MIN_PULLS, Evidence, Fit
@@ -254,12 +260,21 @@ def project(
     tau_squared, unit = (x + rounding**2 for x in (debiased.tau_squared, debiased.realised))
 
     def by_side(function: Any, rank: Any) -> Any:
-        found = map(function, matrices, decompositions, xp.ravel(rank))
+        found = map(function, ranked_sides(shape), decompositions, xp.ravel(rank))
         return xp.stack([*found]).reshape(np.shape(bound))
 
+    def last(side: int, x: Decomposition, rank: Any) -> Any:
+        return divide((x.left[:, rank - 1] @ matrices[side] @ x.right[:, rank - 1]) ** 2, unit)
+
+    def following(side: int, x: Decomposition, rank: Any) -> Any:
+        """The next direction's strength. Along other arms' matrices the noise may be larger."""
+        place = xp.minimum(rank, len(x.values) - 1)
+        along = unfolded(debiased.basis, side, 1) @ x.right[:, place] @ x.left[:, place]
+        noise = unit + xp.maximum(along @ debiased.span_excess[:-1, :-1] @ along, 0)
+        return divide(x.values[place] ** 2, fixed(noise))
+
     def p_values(rank: Any) -> Any:
-        following = by_side(lambda _, x, r: xp.pad(x.values, (0, 1))[r], rank)
-        return rank_p_value(divide(following**2, fixed(unit)), shape, rank)
+        return rank_p_value(by_side(following, rank), shape, rank)
 
     if rank is None:
         ranks = xp.asarray([np.minimum(r + 1, bound) for r in range(np.max(bound))], xp.int32)
@@ -272,9 +287,7 @@ def project(
     else:
         subspaces = leading_subspaces(mean, decompositions[0], rank)
     cut, refuted = subspaces.core(mean), p_value < TEST_LEVEL
-    weakest = divide(
-        by_side(lambda A, x, r: x.left[:, r - 1] @ A @ x.right[:, r - 1], rank) ** 2, unit
-    )
+    weakest = by_side(last, rank)
     kept, noise = kept_beyond(weakest, refuted, shape, rank), noise_to_signal(weakest, shape, rank)
     kept = jax.tree.map(xp.zeros_like, kept) if published else kept
 

@@ -60,9 +60,15 @@ def precision(tracker: Tracker, unit: Float[Array, ""]) -> Float[Array, "..."]:
 
 
 def squared_error(tracker: Tracker) -> Float[Array, "..."]:
-    """The part of the mean squared residual that the gain takes to be the learner's own."""
-    size = tracker.factors.parameters
-    return tracker.mean_square * size / (size + tracker.clock / GAIN)
+    """The part of the mean squared residual that the gain takes to be the learner's own.
+
+    A lost learner's matrix is itself mostly error, so its scores look further apart than they are.
+    At worst that costs as much as an unrelated error that is larger by this factor.
+    """
+    size, matrix = tracker.factors.parameters, tracker.factors.matrix
+    error = tracker.mean_square * size / (size + tracker.clock / GAIN)
+    strength = jnp.sum(matrix.reshape(*error.shape, -1) ** 2, axis=-1)
+    return error * (1 + divide(error, jnp.maximum(4 * strength, error)))
 
 
 def track(
