@@ -14,6 +14,7 @@ from .._core.arrays import namespace, special
 from .._core.checks import check_choice, check_probability, is_traced
 from .._core.pytree import STATIC, Tree, pytree
 from .._core.status import NO_INTERVAL, Status, causes, flag, has
+from .._links import LINKS
 
 MAX_PRINTED_ROWS = 20
 
@@ -40,6 +41,8 @@ class Estimate:
         default=(-math.inf, math.inf), kw_only=True, metadata=STATIC
     )
     """What the truth cannot leave, such as 0 to 1 for a rate. No interval leaves it either."""
+    link: str = field(default="identity", kw_only=True, metadata=STATIC)
+    """That of a predicted rate or count. It is then the score's error that is taken as normal."""
 
     def conf_int(self, level: ArrayLike = 0.95, *, joint: bool = False) -> tuple[Array, Array]:
         """The lower and upper ends of the intervals.
@@ -56,6 +59,9 @@ class Estimate:
         """The p-value against `null`; `alternative` may also be `"greater"` or `"less"`."""
         check_choice("alternative", alternative, ("two-sided", "greater", "less"))
         known, value, stderr = self._finite_parts()
+        if self.link != "identity":
+            with np.errstate(divide="ignore"):  # A null on a bound is infinitely far away.
+                null = LINKS[self.link].score(namespace(null).clip(null, *self.bounds))
         z = (value - null) / stderr
         if alternative == "two-sided":
             tail = 2 * self._below(-abs(z))
@@ -88,10 +94,13 @@ class Estimate:
         return self.summary()
 
     def _finite_parts(self) -> tuple[Array, Array, Array]:
-        """Stand-ins where there is no interval, so that no NaN reaches a result or a gradient."""
-        xp = namespace(self)
-        known = xp.isfinite(self.stderr) & xp.isfinite(self.value)
-        return known, xp.where(known, self.value, 0), xp.where(known, self.stderr, 1)
+        """Where there is an interval, and the scores with their standard errors. Elsewhere they
+        have stand-ins, so that no NaN reaches a result or a gradient."""
+        xp, link = namespace(self), LINKS[self.link]
+        low, high = link.reward_range
+        known = xp.isfinite(self.stderr) & (low < self.value) & (self.value < high)
+        scores = link.score(xp.where(known, self.value, 0.5))
+        return known, scores, xp.where(known, self.stderr, 1) / link.slope(scores)
 
     def _below(self, z: Array) -> Array:
         """The probability that a standardised error is below z."""
@@ -122,7 +131,8 @@ def within(estimate: Estimate, multiple: Array) -> tuple[Array, Array]:
     known, value, stderr = estimate._finite_parts()
     known = known & xp.isfinite(multiple)
     margin = xp.where(known, multiple, 0) * stderr
-    low, high = xp.where(known, value - margin, -xp.inf), xp.where(known, value + margin, xp.inf)
+    low, high = map(LINKS[estimate.link].mean, (value - margin, value + margin))
+    low, high = xp.where(known, low, -xp.inf), xp.where(known, high, xp.inf)
     return xp.clip(low, *estimate.bounds), xp.clip(high, *estimate.bounds)
 
 

@@ -115,6 +115,7 @@ class JointFit(abc.ABC):
         gradient = (slopes[..., *[None] * (x.ndim - 1)] * x for x in (contexts, covariates))
         variance = self.variance(Functional(arms, *gradient))
         found = self.estimate(arms, contrasted(link.mean(scores)), variance, True)
+        found = replace(found, link=link.name) if len(arms) == 1 else found
         return bounded(found, link.reward_range, lead=len(arms) == 2)
 
 
