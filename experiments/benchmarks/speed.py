@@ -22,8 +22,8 @@ from .timing import measure
 EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
 STUDIES = {
     "The draw time": contenders.draws,
-    "`streaming`": partial(engine, reps=24 * CORES),
-    "`paper`": partial(engine, "paper", reps=24 * CORES),
+    "`streaming`": partial(engine, reps=64 * CORES),
+    "`paper`": partial(engine, "paper", reps=64 * CORES),
     "`newton`": partial(engine, "newton"),
     "`paper` in NumPy": contenders.numpy_version,
     "`paper` in Numba": contenders.numba_version,

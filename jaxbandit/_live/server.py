@@ -142,15 +142,15 @@ def _actions(body: dict[str, Any]) -> tuple[list[tuple[str, Any]], list[str]]:
     actions, barred = _field(body, "actions", list), _field(body, "excludedActions", list)
     if not 0 < len(actions) <= MAX_ACTIONS:
         raise ValueError(f"Send from 1 to {MAX_ACTIONS} actions, and not {len(actions):,}.")
-    ids = [action.get("id") if isinstance(action, dict) else None for action in actions]
-    if not all(isinstance(id, str) and 0 < len(id) <= MAX_NAME for id in ids):
+    ids: Any = [action.get("id") if type(action) is dict else None for action in actions]
+    if {*map(type, ids)} != {str} or not all(ids) or max(map(len, ids)) > MAX_NAME:
         raise ValueError(f"Each action needs an id, which is text of 1 to {MAX_NAME} characters.")
     if len(set(ids)) < len(ids):
         raise ValueError("Two actions have one id. Give each its own.")
     offered = [(x["id"], x.get("features")) for x in actions if x["id"] not in barred]
     if not offered:
         raise ValueError("Every action is excluded, so there is none to choose.")
-    return offered, [x["id"] for x in actions if x["id"] in barred]
+    return offered, [id for id in ids if id in barred]
 
 
 def _answer(ranking: Ranking, ids: list[str], excluded: list[str]) -> dict[str, Any]:

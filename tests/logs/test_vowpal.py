@@ -140,6 +140,11 @@ def test_other_formats_are_named(text, name, tmp_path):
         jb.read_log(written(tmp_path, [text]))
 
 
+def test_events_in_a_json_array_are_told_to_be_lines(tmp_path):
+    with pytest.raises(ValueError, match="DSJSON has one event on each line"):
+        jb.read_log(written(tmp_path, ["[", ",\n".join(dsjson(3)), "]"]))
+
+
 def test_a_table_with_bars_between_its_cells_is_still_a_table(tmp_path):
     lines = ["day |action|reward", "1 |a|1", "0 |b|0"]
     assert jb.read_log(written(tmp_path, lines), propensity=0.5).arms == ["a", "b"]

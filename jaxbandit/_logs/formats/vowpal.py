@@ -38,6 +38,11 @@ def format_of(text: IO[str]) -> str | None:
     """The name of a text's format, if it is one of Vowpal Wabbit's."""
     text.seek(0)
     top = text.read(SAMPLED_CHARACTERS)
+    if re.match(r'\s*\[\s*\{\s*"', top):
+        raise ValueError(
+            "This is a JSON array. DSJSON has one event on each line, with no brackets around "
+            "them or commas between. Save any other records as a table."
+        )
     if not re.search(r'\A[^\n]*\||^ *\{\s*"', top.lstrip(), re.MULTILINE):
         return None
     return next((name for name, sign in SIGNS.items() if re.search(sign, top, re.MULTILINE)), None)
