@@ -42,16 +42,16 @@ def findings(state: State) -> Findings:
     """Every check on the rewards."""
     xp, (sums, _, usual) = namespace(state.sums), totals(fixed(state.sums.watched))
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
-    power = xp.asarray(getattr(state.estimator, "weight_power", 1.0))
-    exposed = (power < 1) & (not state.estimator.intercept)
-    found = verdicts(sums, exposed, MIN_CURVATURE, getattr(state.estimator, "corrected", False))
+    uneven = xp.asarray(getattr(state.estimator, "weight_power", 1.0)) < 1
+    exposed, corrected = uneven & (not state.estimator.intercept), state.estimator.corrected
+    found = verdicts(sums, exposed, MIN_CURVATURE, corrected)
     sorted_on_arrival = xp.sum(usual[:, -1]) > MAX_ZEROS * xp.sum(usual[:, 0])
     told = found._replace(alike=found.alike & ~sorted_on_arrival)
     if state.estimator.half_life is not None:  # The answers are about a moving average.
         told = told._replace(stepped=told.stepped & False)
     drift = xp.max(xp.abs(found.steps), axis=1)
     measures = xp.broadcast_arrays(drift, found.correlations[0], found.curvature, found.alike.any())
-    return Findings(*told.statuses(exposed), xp.stack(measures, axis=1))
+    return Findings(*told.statuses(exposed, uneven & (not corrected)), xp.stack(measures, axis=1))
 
 
 def foreign_share(state: State) -> Float[Array, ""]:

@@ -26,9 +26,8 @@ LIKELY = 0.5
 """A learner reports about twice its error. All of that is allowed for where it pulls the residuals
 down, as it does, and this share of it elsewhere."""
 
-CLOSING, FAR = 0.5, 0.1
-"""A learner is still closing in while its squared residuals are under the first share of the usual,
-or while it takes over the second share of them to be its own error."""
+FAR = 0.1
+"""A learner is still closing in while it takes over this share of u^2 to be its own error."""
 
 
 class Verdicts(NamedTuple):
@@ -46,15 +45,16 @@ class Verdicts(NamedTuple):
     """The share of the residuals' variance that those probes explain."""
     curved: Bool[Array, " matrices"]
 
-    def statuses(self, exposed: Any = False) -> tuple[Any, Any]:
+    def statuses(self, exposed: Any = False, selected: Any = False) -> tuple[Any, Any]:
         """For each arm, the findings about all answers, and about those that involve its level.
 
         What happens to the level leaves the slopes alone, unless they are `exposed` to it. So do
-        runs of like residuals, unless the contexts come in runs too.
+        runs of like residuals, unless the contexts come in runs too. But if a fit is of the
+        contexts that a policy `selected`, these move as it learns, and pass for a moving level.
         """
         (level, slope), (dependent, contexts) = self.stepped.T, self.alike
         return (
-            flag(Status.DRIFT, slope | (level & exposed))
+            flag(Status.DRIFT, slope | (level & (exposed | selected)))
             | flag(Status.DEPENDENT_ROUNDS, dependent & (contexts | exposed))
             | flag(Status.NOT_LINEAR, self.curved),
             flag(Status.DRIFT, level) | flag(Status.DEPENDENT_ROUNDS, dependent),
@@ -150,8 +150,7 @@ def _steps(sums: Moments, cursed: Any) -> Float[Array, "2 matrices 2"]:
     lean, information, own, usual = _spread(sums, _orthogonal(sums.information))
     # A learner that closes in from 0 or from a nuclear start is too small, which lifts the slope.
     error, rounds = sums.error[..., 0, :1], information[..., :1]
-    closing = ((own[..., :1] < CLOSING * usual[..., :1]) | (error > FAR * rounds)) & (error > 0)
-    lean = xp.where(closing & xp.array([False, True]), xp.minimum(lean, 0), lean)
+    lean = xp.where((error > FAR * rounds) & xp.array([False, True]), xp.minimum(lean, 0), lean)
     usual = usual * _dispersion(xp.sum(own, axis=0), xp.sum(usual, axis=0))
     pull = xp.where(cursed & xp.array([True, False]), _curse(sums), sums.pull[..., 0, :1])
     rounds = xp.broadcast_to(rounds, pull.shape)

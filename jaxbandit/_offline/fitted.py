@@ -32,6 +32,11 @@ class Request(NamedTuple):
     shared: bool = False
     half_life: float | None = None
 
+    @property
+    def selects(self) -> bool:
+        """Whether an arm's chance differs between rounds, so that weights change the fit."""
+        return any(np.ptp(arm.propensities) for arm in self.rounds)
+
 
 class Checks(NamedTuple):
     """What a fit found about its own validity: for one arm, or stacked for all."""
@@ -68,13 +73,12 @@ def watched(
 ) -> Fitted:
     """A fit with its timeline, whose findings are put on the answers that they spoil.
 
-    The residuals are those of the fit that is `scored`, if that is another.
+    `scored` is the fit whose residuals are checked, if that is another, and each arm's leverages.
     """
-    fades = request.half_life is not None
-    course = timeline(
-        request.log, request.rounds, scored or joint, request.link, weight_power, fades
-    )
-    (matrix, level), arms = course.found.statuses(), len(request.rounds)
+    log, rounds, fades = request.log, request.rounds, request.half_life is not None
+    (fit, leverages), arms = scored or (joint, np.zeros(len(rounds))), len(rounds)
+    course = timeline(log, rounds, fit, request.link, weight_power, fades, leverages)
+    matrix, level = course.found.statuses(selected=weight_power < 1 and request.selects)
     # A curve bears on the choice of weights, and a rank that is refuted is then not assumed.
     matrix &= ~int(Status.NOT_LINEAR)
     status = (joint.status | matrix) & ~flag(Status.RANK_TOO_LOW, not always_cuts)

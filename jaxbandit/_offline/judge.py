@@ -239,9 +239,10 @@ def _about_drift(log: Log, fitted: Fitted, method: str) -> Iterator[str]:
         return
     moved = has(fitted.joint.status, Status.DRIFT)
     spoilt = "Every answer about it" if moved.any() else "Each effect and policy value"
-    what = "matrix" if moved.any() else "level"
-    told = f"Drift: the {what} of arm {_named(log.arms, moved if moved.any() else arms)} moves."
     lives, cure = np.nan_to_num(np.array(fitted.checks.evidence.half_life, float)), ""
+    only_levels = {x.in_matrix for x in fitted.timeline.changes} == {False} and not lives.any()
+    what = "matrix" if moved.any() and not only_levels else "level"
+    told = f"Drift: the {what} of arm {_named(log.arms, moved if moved.any() else arms)} moves."
     for change in sorted(fitted.timeline.changes, key=lambda x: -abs(x.strength))[:1]:
         rise = change.strength > 0
         how = (

@@ -51,10 +51,16 @@ class Timeline(NamedTuple):
 
 @one_blas_thread()
 def timeline(
-    log: Log, rounds: list[ArmRounds], fit: JointFit, link: Link, weight_power: float, fades: bool
+    log: Log,
+    rounds: list[ArmRounds],
+    fit: JointFit,
+    link: Link,
+    weight_power: float,
+    fades: bool,
+    leverages: Any,
 ) -> Timeline:
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
-    parts = [_seen(played, arm, fit, link, weight_power) for arm, played in enumerate(rounds)]
+    parts = [_seen(x, arm, fit, link, weight_power, leverages[arm]) for arm, x in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
     seen = Seen(*(np.concatenate(columns)[order] for columns in zip(*parts, strict=True)))
     found = verdicts(_watched(log, seen))
@@ -64,7 +70,9 @@ def timeline(
     return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
 
-def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float) -> Seen:
+def _seen(
+    rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float, leverages: Any
+) -> Seen:
     if has(fit.status[arm], NO_INTERVAL):
         return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
     scores = [
@@ -74,6 +82,8 @@ def _seen(rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: 
     means = np.asarray(link.mean(np.concatenate(scores)))
     weights = rounds.weights(weight_power)
     residuals, centred = rounds.rewards - means, means - means[0]
+    # A score holds some of its own round's noise. If it is mostly noise, that looks like a curve.
+    centred -= residuals * leverages / np.maximum(1 - leverages, 0.5)
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
     return standardised(weights / weights.mean(), residuals, centred, usual)
 

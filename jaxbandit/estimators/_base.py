@@ -199,6 +199,9 @@ class Estimator(abc.ABC):
     half_life: Any = None
     """In rounds. An estimator that has one weights by `Round.weight`, and supplies `faded`."""
 
+    corrected: Any = False
+    """Whether it undoes the policy's choice of contexts by other means than weights."""
+
     @property
     def covariate_count(self) -> int:
         """How many covariates come with each context."""

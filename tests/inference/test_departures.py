@@ -24,7 +24,8 @@ def played(name, method="streaming", seed=0, **settings):
     [
         ("M fades from 1.25 to 0.75", "paper", True),
         ("M grows from 0.75 to 1.25", "newton", True),
-        ("the level rises by 1", "newton", False),
+        ("the level rises by 1", "newton", True),  # The contexts in which it is played move too.
+        ("arm 1's level jumps by 1 half way", "newton", True),
         ("noise with autocorrelation 0.8", "newton", False),
         ("noise with autocorrelation 0.8", "paper", False),
         ("noise with autocorrelation 0.8", "streaming", True),  # It has no intercepts here.

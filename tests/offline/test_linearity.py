@@ -21,7 +21,8 @@ def test_with_constant_propensities_it_is_ramseys_reset_test():
         played = actions == arm
         basis = np.linalg.qr(np.c_[contexts[played].reshape(-1, 12), np.ones(played.sum())]).Q
         fitted = basis @ (basis.T @ rewards[played])
-        residuals, z = rewards[played] - fitted, stats.zscore(fitted)
+        residuals, leverages = rewards[played] - fitted, np.sum(basis**2, axis=1)
+        z = stats.zscore(fitted - residuals * leverages / (1 - leverages))  # Each round left out.
         tame = np.clip(z, -2, 2)
         powers = np.linalg.qr(np.c_[np.ones_like(z), z, tame**2, tame**3]).Q[:, 2:]
         variances = np.maximum(residuals**2 @ powers**2, np.mean(residuals**2))
@@ -38,6 +39,13 @@ def test_a_policy_that_follows_what_the_model_misses_leads_to_weight_power_one()
     log = {"context": contexts, "action": actions, "reward": rewards}
     found = jb.analyze(log | {"propensity": 0.5 + 0.35 * missed * (2 * actions - 1)}, rank=1)
     assert found.weight_power == 1 and any("not linear" in x for x in found.warnings)
+
+
+def test_scores_that_are_only_noise_do_not_look_curved():
+    found = [jb.analyze(WORLDS["zero matrices"].log(seed)) for seed in range(10)]
+    p_values = [arm.linearity_p_value for x in found for arm in x.diagnostics]
+    # Under the null, -log p has the mean 1 and the variance 1.
+    assert -np.mean(np.log(p_values)) < 1 + 4 / len(p_values) ** 0.5
 
 
 @pytest.mark.slow

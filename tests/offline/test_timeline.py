@@ -41,6 +41,17 @@ def test_a_change_is_dated_and_marks_only_the_answers_that_it_spoils(change):
     assert Status.DRIFT in findings(found.effects) & findings(found.policy_values["always 1"].ipw)
 
 
+def test_a_level_that_moves_with_the_policy_does_not_pass_for_a_slope():
+    """After the change arm 1 pays more, and is played where an entry with no effect is high."""
+
+    def standardised_slope(seed):
+        early, late = (log(seed, level=1.0, chance=chance) for chance in (0.5, 0.9))
+        found = jb.analyze({x: np.concatenate([early[x][:CHANGE], late[x][CHANGE:]]) for x in late})
+        return found.entries.value[1, 1, 1] / found.entries.stderr[1, 1, 1]
+
+    assert_mean([standardised_slope(seed) for seed in range(8)], 0)
+
+
 def test_a_period_is_analysed_as_if_it_were_the_whole_log():
     whole = log(size=1.5) | {"person": np.arange(ROUNDS) // 5}
     part = jb.analyze(whole, unit="person", period=(CHANGE, None))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -12,10 +12,10 @@ from ..._core.status import Status, flag
 from ..._core.threads import one_blas_thread
 from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
-from ..._links import IDENTITY, Link
+from ..._links import IDENTITY
 from ..._logs.log import changed
 from ..._numerics.sides import capped
-from ..fitted import Checks, Fitted, Request, Stated, Word, watched
+from ..fitted import Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
 from .checks import check_fit, is_informative, is_separable, with_trend
 from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, pilot, settled
@@ -59,19 +59,22 @@ def _with_chosen_weights(request: Request, whole: bool) -> Fitted:
     """Weight rounds by 1 / propensity^gamma, with gamma = 1/2 unless there is cause for 1.
 
     1/2 is the adaptive weighting of Zhang, Janson and Murphy (NeurIPS 2021). Only with 1 does a
-    wrong model aim at something that the logging policy cannot move.
+    wrong model, or one whose level moves, aim at something that the logging policy cannot move.
     """
     power, reason = _first_weight_power(request)
-    fitted = _fit_arms(request, whole, power)
-    curved, p_values = fitted.timeline.found.curved, fitted.timeline.linearity_p_values
-    if request.weight_power is None and power == 0.5 and curved.any():
-        power, reason = 1.0, "1 in place of 1/2, because the fit test rejected the model."
-        if any(np.ptp(arm.propensities) for arm in request.rounds):
-            fitted = _fit_arms(request, whole, power)
-    joint: Any = fitted.joint
-    joint = replace(joint, status=joint.status | flag(Status.NOT_LINEAR, curved))
+    first = fitted = _fit_arms(request, whole, power)
+    curved, p_values = first.timeline.found.curved, first.timeline.linearity_p_values
+    moved = first.timeline.found.stepped[:, 0].any() and request.selects and not curved.any()
+    if request.weight_power is None and power == 0.5 and (curved.any() or moved):
+        cause = "an arm's level moved" if moved else "the fit test rejected the model"
+        power, reason = 1.0, f"1 in place of 1/2, because {cause}."
+        fitted = _fit_arms(request, whole, power) if request.selects else first
+    # The heavier weights see a step less sharply, so the first fit's word on it stands.
+    joint, dated = cast(tuple[Any, Any], (fitted.joint, first if moved else fitted))
+    status = joint.status | flag(Status.NOT_LINEAR, curved)
+    joint = replace(joint, status=status, level_status=dated.joint.level_status)
     reasons = [f"Weight power {reason}"]
-    return Fitted(joint, fitted.checks, power, reasons, fitted.timeline, curved, p_values)
+    return Fitted(joint, fitted.checks, power, reasons, dated.timeline, curved, p_values)
 
 
 def _first_weight_power(request: Request) -> tuple[float, str]:
@@ -100,24 +103,28 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
             problem = Problem(rounds, rounds.weights(power), request.link)
             fits.append(_fit_arm(problem, request.rank, whole, steady))
             advance(1)
-    arms, checks = [arm for arm, _ in fits], stacked(checks for _, checks in fits)
+    arms, checks, scored, leverages = map(list, zip(*fits, strict=True))
+    checks = stacked(checks)
     degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
     joint = Sandwich(arms, checks.evidence.status.astype(np.int32), degrees)
-    scored = replace(joint, arms=[_for_residuals(arm, request.link) for arm in arms])
-    return watched(request, joint, checks, power, scored=scored)
+    return watched(request, joint, checks, power, scored=(replace(joint, arms=scored), leverages))
 
 
-def _for_residuals(arm: ArmEstimate, link: Link) -> ArmEstimate:
-    """The step from the pilot is inexact under a link or with a guessed H, which looks like a
-    curve. So there the checks are of the pilot."""
+def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstimate, np.ndarray]:
+    """The fit to check, and its leverages. The step from the pilot is inexact under a link or with
+    a guessed H, which looks like a curve. So there it is the pilot."""
     frame, expansion, *_ = arm.solution.sample
-    if expansion.layout.whole and link is IDENTITY:
-        return arm
-    return arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
+    if expansion.layout.whole and start.problem.link is IDENTITY:
+        return arm, (here if arm.kept.share > 0.5 else start).design.leverages
+    estimated = replace(arm.estimated, point=Point(frame, expansion.position))
+    return arm._replace(estimated=estimated), start.design.leverages
 
 
-def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[ArmEstimate, Checks]:
-    """`steady` counts the arms whose matrices should not move with the rounds: all, or none."""
+def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Any, ...]:
+    """An arm's estimate, its checks, and what `_for_residuals` gives.
+
+    `steady` counts the arms whose matrices should not move with the rounds: all, or none.
+    """
     shape = next(iter(problem.rounds.contexts))[1].shape[1:]
     lowest = capped(rank if isinstance(rank, Stated) else 1, shape)
     highest = capped(shape if whole else np.maximum(lowest, MAX_CHOSEN_RANK), shape)
@@ -137,7 +144,7 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Ar
             return _fit_arm(problem, rank, True, steady)
         status = checks.evidence.status | Status.NOT_ISOTROPIC
         checks = checks._replace(evidence=checks.evidence._replace(status=status))
-    return arm, with_trend(checks, start, steady)
+    return arm, with_trend(checks, start, steady), *_for_residuals(arm, start, here)
 
 
 def _with_all_entries(here: Pass) -> Pass:

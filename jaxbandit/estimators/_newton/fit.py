@@ -137,6 +137,9 @@ def fit_arm(
     if steady:
         half_life = _half_life(layout, solution.tangent, meat, noise, there, every)
         evidence = evidence.drifting(half_life)
+        # A learner that has followed a change leaves no trace of it in its residuals.
+        followed = flag(Status.DRIFT, (arms.vigil.alarms[arm] > 0) & ~uninformed)
+        evidence = evidence._replace(status=evidence.status | followed)
     return NewtonFit(replace(estimated, covariance=covariance), fixed(evidence))
 
 
