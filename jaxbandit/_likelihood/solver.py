@@ -269,7 +269,7 @@ def search(
         return _search_by_side(expansion, lowest, highest, capped(bound, expansion.layout.shape))
     xp, count = namespace(expansion), min(bound + 1, *expansion.layout.shape)
     directions, zero = leading_directions(expansion, count), 0 * expansion.noise
-    # Between tied directions the rank below crawls, and far behind the next its digits are idle.
+    # Conjugate gradients crawl between tied directions, at a rank too low to need many digits.
     layout, left = expansion.layout, directions[0] * (xp.arange(count) < lowest)
     core, terms = layout.core(expansion.position), expansion.position[-layout.terms :]
     far = expansion.gain(layout.join(left @ (left.T @ core), terms))
@@ -277,7 +277,7 @@ def search(
 
     def climb(carry: Any) -> Any:
         rank, _, below, here, _ = carry
-        goal = xp.where(rank + 2 < lowest, far, -np.inf)
+        goal = xp.where((rank + 2 < lowest) & (not layout.whole), far, -np.inf)
         above = minimum(expansion, directions, xp.minimum(rank + 2, count), goal)
         return rank + 1, below, here, above, next_p_value(expansion, here, above, rank + 1)
 

@@ -62,19 +62,20 @@ def timeline(
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
     parts = [_seen(x, arm, fit, link, weight_power, leverages[arm]) for arm, x in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
-    seen = Seen(*(np.concatenate(columns)[order] for columns in zip(*parts, strict=True)))
-    found = verdicts(_watched(log, seen))
+    seen, apart = (Seen(*x) for x in np.concatenate(parts, axis=-1)[..., order])
+    found = verdicts(_unbent(log, _watched(log, seen), apart))
     if fades:  # The answers are about a moving average, so a change spoils none.
         found = found._replace(stepped=found.stepped & False)
     changed = np.flatnonzero(found.stepped.any(axis=1)).tolist()
-    return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
+    return Timeline(found, [_change(log, rounds[x].turns, parts[x][0], found, x) for x in changed])
 
 
 def _seen(
     rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float, leverages: Any
-) -> Seen:
+) -> list[Seen]:
+    """An arm's rounds; and the same with each score as if its own round had been left out."""
     if has(fit.status[arm], NO_INTERVAL):
-        return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
+        return [Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))] * 2
     scores = [
         fit.scores(np.array([arm]), block, rounds.covariates[rows])[0]
         for rows, block in rounds.contexts
@@ -82,19 +83,35 @@ def _seen(
     means = np.asarray(link.mean(np.concatenate(scores)))
     weights = rounds.weights(weight_power)
     residuals, centred = rounds.rewards - means, means - means[0]
-    # A score holds some of its own round's noise. If it is mostly noise, that looks like a curve.
-    centred -= residuals * leverages / np.maximum(1 - leverages, 0.5)
+    apart = centred - residuals * leverages / np.maximum(1 - leverages, 0.5)
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
-    return standardised(weights / weights.mean(), residuals, centred, usual)
+    return [standardised(weights / weights.mean(), residuals, x, usual) for x in (centred, apart)]
+
+
+def _probes(log: Log, seen: Seen) -> Any:
+    # If the model is wrong, a fit depends on the policy, and then the residuals follow the
+    # propensity. A policy that saw the cells which are now empty ties them together anyway.
+    rarity = log._rounds.propensities**-0.5 * (not log.filled)
+    return np.column_stack([seen.probes(), rarity, rarity * seen.score])
+
+
+def _unbent(log: Log, sums: Watched, apart: Seen) -> Watched:
+    """With each arm's lesser curve: that along its scores, or along those that are `apart`.
+
+    The first are bent by their own noise if they are little else, and the second if they lie in a
+    few clusters. A real curve shows in both.
+    """
+    terms, curve = apart.weight * apart.residual * _probes(log, apart).T, np.array(sums.curve)
+    leans = [np.bincount(log._rounds.actions, x, len(log.arms)) for x in terms]
+    curve[:, Moments._fields.index("lean"), 0] = np.transpose(leans)
+    own, other = (np.sum(verdicts(x).bends ** 2, 1) for x in (sums, sums._replace(curve=curve)))
+    return sums._replace(curve=np.where((other < own)[:, None, None, None], curve, sums.curve))
 
 
 def _watched(log: Log, seen: Seen) -> Watched:
     """A state's sums, but in the meat each round's term multiplies the total of its unit's."""
     units = log._rounds.units if log.unit_count else np.arange(log.rounds)
-    # If the model is wrong, a fit depends on the policy, and then the residuals follow the
-    # propensity. A policy that saw the cells which are now empty ties them together anyway.
-    rarity = log._rounds.propensities**-0.5 * (not log.filled)
-    probes: Any = np.column_stack([seen.probes(), rarity, rarity * seen.score])
+    probes = _probes(log, seen)
     terms = (seen.weight * seen.residual)[:, None] * probes
     totals = np.column_stack([np.bincount(units, term) for term in terms.T])
     follows = np.r_[False, np.diff(units) != 0] & (seen.weight > 0) & (not log.shuffled)

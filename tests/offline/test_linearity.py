@@ -22,11 +22,12 @@ def test_with_constant_propensities_it_is_ramseys_reset_test():
         basis = np.linalg.qr(np.c_[contexts[played].reshape(-1, 12), np.ones(played.sum())]).Q
         fitted = basis @ (basis.T @ rewards[played])
         residuals, leverages = rewards[played] - fitted, np.sum(basis**2, axis=1)
-        z = stats.zscore(fitted - residuals * leverages / (1 - leverages))  # Each round left out.
-        tame = np.clip(z, -2, 2)
-        powers = np.linalg.qr(np.c_[np.ones_like(z), z, tame**2, tame**3]).Q[:, 2:]
+        left_out = fitted - residuals * leverages / (1 - leverages)
+        z = (np.stack([fitted, left_out]) - fitted.mean()) / fitted.std()
+        own, unseen = np.stack([z**0, z, z.clip(-2, 2) ** 2, z.clip(-2, 2) ** 3], axis=-1)
+        powers, unseen = np.stack([own, unseen]) @ np.linalg.inv(np.linalg.qr(own).R)[:, 2:]
         variances = np.maximum(residuals**2 @ powers**2, np.mean(residuals**2))
-        statistic = np.sum((residuals @ powers) ** 2 / variances)
+        statistic = min(np.sum((residuals @ x) ** 2 / variances) for x in (powers, unseen))
         assert found.linearity_p_value == pytest.approx(stats.chi2.sf(statistic, 2), rel=1e-3)
 
 
