@@ -12,7 +12,7 @@ import jaxbandit as jb
 from experiments.gauntlet import change
 from jaxbandit import Status
 
-from ..problems import KEY, ROUNDS, assert_mean, findings, new_state, rounds, world
+from ..problems import KEY, ROUNDS, assert_mean, assert_rate, findings, new_state, rounds, world
 
 HALF_LIFE = 250
 FADING = 0.5 ** (np.arange(ROUNDS)[::-1] / HALF_LIFE)
@@ -56,6 +56,15 @@ def test_errors_from_the_weighted_average_are_of_the_reported_size(method):
     # So soon after a jump, newton's meat holds its learner's surprise: up to a quarter in length.
     assert_mean(squares, np.clip(np.mean(squares), 1.25**-2 if method == "newton" else 1, 1))
     assert not any(Status.DRIFT in findings(x) for x in found)
+
+
+def test_a_policy_that_follows_a_jump_does_not_tilt_the_average():
+    def covered(seed):
+        state = new_state("newton", half_life=HALF_LIFE)
+        found = jb.infer(jb.rollout(state, *jumping(seed), KEY)[0], AVERAGE[1], arm=1)
+        return abs(found.value - np.sum(AVERAGE[1] ** 2)) < 1.96 * found.stderr
+
+    assert_rate([covered(seed) for seed in range(20)], 0.95)
 
 
 def test_the_variance_under_a_half_life_follows_noise_that_varies():

@@ -78,8 +78,8 @@ class Newton(Estimator):
     Attributes:
         link: `"identity"`, `"logit"` for rewards from 0 to 1, or `"log"` for counts.
         covariates: How many numbers come with each context, and enter the score unpenalised.
-        weight_power: gamma, in the weight w = 1 / propensity^gamma. The default is 0 with
-            `logged_by="self"`, and 1/2 otherwise.
+        weight_power: gamma, in the weight w = 1 / propensity^gamma. The default is 0, but 1/2 with
+            `logged_by="other"`, or with a half-life and a matrix for each arm.
         targets: Targets to ask for by their index.
         intercept: Whether each arm has an intercept.
         shared: Whether all arms share one matrix, and each has a context of its own.
@@ -120,8 +120,9 @@ class Newton(Estimator):
 
     def configured(self, setup: Setup) -> Self:
         check_choice("link", self.link, tuple(LINKS))
-        own = setup.logged_by == "self"
-        power = (0.0 if own else 0.5) if self.weight_power is None else self.weight_power
+        # A policy that follows a change would tilt the average towards the times that it favoured.
+        settles = setup.logged_by == "self" and (self.half_life is None or self.shared)
+        power = (0.0 if settles else 0.5) if self.weight_power is None else self.weight_power
         check_weight_power(power)
         check_half_life(self.half_life)
         settings = replace(
