@@ -16,8 +16,8 @@ TRUTH = np.asarray(shop().matrices[0])
 
 
 @cache
-def played(seed=0, *strengths):
-    drawn = jax.device_get(shop(*strengths).sample(jax.random.key(seed), 6000))
+def played(seed=0):
+    drawn = jax.device_get(shop().sample(jax.random.key(seed), 6000))
     key, offers = jax.random.key(seed + 1000), drawn.available
     return *quick_rollout(shop_state(), drawn.context, drawn.rewards, key, available=offers), drawn
 
@@ -36,8 +36,9 @@ def test_entries_and_the_click_rate_of_an_item_never_shown_have_their_errors_var
 
 
 def test_playing_the_items_that_look_best_does_not_lower_the_intercept():
-    found = [jb.intercept(played(seed, (0.3, 0.25))[0]) for seed in range(200)]
-    assert_mean([(x.value - shop().intercepts) / x.stderr for x in found], 0)
+    weak = shop((0.3, 0.25))
+    found = jb.simulate(weak, shop_state(), jb.intercept, steps=6000, reps=200).measurements
+    assert_mean(np.ravel((found.value - weak.intercepts) / found.stderr), 0)
 
 
 def test_an_outer_gives_the_decisions_of_the_products_that_it_stands_for():
