@@ -59,12 +59,15 @@ def test_errors_from_the_weighted_average_are_of_the_reported_size(method):
 
 
 def test_a_policy_that_follows_a_jump_does_not_tilt_the_average():
-    def covered(seed):
-        state = new_state("newton", half_life=HALF_LIFE)
-        found = jb.infer(jb.rollout(state, *jumping(seed), KEY)[0], AVERAGE[1], arm=1)
-        return abs(found.value - np.sum(AVERAGE[1] ** 2)) < 1.96 * found.stderr
+    jump, state = change.moving("jumps to another half way"), new_state("newton", half_life=500)
+    average = 0.2 * jump.at(0).matrices[1] + 0.8 * jump.at(ROUNDS).matrices[1]
 
-    assert_rate([covered(seed) for seed in range(20)], 0.95)
+    def covered(seed):
+        Xs, _, ys = jump.sample(jax.random.key(seed), ROUNDS)
+        found = jb.infer(jb.rollout(state, Xs, ys, KEY)[0], average, arm=1)
+        return abs(found.value - np.sum(average**2)) < 1.96 * found.stderr
+
+    assert_rate([covered(seed) for seed in range(30)], 0.95)
 
 
 def test_the_variance_under_a_half_life_follows_noise_that_varies():

@@ -49,7 +49,7 @@ def test_a_level_that_moves_with_the_policy_does_not_pass_for_a_slope():
         found = jb.analyze({x: np.concatenate([early[x][:CHANGE], late[x][CHANGE:]]) for x in late})
         return found.entries.value[1, 1, 1] / found.entries.stderr[1, 1, 1]
 
-    assert_mean([standardised_slope(seed) for seed in range(8)], 0)
+    assert abs(sum(map(standardised_slope, range(8)))) < 4 * 8**0.5
 
 
 def test_a_period_is_analysed_as_if_it_were_the_whole_log():

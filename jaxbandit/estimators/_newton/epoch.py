@@ -198,10 +198,9 @@ def _regularised(
         sizes = outer(line_variances(sums.reaches, sample.count))
         pull = layout.join(precision * sizes, terms)
         if link is not IDENTITY:
-            # A signal that lives in such lines must not be shrunken: the sums would be biased.
-            squares = layout.core(loss.position) ** 2
-            played = explained * divide(xp.sum(sizes * squares), xp.sum(sums.variances * squares))
-            pull *= prior / xp.maximum(prior, 3 * played)
+            # Where most lines are such, they hold the signal, and shrinking would bias the sums.
+            # A rare line's own size must have no say in this, or it would loosen its own prior.
+            pull *= prior / xp.maximum(prior, explained * divide(sums.effective, sums.worth))
         loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
         # Whitening gives the share of an empty line to the others, which would tighten theirs.
         for side in reversed(range(sizes.ndim)):
