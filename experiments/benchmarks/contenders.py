@@ -18,11 +18,13 @@ Work = tuple[Callable[[], Any], int]
 CORES, STEPS = len(os.sched_getaffinity(0)), 3000
 
 
-def setting(side: int = 50, rank: int = 3, arms: int = 2) -> tuple[jb.Environment, np.ndarray]:
+def setting(
+    side: int = 50, rank: int = 3, arms: int = 2, sides: int = 2
+) -> tuple[jb.Environment, np.ndarray]:
     """The reference setting, and a start at a distance of 0.1."""
-    environment = jb.environments.low_rank((side, side), (1.0,) * rank, arms=arms)
+    environment = jb.environments.low_rank((side,) * sides, (1.0,) * rank, arms=arms)
     error = np.random.default_rng(1).normal(size=environment.matrices.shape)
-    size = rank * (2 * side - rank)
+    size = rank**sides + sides * rank * (side - rank)
     return environment, np.asarray(environment.matrices + 0.1 * error / size**0.5, np.float32)
 
 
@@ -31,15 +33,15 @@ def _on_every_core(function: Callable[[Any], Any]) -> Callable[[], Any]:
     return lambda: list(pool.map(lambda key: jax.block_until_ready(function(key)), keys))
 
 
-def draws() -> Work:
+def draws(shape: tuple[int, ...] = (50, 50)) -> Work:
     """`jax.random.normal` alone, in blocks that stay in the cache."""
 
     @jax.jit
     def draw(key: jax.Array) -> jax.Array:
         def step(_: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return (block := jax.random.normal(key, (25, 50, 50))), block[-1, -1, -1]
+            return (block := jax.random.normal(key, (25, *shape))), block.ravel()[-1]
 
-        return jax.lax.scan(step, jnp.zeros((25, 50, 50)), jax.random.split(key, 800))
+        return jax.lax.scan(step, jnp.zeros((25, *shape)), jax.random.split(key, 800))
 
     return _on_every_core(draw), CORES * 25 * 800
 
@@ -96,9 +98,10 @@ def engine(
     steps: int = STEPS,
     reps: int = 6 * CORES,
     epsilons: tuple[float, ...] = (0.1,),
+    sides: int = 2,
 ) -> Work:
     """`study`, with its inference and summaries."""
-    environment, start = setting(side, rank, arms)
+    environment, start = setting(side, rank, arms, sides)
     environment = jb.Environment(environment.matrices, value=0.0)  # V* is not what is timed
     settings = {"start": start, "steps": steps, "reps": reps, "progress": False}
 

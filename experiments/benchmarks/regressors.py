@@ -1,13 +1,16 @@
-"""`analyze` against two packages that fit a matrix of low rank, but give no intervals."""
+"""`analyze` against two packages for regression of low rank, which give no intervals."""
 
 import time
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import toeplitz
 from scipy.special import expit
 
 import jaxbandit as jb
+from jaxbandit._core.checks import check_rank
 from jaxbandit._links import LINKS
+from jaxbandit._numerics.sides import multiplied, unfolded
 from jaxbandit._offline.fitted import Request
 from jaxbandit._offline.glm.fit import fit_glm
 from jaxbandit._offline.rounds import by_arm
@@ -15,21 +18,27 @@ from jaxbandit._offline.rounds import by_arm
 from ..tables import markdown, page_of
 
 RANK, LOGS = 2, 3
-CASES = (("identity", 8, 6000), ("identity", 28, 10_000), ("logit", 8, 6000), ("logit", 20, 20_000))
-"""The link, a context's side and the rounds."""
+CASES = (
+    ("identity", (8, 8), 6000),
+    ("identity", (28, 28), 10_000),
+    ("logit", (8, 8), 6000),
+    ("logit", (20, 20), 20_000),
+    ("identity", (6, 5, 4), 2000),
+    ("identity", (12, 12, 12), 6000),
+)
+"""The link, a context's shape and the rounds."""
 
 Log = dict[str, np.ndarray]
 
 
-def simulate(link: str, side: int, rounds: int, seed: int) -> tuple[Log, np.ndarray]:
+def simulate(link: str, shape: tuple[int, ...], rounds: int, seed: int) -> tuple[Log, np.ndarray]:
     """Two arms by a coin, with no intercepts, which the other packages do not fit."""
     generator = np.random.default_rng(seed)
-    left, right = np.linalg.qr(generator.normal(size=(2, 2, side, RANK))).Q
-    matrices = left * [1.5, 1.0] @ right.mT
-    root = np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(range(side), range(side))))
-    contexts = root @ generator.normal(size=(rounds, side, side)) @ root.T
+    matrices = np.asarray(jb.environments.low_rank(shape, (1.5, 1.0), seed=seed).matrices, float)
+    roots = [np.linalg.cholesky(toeplitz(0.5 ** np.arange(side))) for side in shape]
+    contexts = multiplied(generator.normal(size=(rounds, *shape)), roots)
     actions = generator.integers(2, size=rounds)
-    scores = np.sum(contexts * matrices[actions], axis=(1, 2))
+    scores = np.sum(unfolded(contexts * matrices[actions], 0), axis=1)
     clicks = 1.0 * (generator.random(rounds) < expit(scores))
     rewards = clicks if link == "logit" else scores + generator.normal(size=rounds)
     return {"context": contexts, "action": actions, "reward": rewards}, matrices
@@ -42,7 +51,8 @@ def by_analyze(log: Log, link: str) -> np.ndarray:
 def by_glm(log: Log, link: str) -> np.ndarray:
     """What the other packages do, and the intervals too."""
     read = jb.read_log(log, propensity=0.5)
-    fit = fit_glm(Request(read, by_arm(read), RANK, None, LINKS[link], False)).joint
+    rank = check_rank(RANK, read.shape)
+    fit = fit_glm(Request(read, by_arm(read), rank, None, LINKS[link], False)).joint
     return np.stack([fit.entries(np.array([arm])).value for arm in (0, 1)])
 
 
@@ -52,11 +62,11 @@ def each_arm(log: Log, fit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> n
 
 
 def by_tensorly(log: Log, link: str) -> np.ndarray:
-    from tensorly.regression import CPRegressor
+    from tensorly.regression import CPRegressor, TuckerRegressor
 
-    return each_arm(
-        log, lambda X, y: CPRegressor(RANK, random_state=0, verbose=0).fit(X, y).weight_tensor_
-    )
+    sides, quiet = log["context"].ndim - 1, {"random_state": 0, "verbose": 0}
+    model = CPRegressor(RANK, **quiet) if sides == 2 else TuckerRegressor([RANK] * sides, **quiet)
+    return each_arm(log, lambda X, y: model.fit(X, y).weight_tensor_)
 
 
 def by_gtotr(log: Log, link: str) -> np.ndarray:
@@ -78,19 +88,19 @@ def by_gtotr(log: Log, link: str) -> np.ndarray:
 def main() -> None:
     contenders = {"glm": by_glm, "analyze": by_analyze, "tensorly": by_tensorly, "gtotr": by_gtotr}
     for fit in contenders.values():  # Imports are not timed.
-        fit(simulate("identity", 4, 400, 0)[0], "identity")
+        fit(simulate("identity", (4, 4), 400, 0)[0], "identity")
     rows = []
-    for link, side, rounds in CASES:
-        logs = [simulate(link, side, rounds, seed) for seed in range(LOGS)]
+    for link, shape, rounds in CASES:
+        logs = [simulate(link, shape, rounds, seed) for seed in range(LOGS)]
         times = {}
         for name, fit in contenders.items():
-            if (name, link) == ("tensorly", "logit"):
+            if (name, link) == ("tensorly", "logit") or (name == "gtotr" and len(shape) > 2):
                 continue
             began = time.perf_counter()
             errors = [np.linalg.norm(fit(log, link) - matrices) for log, matrices in logs]
             times[name] = (time.perf_counter() - began) / LOGS
             ratio = times[name] / times["glm"]
-            case = [link, f"{side} x {side}", f"{rounds:,}", name]
+            case = [link, " x ".join(map(str, shape)), f"{rounds:,}", name]
             rows.append([*case, f"{np.mean(errors):.4f}", f"{times[name]:.2f}", f"{ratio:.1f}"])
             print(rows[-1], flush=True)
     header = ["link", "contexts", "rounds", "package", "error", "seconds", "against glm"]
@@ -99,8 +109,9 @@ def main() -> None:
 
 `python -m experiments.benchmarks.regressors`: means over {LOGS} logs of two arms, with correlated
 contexts. All are told the rank, {RANK}, and otherwise run with their defaults. The error is the
-Frobenius norm over both arms. tensorly's `CPRegressor` and gtotr fit the two matrices and nothing
-else, and tensorly has no logit link. `glm` is jaxbandit's fit, with reading, intercepts, intervals
+Frobenius norm over both arms. tensorly's `CPRegressor`, its `TuckerRegressor` for tensors, and
+gtotr only fit, and tensorly has no logit link.
+`glm` is jaxbandit's fit, with reading, intercepts, intervals
 and the tests of rank and linearity. `analyze` adds effects, policy values and the other checks.
 
 {markdown(header, rows)}"""

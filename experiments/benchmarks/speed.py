@@ -32,6 +32,12 @@ STUDIES = {
     "`streaming`, ten times the rounds": partial(engine, steps=30_000, reps=2 * CORES),
     "`streaming`, 150 x 150": partial(engine, side=150, reps=2 * CORES),
 }
+TENSOR = partial(engine, side=14, rank=2, sides=3)
+TENSORS = {
+    "The draw time": partial(contenders.draws, (14**3,)),  # It draws flat arrays fastest.
+    "`streaming`": partial(TENSOR, reps=32 * CORES),
+    "`streaming`, ten times the rounds": partial(TENSOR, steps=30_000, reps=4 * CORES),
+}
 LIVE = {
     "Vowpal Wabbit": contenders.vowpal_wabbit,
     "`streaming`": partial(contenders.live, "streaming"),
@@ -77,6 +83,9 @@ process, and {cached:.1f} with its programs cached.
 ## A round of a study
 
 {table(STUDIES)}
+The same at 14 x 14 x 14 and the rank 2:
+
+{table(TENSORS)}
 ## A live round
 
 From Python: `act` and then `observe`, or Vowpal Wabbit's `predict` and `learn` on prepared text.

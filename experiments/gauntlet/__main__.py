@@ -8,7 +8,7 @@ from jaxbandit._core.files import write_text
 
 from ..tables import RESULTS
 
-PARTS = "coverage", "looks", "change", "items"
+PARTS = "coverage", "looks", "change", "items", "tensors"
 
 if __name__ == "__main__":
     jb.cache_compilations()

@@ -1,5 +1,6 @@
 """Worlds that change: a shop whose tastes do, and two arms whose matrices grow, turn or jump."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -8,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import statsmodels.api as sm
+from scipy.special import expit
 
 import jaxbandit as jb
 from jaxbandit import Status
@@ -149,10 +152,18 @@ def moving(kind: str, link: str = "identity") -> jb.Environment:
     return jb.environments.drifting(*pair, start=start, end=end)
 
 
-def _average(world: jb.Environment, half_life: float | None) -> np.ndarray:
+def _truths(kind: str, link: str, half_life: float | None) -> dict[str, np.ndarray]:
     """Arm 1's matrix under the weights, worked out here and not by the study."""
     weights = 0.5 ** (np.arange(STEPS)[::-1] / (half_life or np.inf))
-    return np.average(jax.vmap(world.at)(np.arange(STEPS)).matrices[:, 1], 0, weights)
+    matrices = np.asarray(jax.vmap(moving(kind, link).at)(np.arange(STEPS)).matrices[:, 1])
+    truths = {kind: np.average(matrices, 0, weights)}
+    if (kind, link) == (KINDS[-1], "logit"):
+        Xs = np.random.default_rng(0).normal(size=(200_000, matrices[0].size))
+        rates = expit(Xs @ matrices[[0, -1]].reshape(2, -1).T + LEVELS[link])
+        mixed = np.average(rates, 1, weights.reshape(2, -1).sum(axis=1))
+        fit = sm.GLM(mixed, sm.add_constant(Xs), sm.families.Binomial()).fit()
+        truths["the same, against the best fit"] = fit.params[1:].reshape(matrices[0].shape)
+    return truths
 
 
 @jax.jit
@@ -176,21 +187,23 @@ def _run(world: jb.Environment, method: str, half_life: Any, along: Any, index: 
 
 def averages(reps: int = 300, logs: int = 30) -> str:
     """Coverage of the average that each method aims at, and how often it names drift."""
-    rows, methods = [], [("streaming", "identity"), *product(("newton", "analyze"), LINKS)]
+    rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    methods = [("streaming", "identity"), *product(("newton", "analyze"), LINKS)]
     for kind, (method, link) in product(KINDS, methods):
-        world, row = moving(kind, link), [kind, method, link]
+        world, count = moving(kind, link), logs if method == "analyze" else reps
         for half_life in (HALF_LIFE, None):
-            truth = _average(world, half_life)
-            along = truth / np.linalg.norm(truth)
-            count = logs if method == "analyze" else reps
+            truths = _truths(kind, link, half_life)
+            along = truths[kind] / np.linalg.norm(truths[kind])
             runs = [_run(world, method, half_life, along, index) for index in range(count)]
             entries, size, status = jax.tree.map(lambda *x: np.stack(x), *runs)
-            each, whole = covers(entries, truth), covers(size, np.linalg.norm(truth))
-            row += [f"{each.mean():.3f}", f"{each.mean(axis=0).min():.3f}", f"{whole.mean():.3f}"]
-            row += [f"{np.mean(status & (Status.DRIFT if half_life is None else -1) > 0):.3f}"]
-        rows.append(row)
+            warned = status & (Status.DRIFT if half_life is None else -1) > 0
+            for name, truth in truths.items():
+                each, whole = covers(entries, truth), covers(size, np.sum(along * truth))
+                shares = each, each.mean(axis=0).min(), whole, warned
+                rows[name, method, link] += [f"{x.mean():.3f}" for x in shares]
     answers = ["entries", "worst", "along M"]
-    return markdown(["M", "method", "link", *answers, "warned", *answers, "drift named"], rows)
+    header = ["M", "method", "link", *answers, "warned", *answers, "drift named"]
+    return markdown(header, [[*names, *shares] for names, shares in rows.items()])
 
 
 def page() -> str:
@@ -211,7 +224,8 @@ where Vowpal Wabbit has the best of {len(LEARNING_RATES)} constant learning rate
 
 Two arms of 8 x 6 and rank 2, for {STEPS:,} rounds: 300 runs, or 30 logs. The first four columns
 are for a half-life of {HALF_LIFE}, and the last four for none. The truth is arm 1's matrix,
-averaged under those weights. By chance alone the worst entry is about 0.92 in 300 runs, and 0.85 in
-30.
+averaged under those weights. Under a link that is right only to first order, so the jump is also
+judged by the best logit fit to the averaged click rates. By chance alone the worst entry is about
+0.92 in 300 runs, and 0.85 in 30.
 
 {averages()}"""

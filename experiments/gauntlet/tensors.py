@@ -1,24 +1,17 @@
-"""Contexts with three or more sides: coverage, length, error and time. See docs/tensors.md."""
+"""Contexts with three or more sides: coverage, length and gradients. See docs/tensors.md."""
 
-import time
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from scipy.special import expit
 
 import jaxbandit as jb
 from jaxbandit._inference.sources import source_of
-from jaxbandit._links import LINKS
 from jaxbandit._numerics.sides import folded, multiplied, unfolded
-from jaxbandit._offline.fitted import Request
-from jaxbandit._offline.glm.fit import fit_glm
-from jaxbandit._offline.rounds import by_arm
-from jaxbandit._study.engine import Engine
-from jaxbandit._study.replication import Run
 
 from ..tables import covers, markdown, ratio
 
@@ -171,83 +164,6 @@ def lengths(name: str = "large, strong", methods: Iterable[str] = METHODS, reps:
     return markdown(["method", "Tucker rank", "best unfolding", "no rank", "ratio"], rows)
 
 
-def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """With the processor's seconds, which other work on the machine hardly changes."""
-    began = time.process_time()
-    return jax.block_until_ready(work(*arguments)), time.process_time() - began
-
-
-def _by_glm(log: dict[str, Any], rank: Any) -> np.ndarray:
-    read = jb.read_log(log, propensity=0.5)
-    fit = fit_glm(Request(read, by_arm(read), rank, None, LINKS["identity"], False)).joint
-    return np.stack([fit.entries(np.array([arm])).value for arm in (0, 1)])
-
-
-def _by_analyze(log: dict[str, Any], rank: Any) -> np.ndarray:
-    return np.asarray(jb.analyze(log, propensity=0.5, rank=rank).entries.value)
-
-
-def _by_tensorly(log: dict[str, Any], rank: Any) -> np.ndarray:
-    from tensorly.regression import TuckerRegressor
-
-    model, arms = TuckerRegressor(rank, random_state=0, verbose=0), (0, 1)
-    pairs = ([log[x][log["action"] == arm] for x in ("context", "reward")] for arm in arms)
-    return np.stack([model.fit(*pair).weight_tensor_ for pair in pairs])
-
-
-def against_tensorly(
-    names: Iterable[str] = ("small, strong", "large, strong"), logs: int = 5
-) -> str:
-    """On logs of coin flips. `glm` reads, fits and gives intervals; `analyze` adds all the rest."""
-    fits, rows = {"glm": _by_glm, "analyze": _by_analyze, "tensorly": _by_tensorly}, []
-    for name in names:
-        case, runs = CASES[name], []
-        world = case.world()
-        for seed in range(-1, logs):  # The first is not counted, since it imports.
-            Xs, _, ys = (np.float64(x) for x in world.sample(jax.random.key(seed + 1), case.rounds))
-            actions = np.random.default_rng(seed + 1).integers(2, size=case.rounds)
-            log = {"context": Xs, "action": actions, "reward": ys[np.arange(case.rounds), actions]}
-            found = (_timed(fit, log, case.rank) for fit in fits.values())
-            runs.append([[np.linalg.norm(x - world.matrices), seconds] for x, seconds in found])
-        errors, seconds = np.transpose(runs[1:])
-        for fit, error, own in zip(fits, errors, seconds, strict=True):
-            shares = ratio(error / errors[-1]), f"{own.sum() / seconds[-1].sum():.2f}"
-            rows.append([name, fit, f"{error.mean():.4f}", f"{own.mean():.2f}", *shares])
-    return markdown(["world", "fit", "error", "seconds", "error ratio", "time ratio"], rows)
-
-
-def round_time(turns: int = 10) -> str:
-    """A study's round of `streaming`, with its own draws and no question, against the *draw time*:
-    that of `jax.random.normal` for one context. Each is the best of some turns."""
-    reps, steps, block = 4, 1500, (25, 14**3)  # It draws flat arrays fastest.
-
-    @jax.jit
-    def draw(key: jax.Array) -> Any:
-        def step(_: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return (drawn := jax.random.normal(key, block)), drawn.ravel()[-1]
-
-        return jax.lax.scan(step, jax.numpy.zeros(block), jax.random.split(key, reps * steps // 25))
-
-    def study(shape: tuple[int, ...], rank: int) -> Callable[[], Any]:
-        world, state = (
-            jb.environments.low_rank(shape, rank=rank),
-            jb.init(shape, rank, method="streaming"),
-        )
-        ask = Partial(jb.learner_estimate)
-        engine = Engine([world], [Run(state, np.int32(0), ask)], [steps], 0, reps)
-        return lambda: list(engine.run(np.arange(reps, dtype=np.int32)))
-
-    cases = ((14, 14, 14), 2), ((14, 14, 14), 3), ((49, 56), 2)
-    works = {"draws": lambda: draw(jax.random.key(0))}
-    works |= {f"{' x '.join(map(str, x))}, rank {rank}": study(x, rank) for x, rank in cases}
-    seconds = np.min([[_timed(x)[1] for x in works.values()] for _ in range(turns + 1)], axis=0)
-    rows = [
-        [name, f"{1e6 * own / (reps * steps):.1f}", f"{own / seconds[0]:.2f}"]
-        for name, own in zip(works, seconds, strict=True)
-    ]
-    return markdown(["work", "microseconds a round", "draw times"], rows)
-
-
 def gradient_error(method: str, second: float = 1.0, mode: Any = jax.grad) -> float:
     """The derivative of an estimate and its standard error, after a rollout from a cold start,
     against central differences: their relative gap along a change in all the data."""
@@ -275,3 +191,32 @@ def gradients(methods: Iterable[str] = METHODS[:2]) -> str:
     cases = product(methods, (1.0, 0.13))
     rows = [[x, second, f"{gradient_error(x, second=second):.1e}"] for x, second in cases]
     return markdown(["method", "second value", "relative error"], rows)
+
+
+def page() -> str:
+    real = real_contexts(path) if (path := os.environ.get("LANDSAT")) else "It was not given.\n"
+    return f"""# Tensors
+
+`python -m experiments.gauntlet tensors`. Small is 6 x 5 x 4, large is 12 x 12 x 12, and four sides
+are 5 x 4 x 4 x 3 and 6 x 6 x 5 x 5. Monte Carlo standard errors are in brackets.
+
+## Coverage
+
+`streaming` and `newton` start cold, and `analyze` reads `newton`'s log. *Share* is what is kept
+beyond the rank.
+
+{coverage()}
+Clicks at the 3 x 3 x 4 patches of the UCI Statlog (Landsat Satellite) data, which are not part of
+this project. The variable `LANDSAT` names an .npz file that has them as `X`.
+
+{real}
+## Length
+
+At 12 x 12 x 12 and the rank (2, 2, 2), with a strong signal.
+
+{lengths()}
+## Gradients
+
+Reverse mode through 600 rounds at 4 x 3 x 3, against central differences.
+
+{gradients()}"""

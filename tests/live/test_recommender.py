@@ -111,9 +111,8 @@ def test_a_warm_start_chooses_well_at_once_and_analyses_only_its_own_rounds(seas
 def test_a_rare_town_with_a_new_kind_of_item_does_not_derail_the_learner(tmp_path):
     """In this shop the entry for such a pair can run off to hundreds, unless its prior holds."""
     stream = [*islice(shops.visitors(12), 4000)]
-    assert (
-        shops.share_of_lift(shops.rates_of(stream, shops.run(tmp_path, stream, 12))[-1000:]) > 0.5
-    )
+    rates = shops.rates_of(stream, shops.run(tmp_path, stream, 12))
+    assert shops.share_of_lift(rates[-1000:]) > 0.5
 
 
 def test_a_table_is_a_start_if_its_columns_are_named(tmp_path):
