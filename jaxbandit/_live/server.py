@@ -20,7 +20,7 @@ from starlette.routing import Route
 from .._logs.visits import MAX_NAME, as_json
 from .recommender import Ranking, Recommender, Request, checked_id
 
-MAX_BODY, MAX_ACTIONS = 2**20, 50
+MAX_BODY, MAX_ACTIONS, FULL_BATCH = 2**20, 50, 64
 
 PREFIXES = "/personalizer/v1.0", "/personalizer"
 KEY_HEADER, KEY_FILE = "Ocp-Apim-Subscription-Key", "key"
@@ -48,7 +48,11 @@ class Batches:
             raise HTTPException(503 if isinstance(answer, OSError) else self._status, str(answer))
         return answer
 
-    def _flush(self) -> None:
+    def _flush(self, seen: int = 0) -> None:
+        # A write costs as much as several requests, so it waits while more are still coming in.
+        if seen < len(self._waiting) < FULL_BATCH:
+            asyncio.get_running_loop().call_soon(self._flush, len(self._waiting))
+            return
         (arguments, futures), self._waiting = zip(*self._waiting, strict=True), []
         try:
             answers = self._call(arguments)
