@@ -82,11 +82,12 @@ def _pattern(
         found = fit.estimate(arms, value, variance)
         return replace(found, status=found.status & ~int(Status.WEAK_SIGNAL) | status)
 
-    # Noise raises a singular value on average, and shortens a unit vector along itself.
-    bias = 0.0 if status else np.delete(couplings / gaps, place).sum()
+    # Noise pushes any two values apart: it adds four times their coupling to their squared gap.
+    narrower = np.sqrt(np.maximum(gaps**2 - 4 * np.nan_to_num(couplings, posinf=0), 0))
+    bias = np.delete(gaps - np.sign(gaps) * narrower, place).sum() / 2
     # A vector with one entry is known exactly, which must not be taken for no information.
     pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
-    for part in (slice(None, rows), slice(rows, None)):
+    for part in (slice(None, rows), slice(rows, None)):  # Noise shortens a unit vector too.
         spreads[part] += 0 if status else (pattern[part] * spreads[part].sum() / 2) ** 2
     return Patterns(
         estimate(max(values[place] - bias, 0.0), couplings[place]),
