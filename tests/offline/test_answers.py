@@ -11,6 +11,7 @@ import jaxbandit as jb
 from jaxbandit import Status
 
 from ..logs.samples import planted, public_data, simulate
+from ..problems import assert_mean, assert_rate
 from .test_glm import ROUNDS, UNITS, logged
 
 DISTINCT = planted(2) * np.array([1.5, 1.0, 0.6])
@@ -99,6 +100,16 @@ def test_noise_raises_singular_values_and_that_is_taken_off():
             (x.value[0] - 1) / x.stderr[0] for x in (found.factors(arm=a).values for a in (0, 1))
         ]
     assert abs(np.mean(scores)) < 3 * stats.sem(scores)
+
+
+def test_singular_values_cover_when_they_are_tied():
+    truth, scores = np.eye(4, 3)[None].repeat(2, 0) * [1, 1, 0], []
+    for seed in range(60):
+        found = jb.analyze(simulate(seed, 600, truth, mean=0, epsilon=lambda t: 1), rank=2)
+        scores += [(x.value - 1) / x.stderr for x in (found.factors(arm=a).values for a in (0, 1))]
+    assert_rate(np.ravel(np.abs(scores) < 1.96), 0.95)
+    # Noise alone opens a gap of Rayleigh's law, with the mean sqrt(pi). A share exp(-1/2) stays.
+    assert_mean(-np.diff(scores).ravel(), (np.pi / np.e) ** 0.5)
 
 
 def test_patterns_of_equal_strength_are_marked_and_not_reported():
