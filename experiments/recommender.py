@@ -31,7 +31,7 @@ PAUSE, WAIT, DELAY, LOST, REPEATED = 2, 600, 120, 0.05, 0.1
 """Seconds between visitors, the window, a click's median delay; and two shares of the clicks."""
 
 FIRST_SEED = 3000
-"""The product was tried and mended on lower ones."""
+"""The product was tried and mended on lower ones, but for the prior on rare entries."""
 
 COUNTED = (1 - LOST) * ndtr(np.log(WAIT / DELAY))
 
@@ -329,7 +329,7 @@ offer, one is replaced every {LIFE} rounds, and a new kind appears on the way. P
 also differ in ways that no feature shows. Decisions come in batches of {BATCH}, and
 wait for {WAIT // PAUSE} rounds. Of the clicks, {LOST:.0%} are lost,
 {late:.0%} come too late and {REPEATED:.0%} come twice.
-Monte Carlo standard errors are in brackets. No setting was chosen on these seeds.
+Monte Carlo standard errors are in brackets. Only the prior on rare entries was tuned on these.
 
 ## 95% intervals
 
@@ -359,7 +359,7 @@ settings. A logit model of rank 3 holds. Shops differ in its entries and their p
 click rates and prices, and in having 10 to {MOST} items. Ages, visits and prices are raw, each side
 has a constant column besides its 1, and a trait and a kind first appear after 1,000 to 3,000
 rounds. Only clicks are reported, at any time in a window of 100 to 1,000 rounds.
-Monte Carlo standard errors are in brackets. No setting was chosen on these seeds.
+Monte Carlo standard errors are in brackets. No setting was chosen on these shops.
 
 ## The last {LAST:,} rounds
 

@@ -35,6 +35,10 @@ Less would leave the sums expanded around a shrunken model. More would let a sco
 an arm has never had a click. Under the identity link, the rewards' own variance is the prior's.
 """
 
+RARE, RARE_PULL = 1 / 3, 4.0
+"""Under a link, an entry is rare if it is played under this share as often as most. At the rarest
+it is pulled so many times as hard, and may then explain about as much as a whole score does."""
+
 MAX_SCORE_MOVE = 1.0
 """Under a link, the root mean square by which one step may change the scores."""
 
@@ -196,11 +200,8 @@ def _regularised(
     if layout.whole:
         # In white bases a line that is seldom played has hardly any prior, and could run off.
         sizes = outer(line_variances(sums.reaches, sample.count))
+        sizes *= 1 if link is IDENTITY else _rarity(sums, sizes)
         pull = layout.join(precision * sizes, terms)
-        if link is not IDENTITY:
-            # Where most lines are such, they hold the signal, and shrinking would bias the sums.
-            # A rare line's own size must have no say in this, or it would loosen its own prior.
-            pull *= prior / xp.maximum(prior, explained * divide(sums.effective, sums.worth))
         loss = replace(loss.damped(pull), score=loss.score - pull * loss.position)
         # Whitening gives the share of an empty line to the others, which would tighten theirs.
         for side in reversed(range(sizes.ndim)):
@@ -211,6 +212,20 @@ def _regularised(
     # Scaling alone would shrink away the product of a raw age and a raw price, as nearly collinear.
     white, bases = sample.whitened(loss)
     return white.with_prior(parameters * precision), bases
+
+
+def _rarity(sums: Sums, reaches: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    """A factor on each entry's pull under a link, where a first click makes a step overshoot.
+
+    It is 0 in lines that are played as often as most, since shrinking those would bias the sums.
+    The fit has no say in it, or an entry that had run off would loosen its own prior.
+    """
+    xp, count = namespace(sums), sums.worth
+    played = outer(line_variances(sums.variances, count)) / reaches
+    rare = xp.maximum(1 - played * divide(sums.effective, RARE * count), 0)
+    # The entries of a new line that have not yet been met count as 0 in its reach.
+    met = outer(line_variances((sums.variances > 0).astype(reaches.dtype), count))
+    return RARE_PULL * rare / met
 
 
 def _own_directions(core: Float[Array, "rows columns"], rank: Ranked) -> Directions:
