@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from experiments.gauntlet import change
+from experiments.gauntlet import WORLDS, change
 from jaxbandit import Status
 
 from ..problems import KEY, ROUNDS, assert_mean, assert_rate, findings, new_state, rounds, world
@@ -68,6 +68,12 @@ def test_a_policy_that_follows_a_jump_does_not_tilt_the_average():
         return abs(found.value - np.sum(average**2)) < 1.96 * found.stderr
 
     assert_rate([covered(seed) for seed in range(30)], 0.95)
+
+
+def test_a_learner_that_forgets_while_it_closes_in_is_not_said_to_drift():
+    Xs, _, ys = WORLDS["log, one cell"].sample(0)
+    state, _ = jb.rollout(new_state("newton", link="log"), Xs, ys, jax.random.key(0))
+    assert state.learner.arms.vigil.alarms.any() and jb.diagnose(state).ok
 
 
 def test_the_variance_under_a_half_life_follows_noise_that_varies():

@@ -53,12 +53,13 @@ class Vigil(NamedTuple):
     limits: Float[Array, " windows"]
     seen: Float[Array, "windows 3 5"]
     """Fading sums of e p, `doubt` and 1, and with squared weights of (e p)^2 and `noise` p^2."""
-    alarms: Float[Array, ""]
+    alarms: Float[Array, "3"]
+    """How often each probe has stood out."""
 
 
 def unwary(matrix: Float[Array, "rows columns"]) -> Vigil:
     zero = namespace(matrix).zeros((), matrix.dtype)
-    shapes = matrix.shape, 3, 3, (), len(WINDOWS), (len(WINDOWS), 3, 5), ()
+    shapes = matrix.shape, 3, 3, (), len(WINDOWS), (len(WINDOWS), 3, 5), 3
     return Vigil(*(zero + np.zeros(shape, matrix.dtype) for shape in shapes))
 
 
@@ -83,8 +84,8 @@ def watching(
     return vigil._replace(seen=fading[-1][:, None] * vigil.seen + added)
 
 
-def changes(vigils: Vigil) -> Float[Array, " arms"]:
-    """The mean square by which each arm's rewards have changed, or 0 if none stands out."""
+def changes(vigils: Vigil) -> Float[Array, "arms 3"]:
+    """The mean square by which each probe sees the rewards changed, or 0 unless it stands out."""
     xp = namespace(vigils)
     products, doubt, pulls, own, usual = xp.moveaxis(vigils.seen, -1, 0)
     # With rare clicks none may have come, and then the residuals' own squares are too small.
@@ -93,15 +94,15 @@ def changes(vigils: Vigil) -> Float[Array, " arms"]:
     excess = xp.where(np.arange(3) == 0, products, abs(products)) - doubt
     limits = vigils.limits[..., None] + 2 * math.log(max(len(pulls), 2) / 2)
     found = (excess > 0) & (excess**2 > limits * variance) & (variance > 0)
-    return xp.max(xp.where(found, divide(products, pulls) ** 2, 0), axis=(1, 2))
+    return xp.max(xp.where(found, divide(products, pulls) ** 2, 0), axis=1)
 
 
-def remembered(change: Float[Array, ""], vigil: Vigil, sums: Sums, parameters: int) -> Any:
+def remembered(seen: Float[Array, "3"], vigil: Vigil, sums: Sums, parameters: int) -> Any:
     """The share of its sums that an arm keeps: so many rounds that its error matches the change."""
-    xp = namespace(sums)
+    xp, change = namespace(sums), seen.max()
     share = divide(parameters * vigil.noise, UNSEEN * change * sums.effective)
     share = xp.minimum(xp.maximum(share, divide(parameters, sums.effective)), MOST_KEPT)
-    return xp.where(change > 0, share, xp.where(vigil.alarms > 0, WARY, 1))
+    return xp.where(change > 0, share, xp.where(vigil.alarms.any(), WARY, 1))
 
 
 def rearmed(
@@ -121,5 +122,5 @@ def rearmed(
     in_score = xp.minimum(2 * divide(error, slope) * scales[1], 1)
     doubt = error * xp.where(np.arange(3) == 1, in_score, np.array([0, 0, 0.5], np.float32))
     limits = LIMIT + WIDENING * xp.log1p(sums.pulls / WINDOWS)
-    seen, alarms = vigil.seen * ~alarmed, vigil.alarms + alarmed
+    seen, alarms = vigil.seen * ~alarmed.any(), vigil.alarms + alarmed
     return Vigil(motion, scales, doubt, noise, limits, seen, alarms)

@@ -137,8 +137,9 @@ def fit_arm(
     if steady:
         half_life = _half_life(layout, solution.tangent, meat, noise, there, every)
         evidence = evidence.drifting(half_life)
-        # A learner that has followed a change leaves no trace of it in its residuals.
-        followed = flag(Status.DRIFT, (arms.vigil.alarms[arm] > 0) & ~uninformed)
+        # A learner that has followed its level leaves no trace of that in its residuals. The other
+        # probes, and a learner that guesses part of H, also raise alarms while it is closing in.
+        followed = flag(Status.DRIFT, (arms.vigil.alarms[arm, 2] > 0) & ~uninformed & layout.whole)
         evidence = evidence._replace(status=evidence.status | followed)
     return NewtonFit(replace(estimated, covariance=covariance), fixed(evidence))
 
