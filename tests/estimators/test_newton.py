@@ -94,7 +94,8 @@ def test_equal_arms_cover_although_the_policy_chases_their_noise():
 
 @cache
 def linked(link, seed):
-    """A state that has acted on correlated contexts and two covariates, and the true matrices."""
+    """A state that has acted on correlated contexts and two covariates, the true matrices, and
+    the least standard error that any unbiased estimate of <M, M> can have (Cramer and Rao)."""
     generator, count = np.random.default_rng(seed), 10_000
     strength = {"logit": 1.5, "log": 0.3}[link]
     truth = np.asarray(jb.environments.low_rank(WIDE, (strength,)).matrices)
@@ -105,22 +106,35 @@ def linked(link, seed):
     ys = clicks if link == "logit" else generator.poisson(np.exp(1 + scores))
     policy = jb.policies.PosteriorSampling(floor=0.05) if link == "logit" else None
     state = jb.init(WIDE, 1, method="newton", link=link, covariates=2, policy=policy)
-    return jb.rollout(state, Xs, ys, jax.random.key(seed), covariates=covariates)[0], truth
+    state, info = jb.rollout(state, Xs, ys, jax.random.key(seed), covariates=covariates)
+    slopes = stats.logistic.pdf(scores) if link == "logit" else np.exp(1 + scores)
+
+    def bound(arm):
+        left, (size, *_), right = np.linalg.svd(np.float64(truth[arm]))
+        turned = left.T @ Xs @ right.T
+        features = np.c_[turned[:, 0], turned[:, 1:, 0], covariates, np.ones(count)]
+        information = features.T * (slopes[:, arm] * (np.asarray(info.action) == arm)) @ features
+        return size * np.linalg.inv(information)[0, 0] ** 0.5
+
+    return state, truth, [bound(0), bound(1)]
 
 
 @pytest.mark.parametrize("link", ["logit", "log"])
 def test_entries_and_covariates_cover_under_a_link(link):
-    entries, slopes, radial = [], [], []
+    entries, slopes, radial, excess = [], [], [], []
     for seed in range(30):
-        state, truth = linked(link, seed)
+        state, truth, bounds = linked(link, seed)
         for arm in (0, 1):
             entries.append(coverage(jb.entries(state, arm=arm), truth[arm]))
             slopes.append(coverage(jb.coefficients(state, arm=arm), SLOPES[arm]))
             along = jb.infer(state, truth[arm], arm=arm)
             radial.append((along.value - np.sum(truth[arm] ** 2)) / along.stderr)
+            excess.append(along.stderr / bounds[arm])
     assert_covers(entries)
     assert_covers(slopes)
-    assert_mean(np.square(radial), 1)
+    # So few squares would hide a standard error that is a quarter too large, which the bound shows.
+    assert np.mean(np.square(radial)) < 1 + 4 * (2 / len(radial)) ** 0.5
+    assert 0.98 < np.mean(excess) < 1.15
 
 
 def test_clicks_from_sparse_contexts_are_not_shrunken():
@@ -147,7 +161,7 @@ def test_what_is_constant_after_the_first_round_moves_nothing(seed):
 
 
 def test_predictions_are_mean_rewards_and_sampling_is_surer_far_from_the_boundary():
-    state, truth = linked("logit", 0)
+    state, truth, _ = linked("logit", 0)
     Xs, covariates = correlated(np.random.default_rng(99), 200, WIDE), np.tile([40.0, 0], (200, 1))
     scores = np.einsum("tij,aij->ta", Xs - 2, truth)
     assert_allclose(jb.predict(state, Xs, covariates=covariates), special.expit(scores), atol=0.2)
@@ -167,7 +181,7 @@ def test_posterior_sampling_gives_each_arm_its_chance_of_being_best():
 
 
 def test_a_reward_that_the_link_rules_out_is_skipped():
-    state, _ = linked("logit", 0)
+    state, *_ = linked("logit", 0)
     Xs, covariates = np.zeros((3, *WIDE)), [[40, 0], [40, 0], [np.nan, 0]]
     after, info = jb.rollout(state, Xs, [[2, 2], [1, 1], [1, 1]], KEY, covariates=covariates)
     assert info.skipped.tolist() == [True, False, True]
