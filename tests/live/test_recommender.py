@@ -108,10 +108,11 @@ def test_a_warm_start_chooses_well_at_once_and_analyses_only_its_own_rounds(seas
         assert "300 decisions" in resumed.summary()
 
 
-def test_a_rare_town_with_a_new_kind_of_item_does_not_derail_the_learner(tmp_path):
-    """In this shop the entry for such a pair can run off to hundreds, unless its prior holds."""
-    stream = [*islice(shops.visitors(12), 4000)]
-    rates = shops.rates_of(stream, shops.run(tmp_path, stream, 12))
+@pytest.mark.parametrize("seed", [12, 3080])
+def test_a_rare_town_with_a_new_kind_of_item_does_not_derail_the_learner(tmp_path, seed):
+    """In these shops the entry for such a pair can run off to hundreds, unless its prior holds."""
+    stream = [*islice(shops.visitors(seed), 4000)]
+    rates = shops.rates_of(stream, shops.run(tmp_path, stream, seed))
     assert shops.share_of_lift(rates[-1000:]) > 0.5
 
 
