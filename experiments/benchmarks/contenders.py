@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
+from jaxbandit._core.checks import check_rank
+from jaxbandit._numerics.spectral import tangent_dimension
 from tests.estimators.plain import PlainPaper
 
 Work = tuple[Callable[[], Any], int]
@@ -22,9 +24,10 @@ def setting(
     side: int = 50, rank: int = 3, arms: int = 2, sides: int = 2
 ) -> tuple[jb.Environment, np.ndarray]:
     """The reference setting, and a start at a distance of 0.1."""
-    environment = jb.environments.low_rank((side,) * sides, (1.0,) * rank, arms=arms)
+    shape = (side,) * sides
+    environment = jb.environments.low_rank(shape, (1.0,) * rank, arms=arms)
     error = np.random.default_rng(1).normal(size=environment.matrices.shape)
-    size = rank**sides + sides * rank * (side - rank)
+    size = tangent_dimension(shape, check_rank(rank, shape))
     return environment, np.asarray(environment.matrices + 0.1 * error / size**0.5, np.float32)
 
 
