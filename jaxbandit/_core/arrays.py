@@ -25,6 +25,11 @@ def namespace(*values: Any) -> Any:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
 
 
+def laid_out(array: Any) -> Any:
+    """XLA would fold a transpose into the next product, whose kernel is then far slower."""
+    return jax.lax.optimization_barrier(array) if isinstance(array, jax.Array) else array
+
+
 def on_host(tree: Any) -> Any:
     """With NumPy's arrays, and double precision."""
     return jax.tree.map(lambda x: np.asarray(x, float if x.dtype == "float32" else None), tree)

@@ -45,3 +45,14 @@ def for_each(function: Callable[..., Any], *stacks: Any) -> Any:
 def fixed(tree: Tree) -> Tree:
     """`lax.stop_gradient`, without which no derivative passes `repeat_while`."""
     return tree if namespace(tree) is np else jax.lax.stop_gradient(tree)
+
+
+@jax.custom_batching.custom_vmap
+def highest(choice: jax.Array) -> jax.Array:
+    """The maximum across `vmap`, where a choice of each member's own would run every branch."""
+    return choice.max()
+
+
+@highest.def_vmap
+def _highest_in_batch(size: int, batched: Any, choice: jax.Array) -> tuple[jax.Array, bool]:
+    return highest(choice), False

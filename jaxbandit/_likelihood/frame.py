@@ -7,14 +7,14 @@ vector for which second moments are kept. A tensor has one more basis for each f
 import math
 import operator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._core.arrays import namespace
-from .._numerics.linalg import divide, padded
+from .._core.arrays import laid_out, namespace
+from .._numerics.linalg import divide, identity_like, padded
 from .._numerics.sides import Ranked, Shape, multiplied, per_side, replaced, transposed, unfolded
 from .._numerics.spectral import tangent_dimension
 
@@ -124,11 +124,28 @@ class Layout:
 
     def restricted(self, form: Form, bases: Bases, places: Places) -> Float[Any, "count count"]:
         """A form between the entries at `places` in other bases, and the terms."""
-        carry = self.carry(bases, places)
+        carried = partial(self._carried, bases, places)
         if self.whole:
-            return carry @ form.inside @ carry.T
+            return carried(carried(form.inside).T)
+        excess = form.inside - form.outside * identity_like(form.inside)
         overlaps = self._products([x.T @ x for x in bases], places, places)
-        return (carry @ form.inside - form.outside * carry) @ carry.T + form.outside * overlaps
+        return carried(carried(excess).T) + form.outside * overlaps
+
+    def _carried(self, bases: Bases, places: Places, columns: Float[Any, "size n"]) -> Any:
+        """`carry` times some columns. One side at a time, that takes a fifth of the work."""
+        xp, n, (left, right, *further) = namespace(bases, columns), columns.shape[1], bases
+        if self.whole or further or not np.array_equal(places, self.places):
+            return self.carry(bases, places) @ columns
+        r = int(np.max(self.width))
+        top, side, terms = xp.split(columns, [r * len(right), self.entries])
+        top, side = top.reshape(r, -1, n), side.reshape(r, -1, n)
+        # These are the first rows of left' C, and the first columns of C right.
+        rows = multiplied(top, (left[:r, :r].T, None, None))
+        rows += padded(_each(left[r:, :r].T, side).swapaxes(0, 1), rows.shape)
+        lines = multiplied(side, (right[:r, :r].T, None, None))
+        lines = xp.concatenate([_each(right[:, :r].T, top).swapaxes(0, 1), lines], axis=1)
+        parts = _each(right.T, rows), _each(left[:, r:].T, lines)
+        return xp.concatenate([*(x.reshape(-1, n) for x in parts), terms])
 
     def _products(self, bases: Any, new: Places, old: Places) -> Float[Any, "new+terms old+terms"]:
         """`products`, in which each term is one more line of every basis, and stays as it is."""
@@ -145,6 +162,11 @@ class Layout:
         """B over H along a typical entry, which is what fitting that entry gains by chance."""
         taken = slice(self.entries or None)
         return divide(meat.diagonal()[taken].sum(), information.diagonal()[taken].sum())
+
+
+def _each(matrix: Float[Any, "i j"], stack: Float[Any, "n j k"]) -> Float[Any, "n i k"]:
+    """With a copy of the matrix for each member, XLA does not transpose the stack."""
+    return laid_out(namespace(matrix).broadcast_to(matrix, (len(stack), *matrix.shape))) @ stack
 
 
 def products(bases: Any, new: Places, old: Places) -> Float[Any, "new old"]:
@@ -207,9 +229,7 @@ class Frame(NamedTuple):
                     unfolded(lines @ self.bases[side][:, width[side] if parts else 0 :], 0)
                 )
         else:  # The other entries of left' X right are never formed.
-            # With a copy of the basis for each context, XLA does not transpose them all.
-            left = namespace(self).broadcast_to(self.left[:, :width].T, (count, width, rows))
-            top = (left @ contexts).reshape(count * width, columns) @ self.right
+            top = _each(self.left[:, :width].T, contexts).reshape(-1, columns) @ self.right
             side = contexts.reshape(count * rows, columns) @ self.right[:, :width]
             side = side.reshape(count, rows, width).mT.reshape(count * width, rows)
             side = (side @ self.left[:, width:]).reshape(count, width * (rows - width))

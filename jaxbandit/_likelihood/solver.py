@@ -117,9 +117,8 @@ class Subspace(NamedTuple):
         return self._vector(_conjugate_gradients(applied, known, scales))
 
     def _coordinates(self, vector: Vector) -> Float[Any, " size"]:
-        (left, right), layout = self.bases, self.layout
-        core = left.T @ layout.core(vector) @ right
-        return layout.join(core[*self.places], vector[-layout.terms :])
+        core = multiplied(self.layout.core(vector), transposed(self.bases))
+        return self.layout.join(core[*self.places], vector[-self.layout.terms :])
 
     def _vector(self, found: Float[Any, " size"]) -> Vector:
         return self.layout.turned(self.layout.placed(found, self.places), self.bases)

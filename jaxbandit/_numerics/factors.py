@@ -20,6 +20,7 @@ from .linalg import (
     product,
     regularise,
     root,
+    squared_norm,
 )
 from .spectral import Subspaces, decompose, leading_subspaces, tangent_dimension
 
@@ -65,7 +66,7 @@ class Factors(NamedTuple):
     def tangent_square(self, matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
         """About |tangent(A)|^2, if U is orthonormal."""
         rows, columns = self.left @ matrix, matrix @ orthonormal(self.right).T
-        return jnp.vdot(rows, rows) + jnp.vdot(columns, columns)
+        return squared_norm(rows) + squared_norm(columns)
 
     def following(self, matrix: Float[Array, "rows columns"], inertia: float) -> "Factors":
         """A matrix's leading part, by one sweep of subspace iteration from an orthonormal U."""

@@ -4,6 +4,7 @@ Nothing here calls LAPACK: its batched calls can deadlock on a CPU, and cost mor
 are worth on a GPU.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,12 +14,16 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import namespace
+from .._core.arrays import laid_out, namespace
 from .._core.compilation import precisely
+from .._core.loops import highest
 
 MAX_UNROLLED = 8
 MAX_PAIRS = 64
 MAX_BALANCING_STEPS = 30
+
+MIN_SORTED, SHARES = 5_000_000, np.array([0, 0.25, 0.625, 1])
+"""From so many multiplications on, a product is compiled for each of these shares of its rows."""
 
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
@@ -43,7 +48,7 @@ def padded(matrix: Float[Any, "i j"], shape: tuple[int, ...]) -> Float[Any, "row
             matrix, [(0, new - old) for new, old in zip(shape, matrix.shape, strict=True)]
         )
     larger = np.zeros(shape, matrix.dtype)
-    larger[: matrix.shape[0], : matrix.shape[1]] = matrix
+    larger[*map(slice, matrix.shape)] = matrix
     return larger
 
 
@@ -67,6 +72,30 @@ def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array
 def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
     return terms @ namespace(terms).ones(terms.shape[-1], terms.dtype)
+
+
+def squared_norm(array: Float[Array, "..."]) -> Float[Array, ""]:
+    return long_sum(array.ravel() ** 2)
+
+
+def weighted_sums(weights: Float[Array, "n k"], terms: Float[Array, "n *shape"]) -> Array:
+    """For each column of weights, the sum over the first axis."""
+    sums = laid_out(weights.T) @ terms.reshape(len(terms), -1)
+    return sums.reshape(len(sums), *terms.shape[1:])
+
+
+def weighted_gram(weights: Float[Any, " n"], rows: Float[Any, "n k"]) -> Float[Any, "k k"]:
+    """The sum of w f f'. If it is large, most of the rows whose weight is 0 cost nothing."""
+    if namespace(weights, rows) is np or rows.size * rows.shape[1] < MIN_SORTED:
+        return (rows.T * weights) @ rows
+    order, sizes = jnp.argsort(weights == 0), np.ceil(len(rows) * SHARES).astype(np.int32)
+
+    def of_first(size: int) -> Array:
+        some = rows[order[:size]]
+        return (some.T * weights[order[:size]]) @ some
+
+    needed = highest(jnp.sum(jnp.count_nonzero(weights) > sizes))
+    return jax.lax.switch(needed, [partial(of_first, size) for size in sizes])
 
 
 def scores_of(context: Float[Array, "*shape"], matrices: Float[Array, "arms *shape"]) -> Array:

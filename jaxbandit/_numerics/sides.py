@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from .._core.arrays import namespace
+from .._core.arrays import laid_out, namespace
 
 Shape = tuple[int, ...]
 Ranked = int | tuple[int, ...]
@@ -79,10 +79,10 @@ def multiplied(array: Any, matrices: Sequence[Any]) -> Any:
     for place, matrix in enumerate(leading, array.ndim - len(matrices)):
         if matrix is not None:
             stack, (side, *rest) = array.shape[:place], array.shape[place:]
-            array = matrix @ array.reshape(*stack, side, math.prod(rest))
+            array = laid_out(matrix) @ array.reshape(*stack, side, math.prod(rest))
             array = array.reshape(*stack, len(matrix), *rest)
     if last is None or len(leading) < 2:
-        return array if last is None else array @ last.T
+        return array if last is None else array @ laid_out(last.T)
     # NumPy would take each of a tensor's many small slices by itself.
     flat = array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) @ last.T
     return flat.reshape(*array.shape[:-1], len(last))

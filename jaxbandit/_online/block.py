@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
+from .._core.loops import highest
 from .._core.pytree import select, take, take_arm
 from .._numerics.scan import recomputed
 from .._numerics.summation import add, as_sum, counts_before, totals
@@ -168,10 +169,9 @@ def advance(
     due, old = jnp.any(present) & is_due(state), (state.learner, state.sums.estimator)
 
     def renew() -> Any:
-        new = renewed(state.estimator, *old, state.round)
-        return jax.tree.map(lambda x, y: y if x is y else jnp.where(due, x, y), new, old)
+        return jax.lax.cond(due, lambda: renewed(state.estimator, *old, state.round), lambda: old)
 
-    learner, sums = jax.lax.cond(_anywhere(due), renew, lambda: old)
+    learner, sums = jax.lax.cond(highest(due), renew, lambda: old)
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums)), info
 
 
@@ -241,14 +241,3 @@ def _is_valid(state: State, outcome: Logged) -> Bool[Array, ""]:
         known &= take_arm(available, action.astype(jnp.int32))
     possible = jnp.isfinite(reward**2) & (reward >= low) & (reward <= high)
     return known & possible & (propensity > 0) & (propensity <= 1)
-
-
-@jax.custom_batching.custom_vmap
-def _anywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
-    """`any`, across `vmap` too, where a `cond` on a batched condition would run both branches."""
-    return jnp.any(condition)
-
-
-@_anywhere.def_vmap
-def _anywhere_in_batch(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
-    return _anywhere(condition), False

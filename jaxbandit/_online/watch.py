@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._core.arrays import namespace
-from .._numerics.linalg import divide, root
+from .._numerics.linalg import divide, root, weighted_sums
 from .._numerics.summation import add, totals
 from ..estimators._base import MIN_EFFECTIVE, Round
 
@@ -149,10 +149,11 @@ def watch(
     slots = slots * seen.weight[:, None]
     before, latest = _predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
     factors, probes = own[:, :, None] * seen.factors()[:, None], seen.probes()
+    lines = probes[:, None, None, :2, None] * probes[:, None, None, None, :2]
     terms = Watched(
-        moments(slots[:, :, None, None] * factors[:, None], probes[:, :2]),
+        weighted_sums(slots, factors[..., None, None] * lines),
         moments(factors, probes),
-        jnp.tensordot(slots, seen.runs(before), (0, 0)),
+        weighted_sums(slots, seen.runs(before)),
     )
 
     def moved_on(pair: Array) -> Array:
@@ -160,7 +161,8 @@ def watch(
         return jnp.take(pair, places, axis=1, mode="fill", fill_value=0)
 
     sums = pairs.sums._replace(steps=moved_on(pairs.sums.steps), runs=moved_on(pairs.sums.runs))
-    return add(pairs._replace(sums=sums), Watch(terms, jnp.sum(own, 0), own.T @ values)), latest
+    added = Watch(terms, jnp.sum(own, 0), weighted_sums(own, values))
+    return add(pairs._replace(sums=sums), added), latest
 
 
 def _predecessors(

@@ -14,12 +14,12 @@ from ..._core.checks import check_value
 from ..._core.compilation import compiled
 from ..._core.pytree import STATIC, as_pytree, put_arm, pytree, take, take_arm
 from ..._numerics.factors import Factors, balance, factorise
-from ..._numerics.linalg import divide
+from ..._numerics.linalg import divide, weighted_sums
 from ..._numerics.whitening import unchanged
 from ...schedules import Power, Schedule, value_at
 from .._base import Estimator, Round, Setup
 from .optimizer import Optimizer, check_optimizer, optimizer_step
-from .projection import FORMS, Debiased, Projection, project, weighted_contexts
+from .projection import FORMS, Debiased, Projection, project
 
 _value_at: Any = compiled(value_at)
 
@@ -147,9 +147,9 @@ class Paper(Estimator):
         errors = weights * residuals
         moments = [records.offered, weights > 0, weights, weights**2, errors * residuals, errors**2]
         return Sums(
-            jnp.einsum("tari,tarj->aij", *records.factors) + weighted_contexts(errors, contexts),
+            jnp.einsum("tari,tarj->aij", *records.factors) + weighted_sums(errors, contexts),
             jnp.sum(jnp.stack(moments, axis=-1), axis=0),
-            jnp.tensordot(weights.T**2, records.products**2, axes=1),
+            weighted_sums(weights**2, records.products**2),
         )
 
     def fit(

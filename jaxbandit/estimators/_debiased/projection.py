@@ -365,11 +365,3 @@ def cut_to_rank(
         valid=jnp.bool_(True),
     )
     return project(debiased, None, unchanged(mean), rank)
-
-
-def weighted_contexts(
-    weights: Float[Array, "block arms"], contexts: Float[Array, "block rows columns"]
-) -> Float[Array, "arms rows columns"]:
-    """Each arm's weighted sum of a block's contexts."""
-    sums = weights.T @ contexts.reshape(len(contexts), -1)
-    return sums.reshape(-1, *contexts.shape[1:])

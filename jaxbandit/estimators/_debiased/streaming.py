@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
 from ..._core.pytree import STATIC, pytree, take
-from ..._numerics.linalg import divide, root, scores_of
+from ..._numerics.linalg import divide, root, scores_of, weighted_sums
 from ..._numerics.trend import half_life_for
 from ..._numerics.tucker import factorised
 from ..._numerics.whitening import Whitening, unchanged, whitening
@@ -26,7 +26,7 @@ from .._base import (
     check_half_life,
     check_weight_power,
 )
-from .projection import FORMS, Debiased, Projection, project, weighted_contexts
+from .projection import FORMS, Debiased, Projection, project
 from .span import nothing_seen, recency, span_basis, undistorted, widened
 from .tracker import GAIN, MIN_RESIDUAL, Tracker, precision, scale, squared_error, track
 
@@ -180,8 +180,11 @@ class Streaming(Estimator):
 
     def reliability(self, learner: Learner, scores: Float[Array, " arms"]) -> Reliability:
         trackers, unit = learner.trackers, learner.unit
-        weight = divide(unit, jnp.mean(scale(trackers)) + MIN_RESIDUAL * unit)
-        ready = jnp.all(trackers.pulls >= MIN_PULLS)
+        # An arm that has never been on offer must not hold the optimal value back.
+        pulled = trackers.pulls > 0
+        usual = divide(jnp.sum(scale(trackers)), jnp.sum(pulled, dtype=unit.dtype))
+        weight = divide(unit, usual + MIN_RESIDUAL * unit)
+        ready = jnp.all((trackers.pulls >= MIN_PULLS) | ~pulled)
         return Reliability(jnp.where(ready, weight, 0), squared_error(trackers))
 
     def learn(self, learner: Learner, observed: Round) -> tuple[Learner, Record]:
@@ -216,19 +219,18 @@ class Streaming(Estimator):
         moments = jnp.sum(jnp.stack(moments, axis=2), axis=0)
         both = jnp.stack([plain, corrected], axis=1)
         outer = both[..., :, None] * both[..., None, :]
-        noise, gradient = jnp.split(weighted_contexts(jnp.hstack([errors, own]), contexts), 2)
+        noise, gradient = jnp.split(weighted_sums(jnp.hstack([errors, own]), contexts), 2)
         # An arm is played where its score is high, so in plain contexts its slope mimics a level.
         gradient += jnp.tensordot(own.T @ shift, matrices, axes=1)
         declared = self._along_targets(trackers, contexts, shift)
-        seen = jnp.tensordot((importance * recency(trackers.pulls)).T, outer[:, 0], axes=1)
+        seen = weighted_sums(importance * recency(trackers.pulls), outer[:, 0])
         debiased, s = jnp.tensordot(mixture, matrices, axes=1) + noise, trackers.pulls
         squares = jnp.sum(errors**2, axis=0)
         return Sums(
             debiased,
-            # XLA would fuse the squares into `weighted_contexts`, and then not vectorise it.
-            jnp.reshape(errors.T**2 @ contexts.reshape(len(contexts), -1) ** 2, matrices.shape),
+            weighted_sums(errors**2, contexts**2),
             moments[:, :4],
-            jnp.tensordot(errors.T**2, outer, axes=1),
+            weighted_sums(errors**2, outer),
             jnp.einsum("ta,tafk->afk", errors**2, declared**2),
             Lessons(gradient, moments[:, 4:], seen),
             jax.vmap(jnp.multiply)(s, debiased),

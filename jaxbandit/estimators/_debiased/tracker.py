@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..._numerics.factors import Factors
-from ..._numerics.linalg import divide
+from ..._numerics.linalg import divide, long_sum, squared_norm
 from ..._numerics.tucker import Tucker
 from .._base import MIN_PULLS
 
@@ -67,7 +67,7 @@ def squared_error(tracker: Tracker) -> Float[Array, "..."]:
     """
     size, matrix = tracker.factors.parameters, tracker.factors.matrix
     error = tracker.mean_square * size / (size + tracker.clock / GAIN)
-    strength = jnp.sum(matrix.reshape(*error.shape, -1) ** 2, axis=-1)
+    strength = long_sum(matrix.reshape(*error.shape, -1) ** 2)
     return error * (1 + divide(error, jnp.maximum(4 * strength, error)))
 
 
@@ -112,5 +112,5 @@ def track(
 
 def _tangent_square(factors: Factors | Tucker, gradient: Float[Array, "rows columns"]) -> Any:
     """About |tangent(G)|^2, and no less than random directions would catch."""
-    chance = jnp.vdot(gradient, gradient) * factors.parameters / gradient.size
+    chance = squared_norm(gradient) * factors.parameters / gradient.size
     return jnp.maximum(factors.tangent_square(gradient), chance)

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from ..._core.arrays import namespace
+from ..._core.arrays import laid_out, namespace
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
 from ..._likelihood.frame import Bases, Form, Layout, Point, Vector, times
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
-from ..._numerics.linalg import divide
+from ..._numerics.linalg import divide, weighted_gram
 from ..._numerics.sides import transposed
 
 PRIOR_ROUNDS = 30
@@ -175,12 +175,13 @@ def expand(
     if not layout.whole:
         every = frame.core((residuals @ flat).reshape(layout.shape))
         score = layout.join(every, score[layout.entries :])
+    moments = [laid_out(masses) @ flat**power for power in (1, 2, 4)]
     return Sums(
-        information=(features.T * masses) @ features,
-        meat=(features.T * (habits.settled * weights * squares)) @ features,
+        information=weighted_gram(masses, features),
+        meat=weighted_gram(habits.settled * weights * squares, features),
         score=score,
         skew=(masses * link.penalty(nearer)[1]) @ features,
-        moments=xp.stack([masses @ flat**power for power in (1, 2, 4)]).reshape(3, *layout.shape),
+        moments=xp.stack(moments).reshape(3, *layout.shape),
         rewards=xp.stack([weights @ shifted, weights @ shifted**2]),
         mass=xp.sum(masses),
         weight=xp.sum(weights),
@@ -278,5 +279,5 @@ def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Po
         meat=meat,
         score=layout.turned(sums.score, transposed(bases)),
         timed=layout.turned(sums.timed, transposed(bases)),
-        skew=layout.carry(bases, layout.places) @ sums.skew,
+        skew=layout.gather(layout.turned(layout.scatter(sums.skew), transposed(bases))),
     )
