@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 
 import jaxbandit as jb
-from jaxbandit._likelihood.frame import Frame, Layout, Point
+from jaxbandit._likelihood.frame import Form, Frame, Layout, Point
 from jaxbandit._links import IDENTITY, LINKS
 from jaxbandit.estimators._newton.sums import Habits, centred, expand, in_bases, moved
 
@@ -47,6 +48,17 @@ def test_sums_that_are_carried_to_a_new_point_are_those_taken_there(seed, width)
     assert_allclose(layout.gather(carried.score), layout.gather(fresh.score), atol=1e-7)
     assert_allclose(carried.moments[:2], fresh.moments[:2], atol=1e-7)
     assert_allclose(carried.residual, fresh.residual, rtol=1e-9)
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 2, 3]))
+def test_a_form_in_other_bases_is_that_of_their_kronecker_product(seed, width):
+    layout, generator = Layout((5, 4), width, 2), np.random.default_rng(seed)
+    left, right, factor = (generator.normal(size=(n, n)) for n in (5, 4, layout.size))
+    own, turn = np.ix_(*[layout.gather(np.arange(22))] * 2), block_diag(np.kron(left, right), 1, 1)
+    full = 0.7 * np.eye(22)
+    full[own] = factor @ factor.T
+    found = layout.restricted(Form(full[own], 0.7), (left, right), layout.places)
+    assert_allclose(found, (turn.T @ full @ turn)[own], atol=1e-9)
 
 
 def test_under_the_log_link_a_move_changes_the_residuals_sum_rightly_to_second_order():

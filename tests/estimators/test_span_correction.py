@@ -4,8 +4,21 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
+from experiments import gauntlet
+from experiments.gauntlet.worlds import WORLDS
 
-from ..problems import KEY, RANK, SHAPE, assert_rate, near, new_state, rounds, unit_target, world
+from ..problems import (
+    KEY,
+    RANK,
+    SHAPE,
+    assert_mean,
+    assert_rate,
+    near,
+    new_state,
+    rounds,
+    unit_target,
+    world,
+)
 from .plain import PlainScale, cut, tangent, top
 
 
@@ -66,3 +79,10 @@ def test_a_chosen_arms_slope_and_level_do_not_drift_against_each_other():
         return bool(jb.optimal_value(state).status)
 
     assert_rate([*map(warned, range(60))], 0.02)
+
+
+def test_an_arm_that_comes_half_way_biases_neither_the_others_nor_the_value():
+    late = WORLDS["arm 1 on offer in the second half"]
+    (row,) = gauntlet.run("streaming", {"late": late}, reps=30)
+    assert_rate(row.covered["value"], 0.95)
+    assert_mean(row.covered["differences"].mean(axis=(1, 2)), 0.95)

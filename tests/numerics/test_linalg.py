@@ -13,11 +13,29 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit._numerics.factors import Factors, balance
-from jaxbandit._numerics.linalg import inverse_cholesky
+from jaxbandit._numerics.linalg import inverse_cholesky, weighted_gram
 from jaxbandit._numerics.normal import normal, threefry
 from jaxbandit._numerics.summation import add, empty_sums, totals
 
 seeds = st.integers(0, 2**31)
+
+
+@given(seeds, st.sampled_from([0, 1, 25, 26, 63, 64, 100]))
+def test_a_large_gram_matrix_and_its_derivative_lose_no_round_that_has_weight(seed, count):
+    generator = np.random.default_rng(seed)
+    rows = generator.normal(size=(100, 240))
+    weights = generator.permuted(np.arange(100) < [[count // 2], [count]], axis=1) * rows[:, 0]
+    with jax.enable_x64(True):
+        grams, slopes = _grams_and_slopes(weights, rows)
+    np.testing.assert_allclose(grams, [rows.T * w @ rows for w in weights], atol=1e-10)
+    expected = 2 * (weights.sum(axis=0) * rows.sum(axis=1))[:, None] + 0 * rows
+    np.testing.assert_allclose(slopes, expected, atol=1e-10)
+
+
+@jax.jit
+def _grams_and_slopes(weights, rows):
+    grams, back = jax.vjp(lambda x: jax.vmap(weighted_gram, (0, None))(weights, x), rows)
+    return grams, *back(jnp.ones_like(grams))
 
 
 @pytest.mark.parametrize("size", [1, 3, 12])

@@ -26,6 +26,11 @@ def span_basis(
     return inverse_root(overlaps * scales[:, None] * scales + ridge) * scales
 
 
+def unspanned(basis: Float[Array, "arms arms"]) -> Float[Array, "span span"]:
+    """The variance 1 for each arm that has no estimate yet, whose coordinate is 0 until then."""
+    return jnp.diag(jnp.pad(basis.diagonal() == 0, (0, 1))).astype(basis.dtype)
+
+
 def nothing_seen(arms: int, dtype: DTypeLike) -> Float[Array, "arms span span"]:
     """Each arm's H before its first pull."""
     return jnp.tile(PRIOR_PULLS * (arms + 1) * jnp.eye(arms + 1, dtype=dtype), (arms, 1, 1))

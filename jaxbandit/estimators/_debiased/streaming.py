@@ -27,7 +27,7 @@ from .._base import (
     check_weight_power,
 )
 from .projection import FORMS, Debiased, Projection, project
-from .span import nothing_seen, recency, span_basis, undistorted, widened
+from .span import nothing_seen, recency, span_basis, undistorted, unspanned, widened
 from .tracker import GAIN, MIN_RESIDUAL, Tracker, precision, scale, squared_error, track
 
 MOMENTS = ("context_mean", "row_covariance", "column_covariance")
@@ -223,7 +223,7 @@ class Streaming(Estimator):
         # An arm is played where its score is high, so in plain contexts its slope mimics a level.
         gradient += jnp.tensordot(own.T @ shift, matrices, axes=1)
         declared = self._along_targets(trackers, contexts, shift)
-        seen = weighted_sums(importance * recency(trackers.pulls), outer[:, 0])
+        seen = weighted_sums(importance * recency(trackers.pulls), outer[:, 0] + unspanned(basis))
         debiased, s = jnp.tensordot(mixture, matrices, axes=1) + noise, trackers.pulls
         squares = jnp.sum(errors**2, axis=0)
         return Sums(
