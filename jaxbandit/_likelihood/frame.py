@@ -132,7 +132,7 @@ class Layout:
         return carried(carried(excess).T) + form.outside * overlaps
 
     def _carried(self, bases: Bases, places: Places, columns: Float[Any, "size n"]) -> Any:
-        """`carry` times some columns. One side at a time, that takes a fifth of the work."""
+        """`carry` times some columns. One side at a time, that is a fraction of the work."""
         xp, n, (left, right, *further) = namespace(bases, columns), columns.shape[1], bases
         if self.whole or further or not np.array_equal(places, self.places):
             return self.carry(bases, places) @ columns

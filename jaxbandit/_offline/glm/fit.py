@@ -120,7 +120,9 @@ def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstima
     return arm._replace(estimated=estimated), start.design.leverages
 
 
-def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Any, ...]:
+def _fit_arm(
+    problem: Problem, rank: Word, whole: bool, steady: int, start: Pass | None = None
+) -> tuple[Any, ...]:
     """An arm's estimate, its checks, and what `_for_residuals` gives.
 
     `steady` counts the arms whose matrices should not move with the rounds: all, or none.
@@ -128,8 +130,9 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[An
     shape = next(iter(problem.rounds.contexts))[1].shape[1:]
     lowest = capped(rank if isinstance(rank, Stated) else 1, shape)
     highest = capped(shape if whole else np.maximum(lowest, MAX_CHOSEN_RANK), shape)
-    start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
-    start = settled(start, PRECISE)
+    if start is None or np.max(start.layout.width) >= MAX_CHOSEN_RANK:
+        start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
+        start = settled(start, PRECISE)
 
     # The pilot's residuals stand in for the noise, whatever rank is then assumed.
     here = _with_all_entries(start) if whole else start
@@ -141,7 +144,7 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[An
     guessed = not (here.layout.whole or checks.evidence.status & Status.NO_INFORMATION)
     if guessed and arm.kept.deviation > 0 and not is_separable(start, sample):
         if sample.variances.size < MAX_PARAMETERS:
-            return _fit_arm(problem, rank, True, steady)
+            return _fit_arm(problem, rank, True, steady, start)
         status = checks.evidence.status | Status.NOT_ISOTROPIC
         checks = checks._replace(evidence=checks.evidence._replace(status=status))
     return arm, with_trend(checks, start, steady), *_for_residuals(arm, start, here)

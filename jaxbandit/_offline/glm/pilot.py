@@ -31,8 +31,8 @@ ROUGH = 1.5
 
 MAX_STEPS, MAX_HALVINGS = 25, 10
 
-SUBSET_FROM = 20_000
-"""An arm with more rounds starts from a fit to an eighth of them."""
+SUBSET_FROM, ROUNDS_A_LINE = 8000, 100
+"""An arm with more rounds, in all and for each row and column, starts from a fit to an eighth."""
 
 
 def pilot(problem: Problem, lowest: Ranked = 0, highest: Ranked = MAX_CHOSEN_RANK) -> Pass:
@@ -95,7 +95,7 @@ def _next_direction(expansion: Expansion) -> tuple[Vector, Any]:
 def _start(problem: Problem, highest: Ranked) -> Pass:
     """For a long log, this saves most of the passes over all of it."""
     here, count = problem.null_point(), len(problem.weights)
-    if count < SUBSET_FROM:
+    if count < max(SUBSET_FROM, ROUNDS_A_LINE * sum(here.frame.centre.shape)):
         return problem.at(here, 0)
     first = np.arange(count) < count // 8
     early = pilot(
