@@ -43,14 +43,15 @@ def main() -> None:
             row["flagged"],
         ]
         for row in run(3).rows
-        if row["steps"] == 3000
+        if row["steps"] == 3000 and row["target"] not in ("T1", "T2")
     ]
     header = ["Method", "Target", "Arm", "Coverage (MC SE)", "Length", "Bias", "Empirical SE"]
     FOLDER.with_suffix(".md").write_text(
         "# Coverage at the reference setting\n\n"
         f"`python -m experiments.article.reference`: 50 x 50, rank 3, 3,000 rounds, "
         f"{REPS:,} replications, "
-        "95% intervals, both methods from one nuclear start and on the same contexts.\n\n"
+        "95% intervals, both methods from one nuclear start and on the same contexts. "
+        "T1 and T2 are in [the article's table](../../paper_figs/fig3_table.md).\n\n"
         + markdown([*header, "Reported SE", "Failed", "Flagged"], rows)
     )
 
