@@ -20,6 +20,7 @@ def draw(results: Results) -> Figure:
         chosen, colour = where(rows, method=method), METHOD_COLOURS[method.split(",")[0]]
         cold = method.endswith("cold")
         line = {"linestyle": ":", "marker": "s"} if cold else {"marker": "o"}
+        line |= {"linewidth": 3, "markersize": 6} if method.startswith("paper") else {}
         for ax, name in zip(top, LABELS, strict=True):
             band(ax, column(chosen, "steps"), chosen, name, color=colour, label=method, **line)
         row, bar = chosen[0], {"color": colour, "hatch": "..." * cold, "hatchcolor": "white"}

@@ -6,6 +6,7 @@ from typing import Any
 from jaxtyping import Float
 
 from .._core.arrays import namespace, special
+from .._core.loops import fixed
 from .linalg import divide
 
 TREND_LEVEL = 0.008
@@ -30,6 +31,7 @@ def suitable_half_life(strength: Any, parameters: Any, rounds: Any) -> Float[Any
 
 def half_life_for(statistic: Any, degrees: Any, rounds: Any, arms: int) -> Float[Any, "..."]:
     """The one that suits a trend whose statistic is chi-squared, or 0 if that could be chance."""
+    statistic, degrees = fixed((statistic, degrees))  # This law has no second derivative in JAX.
     real = special(statistic).gammaincc(degrees / 2, statistic / 2) < TREND_LEVEL / arms
     half_life = suitable_half_life(statistic - degrees, degrees, rounds)
     return namespace(statistic).where(real, half_life, 0)

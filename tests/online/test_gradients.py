@@ -131,3 +131,13 @@ def test_memory_grows_as_the_square_root_of_the_steps():
     programs = (jax.jit(jax.grad(checkpointed)).lower(np.ones(n)).compile() for n in (100, 10_000))
     short, long = (program.memory_analysis().temp_size_in_bytes for program in programs)
     assert long < 10 * short
+
+
+@pytest.mark.parametrize("method", ["paper", "streaming"])
+def test_every_check_lets_a_second_derivative_pass(method, float64):
+    inputs = derivatives.cases(method)["skipped rounds"]
+
+    def answers(epsilon):
+        return derivatives.answers(method, "rollout", inputs._replace(epsilon=epsilon))
+
+    assert jax.eval_shape(jax.jacfwd(jax.jacfwd(answers)), inputs.epsilon).shape == (7,)
