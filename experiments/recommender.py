@@ -359,7 +359,7 @@ settings. A logit model of rank 3 holds. Shops differ in its entries and their p
 click rates and prices, and in having 10 to {MOST} items. Ages, visits and prices are raw, each side
 has a constant column besides its 1, and a trait and a kind first appear after 1,000 to 3,000
 rounds. Only clicks are reported, at any time in a window of 100 to 1,000 rounds.
-Monte Carlo standard errors are in brackets. The worst shop was looked into, but no setting was chosen on these.
+Monte Carlo standard errors are in brackets. The worst shop was studied, but nothing was tuned here.
 
 ## The last {LAST:,} rounds
 

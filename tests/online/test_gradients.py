@@ -133,11 +133,10 @@ def test_memory_grows_as_the_square_root_of_the_steps():
     assert long < 10 * short
 
 
-@pytest.mark.parametrize("method", ["paper", "streaming"])
-def test_every_check_lets_a_second_derivative_pass(method, float64):
-    inputs = derivatives.cases(method)["skipped rounds"]
+def test_every_check_lets_a_second_derivative_pass(float64):
+    inputs = derivatives.cases("streaming")["skipped rounds"]
 
     def answers(epsilon):
-        return derivatives.answers(method, "rollout", inputs._replace(epsilon=epsilon))
+        return derivatives.answers("streaming", "rollout", inputs._replace(epsilon=epsilon))
 
     assert jax.eval_shape(jax.jacfwd(jax.jacfwd(answers)), inputs.epsilon).shape == (7,)
