@@ -126,7 +126,7 @@ class Layout:
         """A form between the entries at `places` in other bases, and the terms."""
         carried = partial(self._carried, bases, places)
         if self.whole:
-            return carried(carried(form.inside).T)
+            return carried(laid_out(carried(form.inside).T))
         excess = form.inside - form.outside * identity_like(form.inside)
         overlaps = self._products([x.T @ x for x in bases], places, places)
         return carried(carried(excess).T) + form.outside * overlaps
@@ -134,7 +134,13 @@ class Layout:
     def _carried(self, bases: Bases, places: Places, columns: Float[Any, "size n"]) -> Any:
         """`carry` times some columns. One side at a time, that is a fraction of the work."""
         xp, n, (left, right, *further) = namespace(bases, columns), columns.shape[1], bases
-        if self.whole or further or not np.array_equal(places, self.places):
+        if self.whole:
+            entries, terms = xp.split(columns, [self.entries])
+            for side, basis in enumerate(bases):
+                before, after = math.prod(self.shape[:side]), math.prod(self.shape[side + 1 :])
+                entries = _each(basis.T, entries.reshape(before, len(basis), after * n))
+            return xp.concatenate([entries.reshape(*self.shape, n)[*places], terms])
+        if further or not np.array_equal(places, self.places):
             return self.carry(bases, places) @ columns
         r = int(np.max(self.width))
         top, side, terms = xp.split(columns, [r * len(right), self.entries])

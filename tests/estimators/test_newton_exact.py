@@ -50,7 +50,7 @@ def test_sums_that_are_carried_to_a_new_point_are_those_taken_there(seed, width)
     assert_allclose(carried.residual, fresh.residual, rtol=1e-9)
 
 
-@given(st.integers(0, 1000), st.sampled_from([1, 2, 3]))
+@given(st.integers(0, 1000), st.sampled_from([1, 2, 3, 4]))
 def test_a_form_in_other_bases_is_that_of_their_kronecker_product(seed, width):
     layout, generator = Layout((5, 4), width, 2), np.random.default_rng(seed)
     left, right, factor = (generator.normal(size=(n, n)) for n in (5, 4, layout.size))
