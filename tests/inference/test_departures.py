@@ -45,6 +45,12 @@ def test_a_departure_is_named_on_just_the_answers_that_it_spoils(name, method, s
         assert Status.RANK_TOO_LOW not in findings(jb.diagnose(state))
 
 
+def test_a_trend_in_the_level_spares_the_entries_of_streaming_with_intercepts():
+    state = played("the level rises by 1", intercept=True)
+    assert Status.DRIFT in findings(jb.optimal_value(state))
+    assert Status.DRIFT not in findings(jb.entries(state, arm=1))
+
+
 def test_the_measurements_are_those_of_the_world():
     found = jb.diagnose(played("noise with autocorrelation 0.8", "paper"))
     assert 0.65 < found.autocorrelation < 0.85  # The learner's own errors dilute it.

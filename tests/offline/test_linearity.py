@@ -54,3 +54,11 @@ def test_clicks_from_many_entries_with_no_rank_do_not_look_curved():
     world = WORLDS["200 people, sensors"]
     found = [jb.analyze(world.log(seed), link="logit", unit="person") for seed in range(8)]
     assert [x.weight_power for x in found] == [0.5] * 8
+
+
+def test_under_a_link_the_step_beyond_the_rank_has_no_say_in_the_test():
+    """That step is inexact, so its residuals would bend."""
+    log = WORLDS["logit, normal"].log(0)
+    found = [jb.analyze(log, link="logit", rank=rank).diagnostics for rank in (None, "auto")]
+    unassumed, cut = ([arm.linearity_p_value for arm in arms] for arms in found)
+    assert unassumed == pytest.approx(cut, rel=1e-6)
