@@ -99,7 +99,9 @@ def main() -> None:
         "gradient is of an interval's upper end, in every context, every reward and the whole "
         f"state. Best of {REPEATS}, without compilation; ratios of CPU time are in brackets.\n",
         markdown(["Method", "Forward, ms", "Forward / flat scan", "Gradient / forward"], speed),
-        "Megabytes of XLA's buffers. For 100 times the rounds, a square root grows 10 times.\n",
+        "Megabytes of XLA's buffers. For 100 times the rounds, a square root grows 10 times. "
+        "`streaming` shifts its rounds to where its blocks begin, so its working memory holds one "
+        "more copy of the data and gradient.\n",
         markdown(["Method", f"Data and gradient, {ROUNDS:,} rounds", *working, "Growth"], memory),
         f"A process that compiles and runs one gradient peaks at {peak}.\n",
     ]
