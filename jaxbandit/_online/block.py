@@ -171,6 +171,7 @@ def advance(
     def renew() -> Any:
         return jax.lax.cond(due, lambda: renewed(state.estimator, *old, state.round), lambda: old)
 
+    # Under `vmap` the inner branch is a mask, so the outer one skips blocks in which none is due.
     learner, sums = jax.lax.cond(highest(due), renew, lambda: old)
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums)), info
 

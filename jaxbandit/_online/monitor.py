@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._core.arrays import namespace
 from .._core.pytree import take_arm
-from .._numerics.linalg import divide, long_sum, root
+from .._numerics.linalg import divide, long_sum, root, squared_norm
 
 CONTEXT_TERMS = 7
 
@@ -26,7 +26,7 @@ MAX_FOREIGN_SHARE = 0.3
 
 
 def squared_norms(contexts: Float[Array, "block rows columns"]) -> Float[Array, " block"]:
-    return long_sum(jax.lax.stop_gradient(contexts).reshape(len(contexts), -1) ** 2)
+    return jax.vmap(squared_norm)(jax.lax.stop_gradient(contexts))
 
 
 def context_terms(
