@@ -30,7 +30,7 @@ class Link(abc.ABC):
         inside = (low < mean) & (mean < high)
         return self.score(namespace(total).where(inside, mean, (total + 0.5) / (count + 1)))
 
-    def tamed(self, scores: Any, ceiling: Any) -> Any:
+    def tamed(self, scores: Any, ceiling: Any, rewards: Any) -> Any:
         """Scores at which it is safe to expand the loss."""
         return scores
 
@@ -116,8 +116,10 @@ class Logarithm(Link):
     def score(self, mean: Any) -> Any:
         return namespace(mean).log(mean)
 
-    def tamed(self, scores: Any, ceiling: Any) -> Any:
-        return namespace(scores).minimum(scores, ceiling)  # One wild slope would drown all others.
+    def tamed(self, scores: Any, ceiling: Any, rewards: Any) -> Any:
+        # One wild slope would drown all others. A score that its reward bears out is not wild.
+        xp = namespace(scores)
+        return xp.minimum(scores, xp.maximum(ceiling, xp.log1p(rewards)))
 
     def mean(self, scores: AnyArray) -> AnyArray:
         # No reward is near e^80, and the cap keeps a wild trial step from overflowing.

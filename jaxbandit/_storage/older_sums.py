@@ -33,14 +33,17 @@ def converted(settings: dict[str, Any], arrays: Arrays) -> tuple[bool, Arrays]:
     }
     sums = {x.split("/")[-1]: y[0] for x, y in arrays.items() if x.startswith("sums/estimator/")}
     terms = 1 if gram else learnt["coefficients"].shape[-1]
-    intercept = settings["estimator"].get("fields", settings).get("intercept", True)
+    fields = settings["estimator"].get("fields", settings)
+    intercept, linked = fields.get("intercept", True), fields.get("link", "identity") != "identity"
     layout = Layout(shape, min(shape) if whole else settings["rank"], terms, intercept)  # pyright: ignore[reportArgumentType]
 
     def of_arm(arm: int) -> tuple[Arm, Sums]:
         own = (
             {x: y[arm].astype(float) for x, y in part.items() if y.ndim} for part in (learnt, sums)
         )
-        return (_from_gram if gram else _from_newton)(layout, settings["rank"], *own)
+        found, added = (_from_gram if gram else _from_newton)(layout, settings["rank"], *own)
+        # The old score has the link's curvature in it, so its rounds start at no distance.
+        return found, added._replace(strayed=0 * added.score, stray=0.0) if linked else added
 
     arms, added = jax.tree.map(lambda *x: np.stack(x), *map(of_arm, range(len(sums["pulls"]))))
     rounds = arrays["memory/counts"][0]

@@ -150,6 +150,23 @@ def test_clicks_from_sparse_contexts_are_not_shrunken():
     assert_rate(np.abs(errors) < 1.96, 0.95)
 
 
+def test_counts_from_sparse_contexts_have_short_intervals_and_no_drift():
+    """A few counts are a hundred times the usual, and each moves the learner a long way."""
+    truth, excess, warned = np.asarray(world((0.4, 0.4)).matrices), [], []
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+        Xs = CONTEXTS["sparse"](generator, 1000)
+        counts = generator.poisson(np.exp(1 + np.einsum("tij,aij->ta", Xs, truth)))
+        state, info = jb.rollout(new_state("newton", link="log"), Xs, counts, jax.random.key(seed))
+        log = {x: getattr(info, x) for x in ("action", "reward", "propensity")}
+        offline = jb.analyze(log | {"context": Xs}, link="log", rank=2).entries.stderr
+        online = [jb.entries(state, arm=arm).stderr for arm in (0, 1)]
+        excess.append(np.mean(online) / np.mean(offline))
+        warned.append(jb.Status.DRIFT in findings(jb.diagnose(state)))
+    assert np.median(excess) < 1.5
+    assert stats.binom.sf(sum(warned) - 1, len(warned), 0.03) > 0.001
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_what_is_constant_after_the_first_round_moves_nothing(seed):
     generator, count = np.random.default_rng(seed), 200

@@ -61,14 +61,17 @@ def test_a_form_in_other_bases_is_that_of_their_kronecker_product(seed, width):
     assert_allclose(found, (turn.T @ full @ turn)[own], atol=1e-9)
 
 
-def test_under_the_log_link_a_move_changes_the_residuals_sum_rightly_to_second_order():
+def test_under_the_log_link_moves_change_the_residuals_sum_rightly_to_second_order():
+    """However far the point has been on its way."""
     layout, link = Layout(SHAPE, 3, 2), LINKS["log"]
-    point, data = problem(0, layout)
+    point, (*data, rewards) = problem(0, layout)
+    data.append(np.abs(rewards))
     move, sums = np.r_[np.full(12, 0.004), 0.0, -0.005], sums_at(layout, point, data, link)
-    linear = sums.score - sums.information @ move
     exact = sums_at(layout, Point(point.frame, point.position + move), data, link).score
-    carried = moved(layout, link, sums, move)[0].score
-    assert abs(carried - exact)[12] < abs(linear - exact)[12] / 20
+    for step in 30 * move, -29 * move:
+        sums = moved(layout, link, sums, step)[0]
+    bent = sums.score + sums.stray / sums.mass * sums.skew
+    assert abs(bent - exact)[12] < abs(sums.score - exact)[12] / 20
 
 
 @pytest.mark.parametrize(("values", "rank"), [((1, 0.5), 2), ((1, 0.5), 1), ((1,), 2), ((1,), 3)])

@@ -84,7 +84,7 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
     """An arm whose sums are empty."""
     zero = jnp.zeros((), point.position.dtype)
     covariance = jnp.full((layout.size, layout.size), zero) if posterior else None
-    habits = Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero)
+    habits = Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero, zero)
     model, vigil = (point, point.matrix, point.coefficients), unwary(point.matrix)
     return Arm(*model, habits, jnp.int32(0), jnp.full(2, zero), zero, zero, covariance, vigil)
 
@@ -149,11 +149,12 @@ def after_epoch(
     vagueness = parameters / layout.size * precisions / (new.mass + parameters / PRIOR_VARIANCES[0])
     ceiling = xp.maximum(point.position[point.frame.centre.size], level) + HEADROOM
     settled = (new.pulls > SETTLED * parameters).astype(load.dtype)
+    lag = new.pulls - divide(every.times[0], every.mass)
     return Arm(
         point,
         point.matrix,
         point.coefficients,
-        Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls),
+        Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls, lag),
         age,
         xp.stack([new.surprise, new.mass]),
         # An arm that has never been on offer must not hold the optimal value back.

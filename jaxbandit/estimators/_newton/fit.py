@@ -104,14 +104,11 @@ def fit_arm(
     parameters = solution.parameters(kept)
     noise = there.noise(parameters if link is IDENTITY else 0)
     estimated = sandwich(solution, kept, meat := there.meat_at(layout, noise), bound)
-    bend = (
-        moved(layout, link, sums, solution.cut - point.position)[1]
-        * solution.bread(kept.share)
-        @ sums.skew
-    )
-    estimated = replace(
-        estimated, point=Point(point.frame, estimated.point.position + layout.scatter(bend))
-    )
+    if link is not IDENTITY:
+        # The sums take each mean to be linear in its score, and leave out v' d^2 / 2.
+        bend = divide(there.stray, sums.mass) * solution.bread(kept.share) @ sums.skew
+        position = estimated.point.position + layout.scatter(bend)
+        estimated = replace(estimated, point=Point(point.frame, position))
     # The stretch is of the learner's error, which is only a part of that of a fuller estimate.
     stretch = selection_factor(layout, bound, arms, every, arm) - 1
     covariance = estimated.covariance * (1 + stretch * xp.minimum(learnt / parameters, 1))

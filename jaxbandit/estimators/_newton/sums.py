@@ -56,6 +56,11 @@ class Sums(NamedTuple):
     """g with each term times s, the arm's pulls before its epoch."""
     times: Float[Any, "3"]
     """The sums of w v s and w v s^2, and how far `moved` has blurred `timed`."""
+    strayed: Vector | None = None
+    """Under a link, the sum of w v d f, where d is how far a round's score now is from the one at
+    which it was expanded."""
+    stray: Float[Any, ""] | None = None
+    """The sum of w v d^2."""
 
     @property
     def effective(self) -> Float[Any, ""]:
@@ -147,6 +152,8 @@ class Habits(NamedTuple):
     settled: Float[Any, ""]
     """1 once the residuals are mostly noise, and until then 0."""
     pulls: Float[Any, ""] = 0.0
+    lag: Float[Any, ""] = 0.0
+    """How many pulls ago the rounds in the sums were, on average."""
 
 
 def expand(
@@ -163,7 +170,7 @@ def expand(
     xp, frame = namespace(weights), point.frame
     features = frame.features(layout, contexts, covariates)
     scores = xp.where(weights > 0, features @ layout.gather(point.position), 0)
-    tame = link.tamed(scores, habits.ceiling)
+    tame = link.tamed(scores, habits.ceiling, rewards)
     nearer = link.informed(tame, features**2 @ habits.vagueness, rewards)
     slopes, left = link.slope(nearer), rewards - link.mean(nearer)
     errors = left + slopes * (nearer - scores)
@@ -171,10 +178,19 @@ def expand(
     flat, shifted = contexts.reshape(len(contexts), -1), rewards - habits.origin
     # One residual is too large by the learner's error, and the other too small by as much.
     squares = weights * xp.abs((left + slopes * (nearer - tame)) * left)
-    score, surprise = residuals @ features, xp.sum(squares)
-    if not layout.whole:
-        every = frame.core((residuals @ flat).reshape(layout.shape))
-        score = layout.join(every, score[layout.entries :])
+
+    def along_features(values: Float[Any, " block"]) -> Vector:
+        if layout.whole:
+            return values @ features
+        every = frame.core((values @ flat).reshape(layout.shape))
+        return layout.join(every, values @ features[:, layout.entries :])
+
+    score, surprise, mass = along_features(residuals), xp.sum(squares), xp.sum(masses)
+    timed, strayed, stray = habits.pulls * score, None, None
+    if link is not IDENTITY:
+        strayed, stray = along_features(masses * (scores - nearer)), masses @ (scores - nearer) ** 2
+        # The next step takes this part of the residuals back, as if they had come at the mean time.
+        timed += habits.lag * strayed
     moments = [laid_out(masses) @ flat**power for power in (1, 2, 4)]
     return Sums(
         information=weighted_gram(masses, features),
@@ -183,7 +199,7 @@ def expand(
         skew=(masses * link.penalty(nearer)[1]) @ features,
         moments=xp.stack(moments).reshape(3, *layout.shape),
         rewards=xp.stack([weights @ shifted, weights @ shifted**2]),
-        mass=xp.sum(masses),
+        mass=mass,
         weight=xp.sum(weights),
         squared_weight=weights @ weights,
         surprise=surprise,
@@ -191,8 +207,10 @@ def expand(
         residual=surprise,
         pulls=xp.sum(weights > 0, dtype=weights.dtype),
         leads=xp.zeros(2, weights.dtype),
-        timed=habits.pulls * score,
-        times=xp.sum(masses) * xp.stack([habits.pulls, habits.pulls**2, 0 * habits.pulls]),
+        timed=timed,
+        times=mass * xp.stack([habits.pulls, habits.pulls**2, 0 * habits.pulls]),
+        strayed=strayed,
+        stray=stray,
     )
 
 
@@ -237,6 +255,8 @@ def _shifted(
         half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
         return form - (half + half.T)
 
+    if sums.strayed is not None:
+        sums = sums._replace(strayed=sums.strayed - offset * sums.strayed[level])
     first, second, fourth = sums.moments
     left = first - shift * sums.mass
     frame = frame._replace(
@@ -257,8 +277,10 @@ def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, F
     change, inside = layout.times(Form(sums.information, sums.mass), move), layout.gather(move)
     gain = inside @ layout.gather(2 * sums.score - change)
     square = divide(move @ change, sums.mass)
-    # Under a link the means also gain v' / 2 times the squared change in the scores.
-    score = sums.score - change + square * layout.scatter(sums.skew)
+    score = sums.score - change
+    if sums.strayed is not None:
+        stray = sums.stray + move @ (2 * sums.strayed + change)
+        sums = sums._replace(strayed=sums.strayed + change, stray=stray)
     residual = sums.residual - (gain if link is IDENTITY else 0)
     # All rounds are moved as if they came at the mean time, which errs by the spread of the times.
     mean = divide(sums.times[0], sums.mass)
@@ -273,6 +295,8 @@ def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Po
     forms = Form(sums.information, sums.mass), Form(sums.meat, weight * sums.counted)
     information, meat = (layout.restricted(form, bases, layout.places) for form in forms)
     frame = frame.with_bases(times(frame.bases, bases))
+    if sums.strayed is not None:
+        sums = sums._replace(strayed=layout.turned(sums.strayed, transposed(bases)))
     position = layout.turned(point.position, tuple(map(inverse, bases)))
     return Point(frame, layout.scatter(layout.gather(position))), sums._replace(
         information=information,
