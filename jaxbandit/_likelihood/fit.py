@@ -211,8 +211,14 @@ class Estimated:
         xp = namespace(self)
         if not self.unseen.size:
             return xp.zeros(self.unseen.shape)
-        rows = xp.arange(self.layout.shape[0])
-        inside = in_turn(lambda row: self._variances(self.entry_features(row)), rows)
+        layout, bases = self.layout, transposed(self.point.frame.bases)
+        if layout.whole:  # Side by side, this is far less work than a row of features at a time.
+            forms = (Form(x, 0) for x in (self.covariance, self.blindness))
+            own, blind = (layout.restricted(x, bases, layout.places).diagonal() for x in forms)
+            inside = layout.core(xp.where(blind > 0, np.inf, own))
+        else:
+            rows = xp.arange(layout.shape[0])
+            inside = in_turn(lambda row: self._variances(self.entry_features(row)), rows)
         further = multiplied(self.beyond, [x**2 for x in self.bases])
         return xp.where(self.unseen, np.inf, inside.reshape(further.shape) + further)
 

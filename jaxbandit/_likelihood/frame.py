@@ -136,10 +136,12 @@ class Layout:
         xp, n, (left, right, *further) = namespace(bases, columns), columns.shape[1], bases
         if self.whole:
             entries, terms = xp.split(columns, [self.entries])
-            for side, basis in enumerate(bases):
-                before, after = math.prod(self.shape[:side]), math.prod(self.shape[side + 1 :])
-                entries = _each(basis.T, entries.reshape(before, len(basis), after * n))
-            return xp.concatenate([entries.reshape(*self.shape, n)[*places], terms])
+            # A tangent space is two thin boxes: the first rows, and the rest of the first columns.
+            boxed = places.shape[1] == np.prod(places.max(axis=1, initial=-1) + 1)
+            cuts = [] if boxed else [np.argmax(places[0] > places.min(axis=0).max())]
+            boxes = np.split(places, cuts, axis=1)
+            parts = (_in_box(entries.reshape(*self.shape, n), bases, x) for x in boxes if x.size)
+            return xp.concatenate([*parts, terms])
         if further or not np.array_equal(places, self.places):
             return self.carry(bases, places) @ columns
         r = int(np.max(self.width))
@@ -168,6 +170,16 @@ class Layout:
         """B over H along a typical entry, which is what fitting that entry gains by chance."""
         taken = slice(self.entries or None)
         return divide(meat.diagonal()[taken].sum(), information.diagonal()[taken].sum())
+
+
+def _in_box(arrays: Float[Any, "*shape n"], bases: Bases, places: Places) -> Float[Any, "count n"]:
+    """Their entries at `places` in other bases. The side that needs fewest lines is taken first."""
+    ends = places.max(axis=1) + 1
+    for side in np.argsort(ends / arrays.shape[:-1], stable=True):
+        before, after = arrays.shape[:side], arrays.shape[side + 1 :]
+        stack = arrays.reshape(math.prod(before), len(bases[side]), math.prod(after))
+        arrays = _each(bases[side][:, : ends[side]].T, stack).reshape(*before, ends[side], *after)
+    return arrays[*places]
 
 
 def _each(matrix: Float[Any, "i j"], stack: Float[Any, "n j k"]) -> Float[Any, "n i k"]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,24 @@ class Blocks:
     def __init__(self, numbers: int) -> None:
         self._store = Store() if numbers > MAX_NUMBERS_IN_MEMORY else None
         self._arrays: list[np.ndarray] = []
+        self._dtypes = {np.dtype(np.float32)}
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*self._dtypes)
 
     def append(self, block: np.ndarray) -> None:
+        self._dtypes.add(block.dtype)
         if self._store is None:
             self._arrays.append(block)
         else:
             self._store.append(block=block)
+
+    def joined(self, rows: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """In blocks of about so many rows or more."""
+        for _, group in groupby(self, lambda item: item[0].start // rows):
+            spans, blocks = zip(*group, strict=True)
+            yield slice(spans[0].start, spans[-1].stop), np.concatenate(blocks)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block, after the rows that it holds."""

@@ -14,7 +14,7 @@ MAX_LEVERAGE = 0.99
 """A unit that alone identifies a direction has a leverage of 1, and a residual that says nothing
 about its noise. Past this leverage, a residual of the usual size stands in for it."""
 
-ROUNDS_AT_ONCE = 100_000
+ROUNDS_AT_ONCE, LONG_BLOCK = 100_000, 1024
 
 
 class Design:
@@ -54,7 +54,13 @@ class Design:
     @cached_property
     def leverages(self) -> Float[np.ndarray, " n"]:
         """h = weight f' H^-1 f: the share of a round's own reward in its prediction."""
-        rotated = (block @ self.basis for _, block in self.features)
+        return self.leverages_in(np.float64)
+
+    def leverages_in(self, dtype: type) -> Float[np.ndarray, " n"]:
+        # Unit scales keep any features within the range of float32, which takes half the time.
+        scales = np.linalg.norm(self.basis, axis=1) + np.finfo(float).tiny
+        basis = (self.basis / scales[:, None]).astype(dtype)
+        rotated = ((x * scales).astype(dtype, copy=False) @ basis for _, x in self.features)
         return self.weights * np.concatenate([np.einsum("nk,nk->n", x, x) for x in rotated])
 
     def correlate(self, columns: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "k ..."]:
@@ -63,7 +69,8 @@ class Design:
 
     def outer(self, factors: Float[np.ndarray, " n"]) -> Float[np.ndarray, "k k"]:
         """The sum over the rounds of factor^2 f f'."""
-        scaled = (block * factors[rows, None] for rows, block in self.features)
+        # Each product is added to k^2 numbers, which only a long block repays.
+        scaled = (x * factors[rows, None] for rows, x in self.features.joined(LONG_BLOCK))
         return sum(block.T @ block for block in scaled)  # pyright: ignore[reportReturnType]
 
     def variances(self, meat: Float[np.ndarray, "k k"]) -> Float[np.ndarray, " n"]:

@@ -115,7 +115,7 @@ def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstima
     a guessed H, which looks like a curve. So there it is the pilot."""
     frame, expansion, *_ = arm.solution.sample
     if expansion.layout.whole and start.problem.link is IDENTITY:
-        return arm, (here if arm.kept.share > 0.5 else start).design.leverages
+        return arm, (here if arm.kept.share > 0.5 else start).design.leverages_in(np.float32)
     estimated = replace(arm.estimated, point=Point(frame, expansion.position))
     return arm._replace(estimated=estimated), start.design.leverages
 
@@ -132,7 +132,7 @@ def _fit_arm(
     highest = capped(shape if whole else np.maximum(lowest, MAX_CHOSEN_RANK), shape)
     if start is None or np.max(start.layout.width) >= MAX_CHOSEN_RANK:
         start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
-        start = settled(start, PRECISE)
+        start = settled(problem.at(start.point, start.layout.width), PRECISE)
 
     # The pilot's residuals stand in for the noise, whatever rank is then assumed.
     here = _with_all_entries(start) if whole else start

@@ -10,7 +10,7 @@ import numpy as np
 from ..._likelihood import tensors
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.frame import Layout, Point, Vector, times
-from ..._likelihood.solver import newton_step
+from ..._likelihood.solver import ROUGHLY, newton_step
 from ..._numerics.factors import completed
 from ..._numerics.lapack import inverse, inverse_on
 from ..._numerics.linalg import divide
@@ -29,7 +29,7 @@ RIDGE = 1e-7
 ROUGH = 1.5
 """Standard errors from its minimum, within which a fit is near enough to test its rank."""
 
-MAX_STEPS, MAX_HALVINGS = 25, 10
+MAX_STEPS, MAX_TRIES = 25, 10
 
 SUBSET_FROM, ROUNDS_A_LINE = 8000, 100
 """An arm with more rounds, in all and for each row and column, starts from a fit to an eighth."""
@@ -56,7 +56,7 @@ def pilot(problem: Problem, lowest: Ranked = 0, highest: Ranked = MAX_CHOSEN_RAN
 
 def settled(here: Pass, tolerance: float) -> Pass:
     """The minimum at the present rank, to `tolerance` standard errors, or as near as steps get."""
-    layout, rank = here.layout, here.layout.width
+    layout, rank, gained = here.layout, here.layout.width, 0.0
     for _ in range(MAX_STEPS):
         sample, space = here.sample(), own_space(layout, here.point)
         expansion = sample.expansion.damped(RIDGE * sample.sizes())
@@ -65,15 +65,29 @@ def settled(here: Pass, tolerance: float) -> Pass:
         else:
             step = inverse_on(expansion.information.inside) @ layout.gather(expansion.score)
             step = layout.scatter(step)
-        if (gain := step @ expansion.score) <= tolerance**2 * expansion.noise:
+        # Between tied directions a rank that is too low would crawl, so a rough fit stops there.
+        gain, crawl = step @ expansion.score, here.rough * ROUGHLY * gained
+        if gain <= max(tolerance**2 * expansion.noise, crawl):
             break
         # Far from a minimum the Hessian may point uphill, but the information never does.
         bold = newton_step(expansion, expansion.position, space, rank)
         step = bold if gain / 10 < bold @ expansion.score < 10 * gain else step
-        if (moved := _descend(here, step, rank)) is None:
+        if is_tensor(layout.shape):
+            moved = _descend(here, step, rank)
+        else:  # Along a strong direction of the contexts, the cut may spoil more than a step gains.
+            moved = _descend(here, step, rank, 1) or _descend(here, _one_sided(expansion), rank)
+        if moved is None:
             break
-        here = moved
+        here, gained = moved, gained + 2 * (here.loss(here.scores) - here.loss(moved.scores))
     return here
+
+
+def _one_sided(expansion: Expansion) -> Vector:
+    """The best step that keeps the matrix's columns, or else its rows. It needs no cut."""
+    layout, score = expansion.layout, expansion.layout.gather(expansion.score)
+    sides = (np.r_[x < layout.width, np.ones(layout.terms, bool)] for x in layout.places)
+    steps = (inverse_on(expansion.information.inside, free) @ score for free in sides)
+    return layout.scatter(max(steps, key=lambda step: step @ score))
 
 
 def _next_direction(expansion: Expansion) -> tuple[Vector, Any]:
@@ -96,7 +110,7 @@ def _start(problem: Problem, highest: Ranked) -> Pass:
     """For a long log, this saves most of the passes over all of it."""
     here, count = problem.null_point(), len(problem.weights)
     if count < max(SUBSET_FROM, ROUNDS_A_LINE * sum(here.frame.centre.shape)):
-        return problem.at(here, 0)
+        return problem.at(here, 0, rough=True)
     first = np.arange(count) < count // 8
     early = pilot(
         Problem(problem.rounds.only(first), problem.weights[first], problem.link), 0, highest
@@ -106,7 +120,7 @@ def _start(problem: Problem, highest: Ranked) -> Pass:
     terms = early.point.coefficients
     terms[0] += np.sum(matrix * frame.centre) + terms @ frame.covariate_centre
     rank = early.layout.width
-    return problem.at(_turned(here, early.layout.join(core, terms), rank), rank)
+    return problem.at(_turned(here, early.layout.join(core, terms), rank), rank, rough=True)
 
 
 def _can_afford(here: Pass, rank: Ranked) -> bool:
@@ -115,18 +129,21 @@ def _can_afford(here: Pass, rank: Ranked) -> bool:
     return layout.parameters(rank) <= len(here.scores) - MIN_PULLS and layout.size <= MAX_PARAMETERS
 
 
-def _descend(here: Pass, step: Vector, rank: Ranked) -> Pass | None:
-    """After a step, halved until the loss falls; None if it never does."""
+def _descend(here: Pass, step: Vector, rank: Ranked, tries: int = MAX_TRIES) -> Pass | None:
+    """After a step, shortened until the loss falls; None if it never does."""
     loss = here.loss(here.scores)
-    for share in 0.5 ** np.arange(MAX_HALVINGS):
-        found = _after(here, share * step, rank)
-        if here.loss(found.scores) <= loss + 1e-12 * abs(loss):
+    for _ in range(tries):
+        found = _after(here, step, rank)
+        if (rise := here.loss(found.scores) - loss) <= 1e-12 * abs(loss):
             return found
+        # To the bottom of a parabola, within bounds, since under a link the loss is not one.
+        slope = abs(step @ here.sample().expansion.score)
+        step = step * np.fmax(slope / (2 * (rise + slope)), 0.02)
     return None
 
 
 def _after(here: Pass, step: Vector, rank: Ranked) -> Pass:
-    return here.problem.at(_turned(here.point, here.point.position + step, rank), rank)
+    return here.problem.at(_turned(here.point, here.point.position + step, rank), rank, here.rough)
 
 
 def _turned(point: Point, position: Vector, rank: Ranked) -> Point:

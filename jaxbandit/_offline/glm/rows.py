@@ -14,7 +14,7 @@ from ..._likelihood.solver import tangent_space
 from ..._likelihood.whitening import sample_whiteners
 from ..._links import IDENTITY, Link
 from ..._numerics.linalg import divide
-from ..._numerics.sides import Ranked, capped, is_tensor
+from ..._numerics.sides import Ranked, capped, is_tensor, unfolded
 from ..means import effective_count
 from ..rounds import ArmRounds, Blocks
 from .design import Design
@@ -52,34 +52,39 @@ class Problem(NamedTuple):
             self.rounds.covariates,
         )
         centre, terms = _centre(sample), _centre(covariates) * (np.arange(covariates.shape[1]) > 0)
+        # A rough pass subtracts the centre in the contexts' own precision.
+        centre = centre.astype(self.rounds.contexts.dtype).astype(float)
         position = np.zeros(centre.size + len(terms))
         position[centre.size] = self.link.level(rewards.sum(), len(rewards))
         return Point(framed(sample_whiteners(sample - centre), centre, terms), position)
 
-    def at(self, point: Point, width: Ranked) -> "Pass":
-        """With so many rows and columns of C for coordinates. They must hold the point."""
+    def at(self, point: Point, width: Ranked, rough: bool = False) -> "Pass":
+        """With so many rows and columns of C for coordinates. They must hold the point.
+
+        `rough` features have only the contexts' own precision, which for float32 is quicker.
+        """
         rounds, frame = self.rounds, point.frame
         layout = Layout(
             shape := frame.centre.shape, capped(width, shape), len(frame.covariate_centre)
         )
         features, position = Blocks(len(self.weights) * layout.size), layout.gather(point.position)
         (scores, residuals), every = np.empty((2, len(self.weights))), np.zeros_like(frame.centre)
+        dtype = rounds.contexts.dtype if rough else float
+        centre, *bases = (np.ascontiguousarray(x, dtype) for x in (frame.centre, *frame.bases))
         for rows, block in rounds.contexts:
-            centred = block.astype(float)
-            centred -= frame.centre
-            found = frame.features(
-                layout, centred, rounds.covariates[rows] - frame.covariate_centre
-            )
+            centred = block.astype(dtype, copy=False) - centre
+            covariates = rounds.covariates[rows] - frame.covariate_centre
+            found = frame.with_bases(bases).features(layout, centred, covariates)
             features.append(found)
             scores[rows] = found @ position
             errors = rounds.rewards[rows] - self.link.mean(scores[rows])
             residuals[rows] = self.weights[rows] * errors
-            every += (residuals[rows] @ centred.reshape(len(block), -1)).reshape(every.shape)
+            every += (residuals[rows].astype(dtype) @ unfolded(centred, 0)).reshape(shape)
         # Whitened contexts have a mean square of 1, but a covariate may have any unit.
         floors = 1e-6 * (np.arange(layout.size) < layout.entries)
         masses = self.weights * np.asarray(self.link.slope(scores))
         design = Design(features, masses, floors, _moves(layout, point))
-        return Pass(self, layout, point, design, scores, residuals, frame.core(every))
+        return Pass(self, layout, point, design, scores, residuals, frame.core(every), rough)
 
 
 def own_space(layout: Layout, point: Point) -> Any:
@@ -122,6 +127,7 @@ class Pass:
     """w e."""
     context_score: Float[np.ndarray, "rows columns"]
     """The sum of w e left' (X - centre) right."""
+    rough: bool
 
     @cached_property
     def dispersion(self) -> float:
