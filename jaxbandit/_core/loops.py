@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .arrays import namespace
-from .pytree import Tree, take
+from .pytree import Tree, select, take
 
 
 def repeat(count: int, step: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
@@ -40,6 +40,14 @@ def for_each(function: Callable[..., Any], *stacks: Any) -> Any:
     count = len(jax.tree.leaves(stacks)[0])
     results = (function(*take(stacks, place)) for place in range(count))
     return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
+def when(condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`lax.cond`, which under `vmap` too skips the work if no member needs it."""
+    if namespace(condition, otherwise) is np:
+        return compute() if condition else otherwise
+    found = jax.lax.cond(highest(condition), compute, lambda: otherwise)
+    return select(condition, found, otherwise)
 
 
 def fixed(tree: Tree) -> Tree:

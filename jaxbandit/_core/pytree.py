@@ -1,7 +1,8 @@
 """Pytree dataclasses, and the few tree operations that everything else shares."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,30 @@ def pytree(cls: type[Tree]) -> type[Tree]:
     # `jit` then now and again runs the one's program for the other.
     jax.tree_util.register_pytree_with_keys(kind, with_keys, unflatten, flatten)
     return kind
+
+
+class Deferrable:
+    """A dataclass whose fields may be left to be worked out when one is first read: see `later`."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+            if fill := vars(self).get("fill"):
+                with jax.core.eval_context():  # The fields are concrete, even under a trace.
+                    vars(self).update(vars(fill()), fill=None)
+            return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(dataclasses.replace(self))  # pyright: ignore[reportArgumentType]
+
+
+def later(kind: type[Tree], fill: Callable[[], Tree]) -> Tree:
+    """A `Deferrable` that will have the fields of what `fill` gives."""
+    empty = object.__new__(kind)
+    vars(empty)["fill"] = fill
+    return empty
 
 
 def as_pytree(setting: Any) -> Any:

@@ -66,7 +66,7 @@ def experiment_status(state: State) -> Int32[Array, ""]:
     tails = far_from_normal(contexts, math.prod(state.shape)) & isotropic & ~distorted
     # Only a method that leans on the contexts' law must undo what its own policy did to them.
     foreign = (foreign_share(state) > MAX_FOREIGN_SHARE) & isotropic
-    invalid = _has_no_probabilities(ahead_of(state))
+    invalid = _has_no_probabilities(ahead_of(state)[0])
     return (
         flag(Status.SKIPPED_ROUNDS, state.skipped > 0)
         | flag(Status.NOT_ISOTROPIC, distorted)

@@ -288,7 +288,7 @@ def sandwich(solution: Solution, kept: Kept, meat: Form, bound: Ranked) -> Estim
     # The ridge counts as a prior, which gives a direction with no data a vast variance.
     guessed = needed * solution.ridge @ needed
     covariance = bread @ meat.inside @ bread.T + solution.noise * guessed
-    blindness = fixed(guessed - needed @ information @ needed)
+    blindness = fixed(2 * guessed - needed)  # `needed` inverts H plus the ridge.
 
     bases = times(frame.bases, solution.bases)
     bases, width = (bases, solution.rank) if layout.whole else (frame.bases, layout.width)

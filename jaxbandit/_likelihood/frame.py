@@ -94,20 +94,25 @@ class Layout:
         return namespace(core, terms).concatenate([core.ravel(), terms])
 
     def gather(self, vector: Vector) -> Float[Any, " size"]:
-        if self.whole:
-            return vector
-        return self.join(self.core(vector)[*self.places], vector[-self.terms :])
+        return vector if self.whole else vector[self._picks]
 
     def scatter(self, coordinates: Float[Any, " size"]) -> Vector:
         """The vector that is zero outside the coordinates."""
-        return coordinates if self.whole else self.placed(coordinates, self.places)
+        return coordinates if self.whole else self.placed(coordinates, self._picks)
 
-    def placed(self, values: Float[Any, " count+terms"], places: Places) -> Vector:
-        """The vector that has these entries and terms, and zeros elsewhere."""
-        xp, count = namespace(values), places.shape[1]
-        sources = np.full(self.shape, len(values))
-        sources[*places] = np.arange(count)
-        sources = self.join(sources, np.arange(count, len(values)))
+    def picks(self, places: Places) -> Int[np.ndarray, " count+terms"]:
+        """Where a vector has the entries at these places, and the terms."""
+        terms = math.prod(self.shape) + np.arange(self.terms)
+        return np.concatenate([np.ravel_multi_index(tuple(places), self.shape), terms])
+
+    @cached_property
+    def _picks(self) -> Int[np.ndarray, " size"]:
+        return self.picks(self.places)
+
+    def placed(self, values: Float[Any, " n"], picks: Int[np.ndarray, " n"]) -> Vector:
+        """The vector that has these values there, and zeros elsewhere."""
+        xp, sources = namespace(values), np.full(math.prod(self.shape) + self.terms, len(values))
+        sources[picks] = np.arange(len(values))
         return xp.concatenate([values, xp.zeros(1, values.dtype)])[sources]
 
     def times(self, form: Form, vector: Vector) -> Vector:

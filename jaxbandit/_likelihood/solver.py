@@ -103,25 +103,23 @@ class Subspace(NamedTuple):
         A frame that is too large to keep every entry whitens well, so a few conjugate gradients
         come near the step, at a fraction of the cost.
         """
-        layout, known, (inside, mass) = self.layout, self._coordinates(slope), expansion.information
+        layout, picks, back = self.layout, self.layout.picks(self.places), transposed(self.bases)
+
+        def vector(found: Float[Any, " size"]) -> Vector:
+            return layout.turned(layout.placed(found, picks), self.bases)
+
+        known, (inside, mass) = layout.turned(slope, back)[picks], expansion.information
         if layout.whole or exact:
             information = self.information(expansion)
-            return self._vector(self.inverse(information - (0 if bend is None else bend)) @ known)
+            return vector(self.inverse(information - (0 if bend is None else bend)) @ known)
 
         def applied(found: Any) -> Any:
-            product = self._coordinates(layout.times(expansion.information, self._vector(found)))
+            product = layout.turned(layout.times(expansion.information, vector(found)), back)[picks]
             return product if bend is None else product - bend @ found
 
         terms = divide(1, inside.diagonal()[layout.entries :])
         scales = namespace(known).concatenate([self.free * divide(1, mass), terms])
-        return self._vector(_conjugate_gradients(applied, known, scales))
-
-    def _coordinates(self, vector: Vector) -> Float[Any, " size"]:
-        core = multiplied(self.layout.core(vector), transposed(self.bases))
-        return self.layout.join(core[*self.places], vector[-self.layout.terms :])
-
-    def _vector(self, found: Float[Any, " size"]) -> Vector:
-        return self.layout.turned(self.layout.placed(found, self.places), self.bases)
+        return vector(_conjugate_gradients(applied, known, scales))
 
 
 def _conjugate_gradients(times: Callable[[Any], Any], known: Any, scales: Any) -> Any:

@@ -1,5 +1,6 @@
 """Advance a state by a block of rounds. Every call that learns is built on this one."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.loops import highest
-from .._core.pytree import select, take, take_arm
+from .._core.pytree import Deferrable, pytree, select, take, take_arm
 from .._numerics.scan import recomputed
+from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import add, as_sum, counts_before, totals
 from .._numerics.wild import Sizes, screen_block
-from ..estimators._base import Estimator, Round
+from ..estimators._base import LONG_BLOCK, Estimator, Round
 from ..estimators._newton.shared import Candidates
 from .choice import beliefs_at, decide, probabilities_for
 from .monitor import squared_norms
@@ -24,7 +26,8 @@ from .state import Screens, State
 Contexts = Float[Array, "block rows columns"] | Candidates
 
 
-class Info(NamedTuple):
+@pytree
+class Info(Deferrable):
     """What happened in a round. A skipped round's residual is 0."""
 
     action: Int32[Array, ""]
@@ -178,8 +181,17 @@ def advance(
 
 def is_due(state: State) -> Bool[Array, ""]:
     """Whether the learner is to be renewed after the round that has just been played."""
-    on_time = rounds_seen(state) % state.estimator.period(state.shape) == 0
+    on_time = rounds_seen(state) % _period(state) == 0
     return on_time & state.estimator.is_due(state.learner, state.round)
+
+
+def _period(state: State) -> int:
+    return state.estimator.period(tangent_dimension(state.shape, state.rank))
+
+
+def block_length(state: State) -> int:
+    """As many rounds as a state can take at a time."""
+    return math.gcd(LONG_BLOCK, _period(state))
 
 
 def renewed(estimator: Estimator, learner: Any, pairs: Any, rounds: Any) -> tuple[Any, Any]:

@@ -1,7 +1,6 @@
 """Running an experiment: one round at a time, or many."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,12 +14,12 @@ from .._core.compilation import always, compiled, is_eager
 from .._core.pytree import as_array, take
 from ..estimators._base import BLOCK
 from ..estimators._newton.shared import Outer
-from .block import Info, Simulated, add_block, advance, clean, rounds_seen
+from .block import Info, Simulated, advance, clean, rounds_seen
 from .choice import Decision, beliefs_at, decide, probabilities_for, uniforms
-from .inputs import contexts_of, logged, offers_of, simulated
-from .pending import Pending, accepting, ahead_of, waiting
+from .inputs import contexts_of, logged, observed_rounds, offers_of, simulated
+from .pending import ahead_of, waiting
 from .rounds import play_chunks, play_rounds
-from .state import History, State
+from .state import State
 
 ARRAYS = (np.ndarray, np.generic, int, float, jax.Array, type(None))
 
@@ -45,7 +44,7 @@ def predict(
         >>> jb.predict(jb.init((8, 6), 2), np.ones((5, 8, 6))).shape
         (5, 2)
     """
-    return _predict(ahead_of(state), _array(X), _array(covariates))
+    return _predict(ahead_of(state)[0], _array(X), _array(covariates))
 
 
 def learner_estimate(state: State) -> Float[Array, "arms rows columns"]:
@@ -78,7 +77,7 @@ def act(
         >>> print(decision.probabilities)
         [0.5 0.5]
     """
-    return _act(ahead_of(state), _array(X), _array(covariates), _array(available), key)
+    return _act(*ahead_of(state), _array(X), _array(covariates), _array(available), key)
 
 
 def observe(
@@ -101,14 +100,8 @@ def observe(
         >>> print(state.round, info.residual)
         1 0.7
     """
-    observed = tuple(map(_array, (X, covariates, action, reward, propensity, available)))
-    if not is_eager():
-        return _observe(state, *observed)
-    observed = jax.tree.map(np.array, observed)  # The caller may reuse an array for the next round.
-    state, ahead, rounds, room = accepting(state, observed)
-    (learner, memory), info = _look_ahead(ahead, *observed)
-    ahead = replace(ahead, learner=ahead.learner if learner is None else learner, memory=memory)
-    return waiting(Pending(state, ahead, (*rounds, observed), room)), info
+    given = tuple(map(_array, (X, covariates, action, reward, propensity, available)))
+    return (waiting if is_eager() else _observe)(state, given)
 
 
 def update(
@@ -207,17 +200,17 @@ def _learner_estimate(state: State) -> Array:
 
 
 @partial(compiled, optimise=always)
-def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> Decision:
+def _act(state: State, ahead: Any, X: Any, covariates: Any, available: Any, key: Any) -> Decision:
     contexts, stack = contexts_of("X", X, covariates, (...,), state)
-    rounds = contexts, offers_of(available, stack, state)
-    draws = uniforms(key, rounds_seen(state) + jnp.arange(math.prod(stack), dtype=jnp.int32))
+    rounds, seen = (contexts, offers_of(available, stack, state)), rounds_seen(state) + ahead
+    draws = uniforms(key, seen + jnp.arange(math.prod(stack), dtype=jnp.int32))
 
     def score(one: tuple[Any, Any]) -> tuple[Array, ...]:
         context = take(clean(state, *take(one, None))[0], 0)
         return beliefs_at(state, state.learner, context, one[1])
 
     def choose(beliefs: tuple[Array, ...], offered: Any, uniform: Array) -> Decision:
-        probabilities = probabilities_for(state, rounds_seen(state), offered, *beliefs)
+        probabilities = probabilities_for(state, seen, offered, *beliefs)
         return decide(probabilities, uniform, offered)
 
     if not stack:
@@ -228,21 +221,10 @@ def _act(state: State, X: Any, covariates: Any, available: Any, key: Any) -> Dec
     return jax.tree.map(lambda x: x.reshape(*stack, *x.shape[1:]), decisions)
 
 
-def _one_round(state: State, X: Any, covariates: Any, *outcome: Any) -> tuple[Any, ...]:
-    played = logged("action reward propensity", outcome, (), state)
-    return *take((contexts_of("X", X, covariates, (), state)[0], played), None), jnp.ones(1, bool)
-
-
 @compiled
-def _observe(state: State, *observed: Any) -> tuple[State, Info]:
-    state, infos = advance(state, *_one_round(state, *observed))
+def _observe(state: State, given: tuple[Any, ...]) -> tuple[State, Info]:
+    state, infos = advance(state, *take(observed_rounds(given, (), state), None), jnp.ones(1, bool))
     return state, take(infos, 0)
-
-
-@partial(compiled, optimise=always)
-def _look_ahead(ahead: State, *observed: Any) -> tuple[tuple[Any, History], Info]:
-    ahead, infos = add_block(ahead, *_one_round(ahead, *observed))
-    return (None if ahead.estimator.stands_still else ahead.learner, ahead.memory), take(infos, 0)
 
 
 @compiled

@@ -107,3 +107,9 @@ def logged(names: str, values: tuple[Any, ...], stack: tuple[int, ...], state: S
         floats(propensity, values[2], stack, state),
         offers_of(values[3], stack, state),
     )
+
+
+def observed_rounds(given: tuple[Any, ...], stack: Stack, state: State) -> tuple[Any, Logged]:
+    """From `observe`'s context, covariates, action, reward, propensity and offer."""
+    contexts, stack = contexts_of("X", given[0], given[1], stack, state)
+    return contexts, logged("action reward propensity", given[2:], stack, state)

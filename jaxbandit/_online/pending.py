@@ -1,66 +1,109 @@
 """Single rounds from Python, which wait for the rest of their block.
 
-Passing all of a state's sums to a program and back costs far more than a round's arithmetic. So
-`observe` works out only what the next decision needs, and the sums take the rounds when the block
-is full, or when the state is read. The result is the same as `replay`'s.
+Calling a program costs far more than a round's arithmetic. So `observe` only keeps its round, and
+the state takes the rounds in when the block is full, or when it is read. The result is the same
+as `replay`'s.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ..estimators._base import BLOCK
-from .inputs import contexts_of, logged
+from .._core.compilation import always, compiled
+from .._core.pytree import later, take
+from .block import Info, add_block, block_length
+from .inputs import observed_rounds
 from .rounds import play_chunks
-from .state import State
+from .state import History, State
 
 
-class Pending(NamedTuple):
-    """A state, and the rounds that it has yet to take in."""
+class Start(NamedTuple):
+    """Where some rounds began to wait."""
 
     state: State
-    ahead: State
-    """As after those rounds, but without its sums."""
-    rounds: tuple[Any, ...]
+    bare: State
+    """The same without its sums."""
     room: int
-    """How many rounds the block holds."""
+    """How many rounds its block still holds."""
+    form: tuple[Any, list[tuple[int, ...]]]
+    """The structure and the shapes of what `observe` is given in each."""
+    checked: set[tuple[np.dtype, ...]]
+    """The types in which that form has been found good."""
+
+
+@dataclass(eq=False)
+class Pending:
+    """A round that waits, after so many others."""
+
+    start: Start
+    before: "Pending | None"
+    count: int
+    leaves: list[np.ndarray]
+
+    def __post_init__(self) -> None:
+        self.info = later(Info, lambda: self.looked_ahead[1])
+
+    @cached_property
+    def looked_ahead(self) -> tuple[State, Info]:
+        """The bare state after this round, and what happened in it."""
+        bare = self.before.looked_ahead[0] if self.before else self.start.bare
+        (learner, memory), info = _look_ahead(bare, self.start.form[0].unflatten(self.leaves))
+        learner = bare.learner if learner is None else learner
+        return replace(bare, learner=learner, memory=memory), info
 
     def taken_in(self) -> State:
-        state, stack = self.state, (len(self.rounds),)
-        X, covariates, *outcomes = jax.tree.map(lambda *x: np.stack(x), *self.rounds)
-        contexts, _ = contexts_of("X", X, covariates, stack, state)
-        outcomes = logged("action reward propensity", tuple(outcomes), stack, state)
-        return play_chunks(state, contexts, outcomes, None)[0]
+        chain, (state, *_, (structure, _), _) = [self], self.start
+        while chain[0].before:
+            chain.insert(0, chain[0].before)
+        given = structure.unflatten(map(np.array, zip(*(x.leaves for x in chain), strict=True)))
+        state, infos = play_chunks(state, *observed_rounds(given, (self.count,), state), None)
+        for place, link in enumerate(chain):  # Or an `Info` that is kept would keep the state too.
+            vars(link.info)["fill"] = partial(_of_round, infos, place)
+        return state
 
 
-def ahead_of(state: State) -> State:
-    """All that a decision needs of a state."""
-    if pending := vars(state).get("pending"):
-        return pending.ahead
-    unused = dict.fromkeys(("previous", "fading", "latest", "offers"))
-    return replace(state, sums=None, memory=state.memory._replace(**unused))
+def waiting(state: State, given: tuple[Any, ...]) -> tuple[State, Info]:
+    """The state with one more round that waits, and that round's `Info`."""
+    leaves, structure = jax.tree.flatten(given)
+    leaves = [np.array(x) for x in leaves]  # The caller may reuse an array for the next round.
+    form, before = (structure, [x.shape for x in leaves]), _pending(state)
+    if before and before.start.form == form:
+        start, count = before.start, before.count + 1
+    else:  # Reading the counts takes in any rounds that could not be stacked with this one.
+        seen, block = np.asarray(state.memory.counts)[:2].sum(), block_length(state)
+        start = Start(state, ahead_of(state)[0], int(block - seen % block), form, set())
+        before, count = None, 1
+    if (types := tuple(x.dtype for x in leaves)) not in start.checked:
+        observed_rounds(structure.unflatten(leaves), (), start.bare)
+        start.checked.add(types)
+    pending = Pending(start, before, count, leaves)
+    state = pending.taken_in() if count == start.room else later(State, pending.taken_in)
+    return state, pending.info
 
 
-def accepting(state: State, observed: tuple[Any, ...]) -> Pending:
-    """The rounds that wait, once those that cannot be stacked with this one have been taken in."""
-    pending = vars(state).get("pending")
-    if pending and _form(pending.rounds[0]) == _form(observed):
-        return pending
-    room = BLOCK - np.asarray(state.memory.counts)[:2].sum() % BLOCK
-    return Pending(state, ahead_of(state), (), int(room))
+def ahead_of(state: State) -> tuple[State, int]:
+    """All that a decision needs of a state, and how many rounds it has seen beyond its counts."""
+    if (pending := _pending(state)) is None:
+        unused = dict.fromkeys(("previous", "fading", "latest", "offers"))
+        return replace(state, sums=None, memory=state.memory._replace(**unused)), 0
+    if (bare := pending.start.bare).estimator.stands_still:
+        return bare, pending.count
+    return pending.looked_ahead[0], 0
 
 
-def waiting(pending: Pending) -> State:
-    """A state whose fields are filled in when one is first read: see `State.__getattr__`."""
-    if len(pending.rounds) == pending.room:
-        return pending.taken_in()
-    state = object.__new__(State)
-    vars(state).update(pending=pending)
-    return state
+def _pending(state: State) -> Pending | None:
+    return getattr(vars(state).get("fill"), "__self__", None)
 
 
-def _form(observed: tuple[Any, ...]) -> list[Any]:
-    X, covariates, *_, available = observed
-    return [type(X), getattr(covariates, "shape", None), available is None]
+def _of_round(infos: Info, place: int) -> Info:
+    return jax.device_put(take(infos, place))
+
+
+@partial(compiled, optimise=always)
+def _look_ahead(bare: State, given: tuple[Any, ...]) -> tuple[tuple[Any, History], Info]:
+    bare, infos = add_block(bare, *take(observed_rounds(given, (), bare), None), jnp.ones(1, bool))
+    return (None if bare.estimator.stands_still else bare.learner, bare.memory), take(infos, 0)

@@ -14,7 +14,6 @@ from .._core.arrays import on_host
 from .._core.compilation import always, compiled, is_eager
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
-from ..estimators._base import BLOCK
 from .block import (
     Contexts,
     Info,
@@ -22,6 +21,7 @@ from .block import (
     Simulated,
     add_block,
     advance,
+    block_length,
     is_due,
     renewed,
     rounds_seen,
@@ -50,8 +50,9 @@ def play_rounds(
 def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[State, Info]:
     """The same with NumPy's arrays, which are padded to chunks of one size."""
     contexts, outcomes = jax.tree.map(np.asarray, (contexts, outcomes))
-    blocks = CHUNK_BYTES // (BLOCK * math.prod(state.shape) * state.dtype.itemsize)
-    size, rounds, parts = BLOCK * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
+    block = block_length(state)
+    blocks = CHUNK_BYTES // (block * math.prod(state.shape) * state.dtype.itemsize)
+    size, rounds, parts = block * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
     for first in range(-_lead(state, np.asarray), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
         chunk = take((contexts, outcomes), slice(first + start, first + stop))
@@ -62,15 +63,15 @@ def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[S
             reached = stop if due is None else int(reached)
             parts.append((infos, slice(start, reached)))
             state, start = _renewed_on_host(state) if due else state, reached
-    pieces = [[np.asarray(x)[span] for x in infos] for infos, span in parts]
-    return state, Info._make(map(np.concatenate, zip(*pieces, strict=True)))
+    pieces = (take(jax.tree.map(np.asarray, infos), span) for infos, span in parts)
+    return state, jax.tree.map(lambda *x: np.concatenate(x), *pieces)
 
 
 def _lead(state: State, fetch: Any = lambda counts: counts) -> Any:
     """The padding before the first round that makes blocks end where a learner is renewed."""
     if state.estimator.refresh_every is None:
         return 0
-    return fetch(state.memory.counts)[:2].sum() % BLOCK
+    return fetch(state.memory.counts)[:2].sum() % block_length(state)
 
 
 def _padded(column: np.ndarray, start: int, size: int) -> np.ndarray:
@@ -97,21 +98,22 @@ def _play(
     Gives the place that was reached too, and whether that is why.
     """
     (start, stop), seen, on_host = ends, rounds_seen(state), state.estimator.renews_on_host
+    block = block_length(state)
 
     def play(carry: tuple[State, Info, Array, Array]) -> tuple[State, Info, Array, Array]:
         state, infos, first, due = carry
         inputs = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, first, BLOCK), (contexts, outcomes)
+            lambda x: jax.lax.dynamic_slice_in_dim(x, first, block), (contexts, outcomes)
         )
-        places, drawn = first + jnp.arange(BLOCK), _with_draws(inputs[1], key, seen - start + first)
+        places, drawn = first + jnp.arange(block), _with_draws(inputs[1], key, seen - start + first)
         present = (places >= start) & (places < stop)
         state, info = (add_block if on_host else advance)(state, inputs[0], drawn, present)
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         due = is_due(state) if on_host else due
-        return state, jax.tree.map(write, infos, info), first + BLOCK, due
+        return state, jax.tree.map(write, infos, info), first + block, due
 
     blank = Info(*(jnp.zeros(len(outcomes[0]), x) for x in ("int32", *[state.dtype] * 4, bool)))
-    carry = state, blank, start - start % BLOCK, jnp.bool_(False)
+    carry = state, blank, start - start % block, jnp.bool_(False)
     state, infos, reached, due = jax.lax.while_loop(
         lambda carry: (jnp.maximum(carry[2], start) < stop) & ~carry[3], play, carry
     )
@@ -133,19 +135,19 @@ def _scan_rounds(
     state: State, contexts: Contexts, outcomes: Outcomes, key: Any
 ) -> tuple[State, Info]:
     """One scan over all the blocks, which reverse mode can differentiate in little memory."""
-    rounds, lead = len(outcomes[0]), _lead(state)
+    rounds, lead, block = len(outcomes[0]), _lead(state), block_length(state)
     aligned = state.estimator.refresh_every is not None
-    groups, size = grouping(max(1, -(-rounds // BLOCK)) + aligned)
+    groups, size = grouping(max(1, -(-rounds // block)) + aligned)
 
     def to_blocks(leaf: Array) -> Array:
-        padded = jnp.zeros((groups * size * BLOCK, *leaf.shape[1:]), leaf.dtype)
+        padded = jnp.zeros((groups * size * block, *leaf.shape[1:]), leaf.dtype)
         if padded.shape != leaf.shape:
             leaf = jax.lax.dynamic_update_slice_in_dim(padded, leaf, lead, axis=0)
-        return leaf.reshape(groups, size, BLOCK, *leaf.shape[1:])
+        return leaf.reshape(groups, size, block, *leaf.shape[1:])
 
     inputs = contexts, _with_draws(outcomes, key, rounds_seen(state)), jnp.ones(rounds, bool)
     blocks = jax.tree.map(to_blocks, inputs)
-    state, infos = checkpointed_scan(lambda state, block: advance(state, *block), state, blocks)
+    state, infos = checkpointed_scan(lambda state, some: advance(state, *some), state, blocks)
     return state, jax.tree.map(
         lambda x: jax.lax.dynamic_slice_in_dim(x.ravel(), lead, rounds), infos
     )

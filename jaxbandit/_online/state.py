@@ -1,13 +1,12 @@
 """The state of an experiment: one pytree whose size does not grow with the rounds."""
 
-from dataclasses import field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import field
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
-from .._core.pytree import STATIC, pytree
+from .._core.pytree import STATIC, Deferrable, pytree
 from .._model import Model
 from .._numerics.wild import Sizes
 from ..estimators._base import Estimator
@@ -57,7 +56,7 @@ class History(NamedTuple):
 
 
 @pytree
-class State:
+class State(Deferrable):
     """All that `update` needs. Build one with `init`.
 
     `shape`, `rank`, `arms`, `shared`, `dtype`, `round`, `skipped`, `policy` and `estimator` are
@@ -104,20 +103,6 @@ class State:
     def dtype(self) -> jnp.dtype:
         """The floating type of everything in the state."""
         return self.memory.origin.dtype
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            """A state from `observe` takes in its last rounds when it is first read."""
-            if name not in self.__dataclass_fields__:
-                raise AttributeError(f"A State has no attribute {name!r}.")
-            if pending := vars(self).get("pending"):
-                with jax.core.eval_context():  # The fields are concrete, even under a trace.
-                    vars(self).update(vars(pending.taken_in()), pending=None)
-            return vars(self)[name]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(replace(self))
 
     def __repr__(self) -> str:
         return (

@@ -18,6 +18,7 @@ from .._core.compilation import cpu_options, precisely
 from .._core.keys import key_of
 from .._core.progress import progress_bar
 from .._core.pytree import as_pytree, take
+from .._online.block import block_length
 from .._online.state import State
 from ..environments import Environment, check_environment
 from ..estimators._base import BLOCK
@@ -26,7 +27,6 @@ from .replication import (
     Plan,
     Run,
     begin,
-    block_length,
     check_fresh,
     outcomes_of,
     play_on,
@@ -221,7 +221,7 @@ def _bytes(runs: Sequence[Run]) -> int:
 def _width(runs: Sequence[Run], device: Any) -> int:
     """How many replications one core or accelerator takes at a time."""
     states = [run.state for run in runs]
-    size = block_length(states) * states[0].memory.previous.nbytes + _bytes(runs)
+    size = min(map(block_length, states)) * states[0].memory.previous.nbytes + _bytes(runs)
     if device.platform == "cpu":
         return int(np.clip(CPU_CHUNK_BYTES // size, 1, MAX_PER_CORE))
     memory = device.memory_stats() or {}

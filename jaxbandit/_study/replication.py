@@ -1,7 +1,7 @@
 """One replication of several runs, all fed from one stream of contexts that is never stored."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -14,15 +14,12 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 from .._core.compilation import always, compiled
 from .._core.keys import key_of
 from .._core.pytree import STATIC, pytree, take
-from .._online.block import advance
+from .._online.block import advance, block_length
 from .._online.choice import uniforms
 from .._online.inputs import contexts_of, simulated
 from .._online.state import State, matrix_count
 from ..environments import Draw, Environment
-from ..estimators._base import BLOCK
 from ..policies import only
-
-MAX_BLOCK = 4 * BLOCK
 
 
 class Run(NamedTuple):
@@ -127,15 +124,10 @@ def outcomes_of(plan: Plan, progress: Progress) -> list[Outcome]:
     ]
 
 
-def block_length(states: Iterable[State]) -> int:
-    """As many rounds as every one of these states can take at a time."""
-    return math.gcd(MAX_BLOCK, *(x.estimator.period(x.shape) or BLOCK for x in states))
-
-
 def play_on(plan: Plan, index: Int32[Array, ""], progress: Progress, span: Array) -> Progress:
     """Play a replication's rounds from `span[0]` up to `span[1]`."""
     (world, policy), horizon = _keys(plan.key, index), span[1]
-    block = block_length(group.tree.state for group in plan.groups)
+    block = math.gcd(*(block_length(group.tree.state) for group in plan.groups))
 
     def play_block(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
         done, progress = carry

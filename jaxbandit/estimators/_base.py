@@ -18,7 +18,7 @@ from .._likelihood.fit import Solution
 from .._numerics.rank import Kept, noise_to_signal
 from .._numerics.sides import Ranked, Shape
 
-BLOCK = 25
+BLOCK, LONG_BLOCK = 25, 100
 """Rounds whose contexts are added to the sums at once. Results do not depend on it."""
 
 MIN_PULLS = 10
@@ -286,8 +286,8 @@ class Estimator(abc.ABC):
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 
-    def period(self, shape: Shape) -> int:
-        """`refresh_every`, for contexts of this shape."""
+    def period(self, parameters: int) -> int:
+        """`refresh_every`, for matrices with so many free parameters."""
         return self.refresh_every or BLOCK
 
     def is_due(self, learner: Any, rounds: Int32[Array, ""]) -> Bool[Array, ""]:

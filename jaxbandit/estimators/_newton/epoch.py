@@ -4,6 +4,7 @@ A poor learner costs regret and length, but no coverage, so the constants here a
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from ..._core.arrays import namespace
-from ..._core.loops import repeat
+from ..._core.loops import repeat, when
 from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.frame import Bases, Layout, Point, Vector, times
@@ -113,9 +114,12 @@ def after_epoch(
     xp, parameters, (every, recent) = namespace(memory), layout.parameters(rank), memory
     sums = every if recent is None else recent._replace(meat=0 * every.meat)
     point, sums = centred(layout, arm.point, sums)
-    position, allowed = _step(layout, link, rank, point, sums)
-    if not layout.whole:  # Its steps need a frame that whitens, which the first epochs give.
-        position = xp.where(arm.age > 2, position, point.position)
+    step, stay = (
+        partial(_step, layout, link, rank, point, sums),
+        (point.position, 0 * sums.mass + 1),
+    )
+    # Where H is partly guessed, a step needs a frame that whitens, which the first epochs give.
+    position, allowed = step() if layout.whole else when(arm.age > 2, step, stay)
     new, move = moved(layout, link, sums, position - point.position)
     point = Point(point.frame, position)
     if layout.whole:

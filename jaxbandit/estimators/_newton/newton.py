@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -19,12 +19,13 @@ from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
 from ..._numerics.factors import completed
 from ..._numerics.linalg import root, scores_of
-from ..._numerics.sides import Ranked, Shape, is_tensor
+from ..._numerics.sides import Ranked, is_tensor
 from ..._numerics.spectral import decompose, leading_subspaces
 from ..._numerics.summation import ages_after
 from ..._numerics.tucker import factorised
 from .._base import (
     BLOCK,
+    LONG_BLOCK,
     Estimator,
     Reliability,
     Round,
@@ -42,10 +43,12 @@ from .sums import Memory, Sums, expand
 
 MAX_BYTES = 2**31
 
-LONG_BLOCK = 4 * BLOCK
-
 WORKING_COPIES = 10, 16
 """Matrices as large as H that a step or a question holds at once: for each arm, and besides."""
+
+
+_layout = cache(Layout)
+"""A layout keeps the indices that it has worked out."""
 
 
 class Learner(NamedTuple):
@@ -147,9 +150,9 @@ class Newton(Estimator):
             )
         return settings
 
-    def period(self, shape: Shape) -> int:
+    def period(self, parameters: int) -> int:
         # Adding to a large H costs more than a block's products, and its epochs are long anyway.
-        return LONG_BLOCK if self.layout(shape).parameters(self.rank) >= 2 * LONG_BLOCK else BLOCK
+        return LONG_BLOCK if parameters >= 2 * LONG_BLOCK else BLOCK
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray
@@ -303,9 +306,8 @@ class Newton(Estimator):
     def layout(self, shape: tuple[int, ...]) -> Layout:
         """Which sums are kept, for contexts of this shape."""
         shape = tuple(shape[-max(np.size(self.rank), 2) :])
-        return Layout(
-            shape, shape if self.whole else self.rank, 1 + self.covariates, self.intercept
-        )
+        width = shape if self.whole else self.rank
+        return _layout(shape, width, 1 + self.covariates, self.intercept)
 
     def _shortest_epoch(self, arms: Arm, sums: Sums) -> Int32[Array, ""]:
         """Half a pull for each parameter, of the arms that have been played or of two."""

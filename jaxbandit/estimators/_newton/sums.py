@@ -4,6 +4,7 @@ A round has the weight w, the residual e, the link's slope v and the features f.
 that of the point at which it was added, which had not seen it.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._core.arrays import laid_out, namespace
+from ..._core.loops import when
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
 from ..._likelihood.frame import Bases, Form, Layout, Point, Vector, times
@@ -292,8 +294,11 @@ def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, F
 def in_bases(layout: Layout, point: Point, sums: Sums, bases: Bases) -> tuple[Point, Sums]:
     """The same point and sums, in the frame whose bases are the present ones times these."""
     frame, weight = point.frame, divide(sums.squared_weight, sums.weight)
-    forms = Form(sums.information, sums.mass), Form(sums.meat, weight * sums.counted)
-    information, meat = (layout.restricted(form, bases, layout.places) for form in forms)
+    information = layout.restricted(Form(sums.information, sums.mass), bases, layout.places)
+    turned = partial(
+        layout.restricted, Form(sums.meat, weight * sums.counted), bases, layout.places
+    )
+    meat = when(sums.counted != 0, turned, sums.meat)
     frame = frame.with_bases(times(frame.bases, bases))
     if sums.strayed is not None:
         sums = sums._replace(strayed=layout.turned(sums.strayed, transposed(bases)))
