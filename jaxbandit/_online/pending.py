@@ -56,7 +56,8 @@ class Pending:
         return replace(bare, learner=learner, memory=memory), info
 
     def taken_in(self) -> State:
-        chain, (state, *_, (structure, _), _) = [self], self.start
+        chain: list[Pending] = [self]
+        state, structure = self.start.state, self.start.form[0]
         while chain[0].before:
             chain.insert(0, chain[0].before)
         given = structure.unflatten(map(np.array, zip(*(x.leaves for x in chain), strict=True)))

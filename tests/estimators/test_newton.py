@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxbandit as jb
+from experiments.gauntlet import WORLDS
 from jaxbandit import Status
 
 from ..problems import (
@@ -165,6 +166,15 @@ def test_counts_from_sparse_contexts_have_short_intervals_and_no_drift():
         warned.append(jb.Status.DRIFT in findings(jb.diagnose(state)))
     assert np.median(excess) < 1.5
     assert stats.binom.sf(sum(warned) - 1, len(warned), 0.03) > 0.001
+
+
+@pytest.mark.parametrize("seed", [79, 108])
+def test_an_entry_that_has_run_off_soon_returns(seed):
+    """In these runs a cell's first value is tiny, and only a vast entry explains its reward."""
+    counts = WORLDS["log, sparse"]
+    Xs, _, ys = counts.sample(seed)
+    state, _ = jb.rollout(new_state("newton", link="log"), Xs, ys, jax.random.key(seed))
+    assert np.max(np.abs(jb.learner_estimate(state) - counts.truth)) < np.max(counts.truth) / 2
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -70,7 +70,7 @@ def test_under_the_log_link_moves_change_the_residuals_sum_rightly_to_second_ord
     exact = sums_at(layout, Point(point.frame, point.position + move), data, link).score
     for step in 30 * move, -29 * move:
         sums = moved(layout, link, sums, step)[0]
-    bent = sums.score + sums.stray / sums.mass * sums.skew
+    bent = sums.score + sums.mean_stray * sums.skew
     assert abs(bent - exact)[12] < abs(sums.score - exact)[12] / 20
 
 

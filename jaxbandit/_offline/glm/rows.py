@@ -74,7 +74,7 @@ class Problem(NamedTuple):
         for rows, block in rounds.contexts:
             centred = block.astype(dtype, copy=False) - centre
             covariates = rounds.covariates[rows] - frame.covariate_centre
-            found = frame.with_bases(bases).features(layout, centred, covariates)
+            found = frame.with_bases(tuple(bases)).features(layout, centred, covariates)
             features.append(found)
             scores[rows] = found @ position
             errors = rounds.rewards[rows] - self.link.mean(scores[rows])

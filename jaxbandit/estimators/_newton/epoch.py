@@ -16,7 +16,7 @@ from ..._core.arrays import namespace
 from ..._core.loops import repeat, when
 from ..._core.pytree import select
 from ..._likelihood.expansion import Expansion
-from ..._likelihood.frame import Bases, Layout, Point, Vector, times
+from ..._likelihood.frame import Bases, Form, Layout, Point, Vector, times
 from ..._likelihood.solver import Directions, bases_of, cut, nudged, sweep, tangent_space
 from ..._likelihood.whitening import line_variances, whiteners
 from ..._links import IDENTITY, Link
@@ -41,7 +41,7 @@ RARE, RARE_PULL = 1 / 3, 4.0
 it is pulled so many times as hard, and may then explain about as much as a whole score does."""
 
 MAX_SCORE_MOVE = 1.0
-"""Under a link, the root mean square by which one step may change the scores."""
+"""Under a link, the root mean square by which one step may take the scores further astray."""
 
 HEADROOM = 3.0
 """Under the log link, how far a score may be above the usual before it is taken to be wild."""
@@ -57,7 +57,7 @@ absence says less than a number, and a sparse context less than a full one."""
 SETTLED = 3
 """Pulls for each parameter, from which an arm's residuals are taken to be mostly noise."""
 
-SWEEPS, MIN_SHARE, MIN_DAMPING, RESOLUTION = 2, 0.7, 1e-5, 1e-6
+SWEEPS, MIN_SHARE, MAX_SHORTFALL, MIN_DAMPING, RESOLUTION = 2, 0.7, 0.12, 1e-5, 1e-6
 
 
 class Arm(NamedTuple):
@@ -85,7 +85,7 @@ def unlearnt(layout: Layout, point: Point, posterior: bool) -> Arm:
     """An arm whose sums are empty."""
     zero = jnp.zeros((), point.position.dtype)
     covariance = jnp.full((layout.size, layout.size), zero) if posterior else None
-    habits = Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), zero, zero, zero)
+    habits = Habits(zero, zero + HEADROOM, jnp.full(layout.size, zero), *[zero] * 4)
     model, vigil = (point, point.matrix, point.coefficients), unwary(point.matrix)
     return Arm(*model, habits, jnp.int32(0), jnp.full(2, zero), zero, zero, covariance, vigil)
 
@@ -151,14 +151,16 @@ def after_epoch(
     load = parameters / xp.maximum(new.effective, 1)
     # A coordinate's own information and the prior's stand in for the inverse of H.
     vagueness = parameters / layout.size * precisions / (new.mass + parameters / PRIOR_VARIANCES[0])
-    ceiling = xp.maximum(point.position[point.frame.centre.size], level) + HEADROOM
+    own = link.level(new.rewards[0] + new.weight * arm.habits.origin, xp.maximum(new.weight, 1))
+    ceiling = xp.maximum(own, level) + HEADROOM
     settled = (new.pulls > SETTLED * parameters).astype(load.dtype)
     lag = new.pulls - divide(every.times[0], every.mass)
+    shortfall = 0 * lag if link is IDENTITY else _shortfall(layout, point, every, parameters)
     return Arm(
         point,
         point.matrix,
         point.coefficients,
-        Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls, lag),
+        Habits(arm.habits.origin, ceiling, vagueness, settled, new.pulls, lag, shortfall),
         age,
         xp.stack([new.surprise, new.mass]),
         # An arm that has never been on offer must not hold the optimal value back.
@@ -167,6 +169,15 @@ def after_epoch(
         None if arm.covariance is None else _posterior(layout, link, rank, point, new),
         rearmed(layout, arm.vigil, point.matrix - arm.matrix, change > 0, point, new, rank),
     ), Memory(every, recent)
+
+
+def _shortfall(layout: Layout, point: Point, sums: Sums, parameters: int) -> Float[Array, ""]:
+    """The share by which these sums would have the matrix grow: Newton's step along it."""
+    matrix = layout.join(layout.core(point.position), 0 * point.frame.covariate_centre)
+    bend = sums.mean_stray - divide(parameters * sums.dispersion(0), sums.mass)  # As in the fit.
+    score = sums.score + bend * layout.scatter(sums.skew)
+    size = matrix @ layout.times(Form(sums.information, sums.mass), matrix)
+    return namespace(sums).clip(divide(matrix @ score, size), 0, MAX_SHORTFALL)
 
 
 def _rewards(sums: Sums) -> tuple[Array, Array]:
@@ -253,10 +264,14 @@ def _step(
     start = white.position, _own_directions(nudged(white), rank)
     position, directions = repeat(SWEEPS, lambda _, x: sweep(white, *x, rank), start)
     xp, allowed = namespace(sums), 0 * sums.mass + 1
-    if link is not IDENTITY:
+    if sums.strayed is not None:
         move = position - white.position
-        size = root(divide(move @ layout.times(white.information, move), sums.mass))
-        allowed = MAX_SCORE_MOVE / xp.maximum(size, MAX_SCORE_MOVE)
+        square = divide(move @ layout.times(white.information, move), sums.mass)
+        # The way back to where the rounds were expanded is free, or an entry that had run off
+        # would take many epochs to return.
+        back = xp.maximum(-divide(layout.turned(move, whitening) @ sums.strayed, sums.mass), 0)
+        reach = back + root(back**2 + square * MAX_SCORE_MOVE**2)
+        allowed = xp.where(square > reach, divide(reach, square), 1)
         position = white.position + allowed * move
         position = cut(layout, position, bases_of(layout, position, directions, rank), rank)
     return layout.turned(position, whitening), allowed

@@ -106,7 +106,7 @@ def fit_arm(
     estimated = sandwich(solution, kept, meat := there.meat_at(layout, noise), bound)
     if link is not IDENTITY:
         # The sums take each mean to be linear in its score, and leave out v' d^2 / 2.
-        bend = divide(there.stray, sums.mass) * solution.bread(kept.share) @ sums.skew
+        bend = there.mean_stray * solution.bread(kept.share) @ sums.skew
         position = estimated.point.position + layout.scatter(bend)
         estimated = replace(estimated, point=Point(point.frame, position))
     # The stretch is of the learner's error, which is only a part of that of a fuller estimate.

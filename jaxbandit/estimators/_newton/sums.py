@@ -90,6 +90,11 @@ class Sums(NamedTuple):
         squares = 3 * self.variances**2 * self.mass
         return namespace(self).minimum(divide(squares, self.moments[2]), 1)
 
+    @property
+    def mean_stray(self) -> Float[Any, ""]:
+        """The mean of d^2, up to where a term of the second order would do more harm than good."""
+        return namespace(self).clip(divide(self.stray, self.mass), 0, 1)  # pyright: ignore[reportArgumentType]
+
     def noise(self, parameters: Any) -> Float[Any, ""]:
         """The sum of w noise^2, if fitting has taken so many rounds' worth out of the residuals.
 
@@ -156,6 +161,8 @@ class Habits(NamedTuple):
     pulls: Float[Any, ""] = 0.0
     lag: Float[Any, ""] = 0.0
     """How many pulls ago the rounds in the sums were, on average."""
+    shortfall: Float[Any, ""] = 0.0
+    """The share by which the cautious learner's matrix falls short of the best fit's."""
 
 
 def expand(
@@ -172,7 +179,11 @@ def expand(
     xp, frame = namespace(weights), point.frame
     features = frame.features(layout, contexts, covariates)
     scores = xp.where(weights > 0, features @ layout.gather(point.position), 0)
-    tame = link.tamed(scores, habits.ceiling, rewards)
+    grown = scores
+    if link is not IDENTITY:  # Expanding at scores that are all too small would shrink the fit.
+        own = features[:, : layout.entries] @ layout.gather(point.position)[: layout.entries]
+        grown = scores + habits.shortfall * xp.where(weights > 0, own, 0)
+    tame = link.tamed(grown, habits.ceiling, rewards)
     nearer = link.informed(tame, features**2 @ habits.vagueness, rewards)
     slopes, left = link.slope(nearer), rewards - link.mean(nearer)
     errors = left + slopes * (nearer - scores)
