@@ -1,7 +1,9 @@
 """Eager calls share their programs, and give what the traced ones give."""
 
 import copy
+import gc
 import pickle
+import weakref
 from contextlib import contextmanager
 
 import chex
@@ -98,6 +100,50 @@ def test_a_live_state_is_a_state_like_any_other(tmp_path):
         live, _ = jb.observe(state, X, 1, 0.5, 0.25)
         chex.assert_trees_all_close(use(live), expected, rtol=1e-4, atol=1e-4)
     assert state.round == 2000
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_live_rounds_info_is_replays_whenever_it_is_read(method, at_once):
+    state, (Xs, ys) = finished(method), rounds(count=40, seed=1)
+    Xs[3, 0, 0], ys[30], actions, infos = 1e6, np.nan, np.arange(40) % 2, []
+    _, expected = jb.replay(state, Xs, actions, ys[:, 0], np.full(40, 0.5))
+    for X, action, y in zip(Xs, actions, ys, strict=True):
+        state, info = jb.observe(state, X, action, y[0], 0.5)
+        infos.append(copy.copy(info) if at_once else info)
+    chex.assert_trees_all_close(jax.tree.map(lambda *x: np.stack(x), *infos), expected, atol=1e-3)
+
+
+def test_infos_that_are_kept_do_not_keep_the_states():
+    state, (Xs, ys), infos = finished("streaming"), rounds(count=30), []
+    first = weakref.ref(state)
+    for X, y in zip(Xs, ys, strict=True):
+        state, info = jb.observe(state, X, 0, y[0], 0.5)
+        infos.append(info)
+    gc.collect()
+    assert first() is None
+
+
+def test_a_bad_live_round_is_refused_at_once_and_loses_none_that_wait():
+    X = rounds(count=1)[0][0]
+    state, _ = jb.observe(finished("streaming"), X, 1, 0.5, 0.25)
+    for context, reward, message in (X, "a click", "a click"), (X.T, 0.5, "transposed"):
+        with pytest.raises(ValueError, match=message):
+            jb.observe(state, context, 1, reward, 0.25)
+    assert jb.observe(state, X, 1, 1, 0.25)[0].round == 2002
+
+
+@pytest.mark.slow
+def test_long_blocks_give_one_result_however_the_rounds_come(float64):
+    generator, first = np.random.default_rng(0), jb.init((30, 12), 6, method="streaming")
+    Xs, ys = generator.normal(size=(130, 30, 12)), generator.normal(size=(130, 2))
+    expected, _ = jax.jit(jb.rollout)(first, Xs, ys, KEY)
+    state, _ = jb.rollout(first, Xs[:30], ys[:30], KEY)
+    assert not np.any(jb.learner_estimate(state))  # Its first block is longer than the usual 25.
+    for X, y in zip(Xs[30:], ys[30:], strict=True):
+        action, propensity, _ = jb.act(state, X, KEY)
+        state, _ = jb.observe(state, X, action, y[int(action)], propensity)
+    chex.assert_trees_all_close(state, expected, rtol=1e-8, atol=1e-8)
 
 
 def test_a_stack_of_contexts_is_decided_as_successive_rounds_would_be():

@@ -114,10 +114,8 @@ def after_epoch(
     xp, parameters, (every, recent) = namespace(memory), layout.parameters(rank), memory
     sums = every if recent is None else recent._replace(meat=0 * every.meat)
     point, sums = centred(layout, arm.point, sums)
-    step, stay = (
-        partial(_step, layout, link, rank, point, sums),
-        (point.position, 0 * sums.mass + 1),
-    )
+    step = partial(_step, layout, link, rank, point, sums)
+    stay = point.position, xp.ones_like(sums.mass)
     # Where H is partly guessed, a step needs a frame that whitens, which the first epochs give.
     position, allowed = step() if layout.whole else when(arm.age > 2, step, stay)
     new, move = moved(layout, link, sums, position - point.position)
