@@ -24,6 +24,7 @@ from .._logs.offers import Offer
 from .._logs.read import as_log
 from .._logs.source import batch_length
 from .._logs.store import Store
+from .._numerics.linalg import divide
 from ..estimators._base import MIN_EFFECTIVE
 from .candidates import candidate
 from .choices import Chooser, Target, chooser
@@ -198,8 +199,8 @@ class Trial:
         }
         self.rows, _, self.rewards, self.propensities = log._rounds[:4]
         self.units = log._rounds.units if log.unit_count else None
-        clicks = link is IDENTITY and np.all((self.rewards == 0) | (self.rewards == 1))
-        self.link, link = link, LINKS["logit"] if clicks else link
+        self.clicks = bool(np.all((self.rewards == 0) | (self.rewards == 1)))
+        self.link, link = link, LINKS["logit"] if self.clicks and link is IDENTITY else link
         self.reward_range = link.reward_range
         with progress_bar("Valuing policies", log.rounds, progress) as advance:
             model = learnt = cross_fitted(log, rounds, link)
@@ -309,7 +310,7 @@ class Comparison:
         return Comparison(self._trial, self._policies, sides, self._kept[inside], recent=False)
 
     def doubly_robust(self) -> Estimate:
-        return self._estimate([self._robust(side) for side in self._sides])
+        return self._estimate([self._robust(side) for side in self._sides], self._unmet_variance())
 
     def on_link_scale(self) -> Estimate:
         """The difference of the two values' scores, such as a log odds ratio."""
@@ -345,8 +346,22 @@ class Comparison:
         evening = self._evening
         return [Mean(side.expected, evening), Mean(self._residuals, evening * side.weights)]
 
-    def _estimate(self, sides: list[list[Mean]]) -> Estimate:
+    def _unmet_variance(self) -> float:
+        """What the model's click rates imply, beyond what the residuals show.
+
+        If the few rounds of great weight happen to get few clicks, their residuals are small too,
+        so the value would look most precise just when it is too low.
+        """
+        if not self._trial.clicks:
+            return 0.0
+        weights = [self._evening * side.weights for side in self._sides]
+        shares = np.dot(self._signs, [divide(x, x.sum()) for x in weights])
+        rates = np.clip(self._rewards - self._residuals, 0, 1)
+        return max(float(shares**2 @ (rates * (1 - rates) - self._residuals**2)), 0.0)
+
+    def _estimate(self, sides: list[list[Mean]], unmet: float = 0.0) -> Estimate:
         found = total(sides, self._signs, self._groups, self._status, self._units)
+        found = replace(found, stderr=np.hypot(found.stderr, unmet**0.5))
         return bounded(found, self._trial.reward_range, lead=len(sides) == 2)
 
     def _adaptive_weights(self) -> Float[np.ndarray, " n"]:

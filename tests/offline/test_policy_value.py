@@ -191,3 +191,17 @@ def test_rare_choices_that_chance_left_out_are_no_lack_of_support(differing, uns
     choices = actions ^ explored ^ (np.arange(1000) < differing)
     status = jb.policy_value(log, np.eye(2)[choices]).doubly_robust.status
     assert bool(status & Status.NO_SUPPORT) == unsupported
+
+
+def test_a_value_covers_when_it_rests_on_the_clicks_of_a_few_heavy_rounds():
+    """The arm is mostly played where it is likely, so its rounds look many. Four clicks count."""
+    covered = []
+    for seed in range(300):
+        generator = np.random.default_rng(seed)
+        chances = np.where(generator.random(3000) < 0.1, 0.9, 0.012)
+        actions, clicks = 1 * (generator.random(3000) < chances), generator.random(3000) < 0.12
+        log = {"action": actions, "reward": 1.0 * clicks}
+        log["propensity"] = np.where(actions, chances, 1 - chances)
+        low, high = jb.policy_value(log, {1: 1}).doubly_robust.conf_int()
+        covered.append(low <= 0.12 <= high)
+    assert np.mean(covered) > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
