@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jaxbandit as jb
+from experiments import shop as rare_shop
 
 from ..problems import KEY, assert_mean, quick_rollout, shop, shop_state
 
@@ -109,3 +110,11 @@ def test_a_new_item_changes_no_answer():
 def test_a_mistake_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_rare_late_clicks_raise_no_alarm_about_the_level():
+    """Rounds that were expanded at an early model would overstate the level."""
+    state = rare_shop.new_state(policy=jb.policies.EpsilonGreedy(0.1))
+    ends = [rare_shop.run(state, rare_shop.stream(seed, 50_000), seed)[0] for seed in range(4)]
+    assert sum(jb.Status.DRIFT in findings(jb.entries(end)) for end in ends) <= 1

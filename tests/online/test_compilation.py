@@ -135,11 +135,11 @@ def test_a_bad_live_round_is_refused_at_once_and_loses_none_that_wait():
 
 @pytest.mark.slow
 def test_long_blocks_give_one_result_however_the_rounds_come(float64):
-    generator, first = np.random.default_rng(0), jb.init((30, 12), 6, method="streaming")
-    Xs, ys = generator.normal(size=(130, 30, 12)), generator.normal(size=(130, 2))
-    expected, _ = jax.jit(jb.rollout)(first, Xs, ys, KEY)
+    generator, first = np.random.default_rng(0), jb.init((50, 21), 3)
+    Xs, ys = generator.normal(size=(130, 50, 21)), generator.normal(size=(130, 2))
+    expected, _ = jb.rollout(first, Xs, ys, KEY)
     state, _ = jb.rollout(first, Xs[:30], ys[:30], KEY)
-    assert not np.any(jb.learner_estimate(state))  # Its first block is longer than the usual 25.
+    assert not np.any(jb.predict(state, Xs[0]))  # Its first block is longer than the usual 25.
     for X, y in zip(Xs[30:], ys[30:], strict=True):
         action, propensity, _ = jb.act(state, X, KEY)
         state, _ = jb.observe(state, X, action, y[int(action)], propensity)

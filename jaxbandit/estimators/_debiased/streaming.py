@@ -142,10 +142,6 @@ class Streaming(Estimator):
             **dict.fromkeys(MOMENTS),
         )
 
-    def period(self, parameters: int) -> int:
-        # A step loses little by waiting for pulls that are still few next to the parameters.
-        return 2 * BLOCK if parameters >= 8 * BLOCK else BLOCK
-
     def init(
         self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray
     ) -> Learner:

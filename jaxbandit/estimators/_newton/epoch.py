@@ -272,7 +272,13 @@ def _step(
         allowed = xp.where(square > reach, divide(reach, square), 1)
         position = white.position + allowed * move
         position = cut(layout, position, bases_of(layout, position, directions, rank), rank)
-    return layout.turned(position, whitening), allowed
+    position = layout.turned(position, whitening)
+    if link is not IDENTITY:
+        # The fit's term of the second order, in the level alone. Without it clicks seem to fall.
+        bend = moved(layout, link, sums, position - point.position)[0].mean_stray * sums.skew
+        level = np.arange(layout.size) == layout.entries
+        position += layout.scatter(divide(bend, sums.mass) * level)
+    return position, allowed
 
 
 def _reframed(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
