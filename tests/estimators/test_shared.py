@@ -11,7 +11,7 @@ from scipy import special
 import jaxbandit as jb
 from experiments import shop as rare_shop
 
-from ..problems import KEY, assert_mean, quick_rollout, shop, shop_state
+from ..problems import KEY, assert_mean, findings, quick_rollout, shop, shop_state
 
 TRUTH = np.asarray(shop().matrices[0])
 
