@@ -14,7 +14,7 @@ MAX_LEVERAGE = 0.99
 """A unit that alone identifies a direction has a leverage of 1, and a residual that says nothing
 about its noise. Past this leverage, a residual of the usual size stands in for it."""
 
-ROUNDS_AT_ONCE, LONG_BLOCK = 100_000, 1024
+ROUNDS_AT_ONCE, ROWS_IN_A_PRODUCT = 100_000, 1024
 
 
 class Design:
@@ -70,7 +70,7 @@ class Design:
     def outer(self, factors: Float[np.ndarray, " n"]) -> Float[np.ndarray, "k k"]:
         """The sum over the rounds of factor^2 f f'."""
         # Each product is added to k^2 numbers, which only a long block repays.
-        scaled = (x * factors[rows, None] for rows, x in self.features.joined(LONG_BLOCK))
+        scaled = (x * factors[rows, None] for rows, x in self.features.joined(ROWS_IN_A_PRODUCT))
         return sum(block.T @ block for block in scaled)  # pyright: ignore[reportReturnType]
 
     def variances(self, meat: Float[np.ndarray, "k k"]) -> Float[np.ndarray, " n"]:
