@@ -12,6 +12,7 @@ from jaxtyping import Float
 from .._core.arrays import namespace
 from .._core.pytree import STATIC, pytree
 from .._numerics.lapack import inverse
+from .._numerics.linalg import padded
 from .._numerics.sides import transposed
 from .frame import Bases, Form, Layout, Vector
 
@@ -71,3 +72,8 @@ class Expansion:
             information=information,
             meat=meat,
         )
+
+
+def unbent(information: Float[Any, "size size"], half: Float[Any, "count count"] | None) -> Any:
+    """The loss's curvature along a set that bends: H, less `half` and its transpose."""
+    return information if half is None else information - padded(half + half.T, information.shape)

@@ -6,6 +6,7 @@ A tensor has a rank and a count for each side. `tensors.py` has the steps in whi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ from .._numerics.sides import (
 )
 from .._numerics.spectral import decompose
 from . import tensors
-from .expansion import Expansion
+from .expansion import Expansion, unbent
 from .frame import Bases, Layout, Places, Vector, products, tangent_places, times
 
 Directions = tuple[Float[Any, "side count"], ...]
@@ -95,6 +96,19 @@ class Subspace(NamedTuple):
         """As it is seen from a frame in which the present one has these bases."""
         return self._replace(bases=times(bases, self.bases))
 
+    def bend(self, position: Vector, slope: Vector, rank: Any) -> tuple[Any, Any]:
+        """From a corner K, a step with the side P and the top Q leaves the tangent space by
+        P K^-1 Q, and the loss still slopes that way. These are that slope and K^-1."""
+        xp, (layout, (left, right), *_) = namespace(position), self
+        smaller, lines = min(layout.shape), np.indices(layout.shape)
+        normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
+        corner = left[:, :smaller].T @ layout.core(position) @ right[:, :smaller]
+        inside = xp.asarray(lines.max(axis=0)[:smaller, :smaller]) < rank
+        # A corner with no inverse has a direction of no strength, which no answer rests on.
+        nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
+        corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
+        return normal, padded(inverse(corner) * inside, layout.shape[::-1])
+
     def step(
         self, expansion: Expansion, slope: Vector, bend: Any = None, exact: bool = False
     ) -> Vector:
@@ -103,20 +117,27 @@ class Subspace(NamedTuple):
         A frame that is too large to keep every entry whitens well, so a few conjugate gradients
         come near the step, at a fraction of the cost.
         """
-        layout, picks, back = self.layout, self.layout.picks(self.places), transposed(self.bases)
+        layout, places, (inside, mass) = self.layout, self.places, expansion.information
+        # The lines of a basis beyond the last place are never needed.
+        box = replace(layout, shape=tuple((places.max(axis=1, initial=-1) + 1).tolist()))
+        bases = tuple(x[:, :end] for x, end in zip(self.bases, box.shape, strict=True))
+        picks, back = box.picks(places), transposed(bases)
 
         def vector(found: Float[Any, " size"]) -> Vector:
-            return layout.turned(layout.placed(found, picks), self.bases)
+            return box.turned(box.placed(found, picks), bases)
 
-        known, (inside, mass) = layout.turned(slope, back)[picks], expansion.information
+        def applied(found: Float[Any, " size"]) -> Float[Any, " size"]:
+            product = layout.turned(layout.times(expansion.information, vector(found)), back)
+            if bend is not None:
+                (normal, turning), move = bend, box.core(box.placed(found, picks)).T
+                bent = normal @ move @ turning.T + turning.T @ move @ normal
+                product -= box.join(bent, 0 * found[-layout.terms :])
+            return product[picks]
+
+        known = layout.turned(slope, back)[picks]
         if layout.whole or exact:
-            information = self.information(expansion)
-            return vector(self.inverse(information - (0 if bend is None else bend)) @ known)
-
-        def applied(found: Any) -> Any:
-            product = layout.turned(layout.times(expansion.information, vector(found)), back)[picks]
-            return product if bend is None else product - bend @ found
-
+            half = None if bend is None else products(bend, places, places[::-1])
+            return vector(self.inverse(unbent(self.information(expansion), half)) @ known)
         terms = divide(1, inside.diagonal()[layout.entries :])
         scales = namespace(known).concatenate([self.free * divide(1, mass), terms])
         return vector(_conjugate_gradients(applied, known, scales))
@@ -173,27 +194,8 @@ def newton_step(
 ) -> Vector:
     """The step along the matrices of this rank, which curve away from their tangent space."""
     xp, slope = namespace(position), expansion.slope(position)
-    bend = (
-        space.bend(slope) if is_tensor(space.layout.shape) else _bend(space, position, slope, rank)
-    )
-    bend = padded(bend, (len(bend) + space.layout.terms,) * 2)
-    step = space.step(expansion, slope, bend + bend.T, exact)
+    step = space.step(expansion, slope, space.bend(position, slope, rank), exact)
     return xp.where(xp.all(xp.isfinite(step)), step, 0)
-
-
-def _bend(space: Subspace, position: Vector, slope: Vector, rank: Any) -> Float[Any, "count count"]:
-    """From a corner K, a step with the side P and the top Q leaves the tangent space by P K^-1 Q,
-    and the loss still slopes that way."""
-    xp, (layout, (left, right), places, _) = namespace(position), space
-    smaller, lines = min(layout.shape), np.indices(layout.shape)
-    normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
-    corner = (left.T @ layout.core(position) @ right)[:smaller, :smaller]
-    inside = xp.asarray(lines.max(axis=0)[:smaller, :smaller]) < rank
-    # A corner with no inverse has a direction of no strength, which no answer rests on.
-    nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
-    corner = corner * inside + identity_like(corner) * xp.where(inside & (nudge > 0), nudge, 1)
-    turning = padded(inverse(corner) * inside, layout.shape[::-1])
-    return products((normal, turning), places, places[::-1])
 
 
 class Minimum(NamedTuple):

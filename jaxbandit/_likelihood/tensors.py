@@ -13,7 +13,7 @@ from .._numerics.rank import TEST_LEVEL, rank_p_value
 from .._numerics.sides import folded, multiplied, replaced, unfolded
 from .._numerics.spectral import decompose
 from .._numerics.tucker import Directions, Tucker, first, nonzero, projected, swept
-from .expansion import Expansion
+from .expansion import Expansion, unbent
 from .frame import Bases, Layout, Vector
 
 
@@ -43,15 +43,15 @@ class Span(NamedTuple):
     def turned(self, bases: Bases) -> "Span":
         return self._replace(moves=multiplied(self.moves, bases))
 
-    def bend(self, slope: Vector) -> Float[Any, "count count"]:
+    def bend(self, position: Vector, slope: Vector, rank: Any) -> Float[Any, "count count"]:
         return self.origin.bend(self.moves, self.layout.core(slope))
 
     def step(
-        self, expansion: Expansion, slope: Vector, bend: Any = 0, exact: bool = True
+        self, expansion: Expansion, slope: Vector, bend: Any = None, exact: bool = True
     ) -> Vector:
         terms, flat = self.layout.terms, unfolded(self.moves, 0)
         known = self.layout.join(flat @ slope[:-terms], slope[-terms:])
-        found = self.inverse(self.information(expansion) - bend) @ known
+        found = self.inverse(unbent(self.information(expansion), bend)) @ known
         return self.layout.join(found[:-terms] @ flat, found[-terms:])
 
 

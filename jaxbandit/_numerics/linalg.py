@@ -21,6 +21,7 @@ from .._core.loops import highest
 MAX_UNROLLED = 8
 MAX_PAIRS = 64
 MAX_BALANCING_STEPS = 30
+MIN_FOLDED, FOLDS = 1000, 4
 
 MIN_SORTED, SHARES = 5_000_000, np.array([0, 0.25, 0.625, 1])
 """From so many multiplications on, a product is compiled for each of these shares of its rows."""
@@ -71,7 +72,10 @@ def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array
 
 def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
-    return terms @ namespace(terms).ones(terms.shape[-1], terms.dtype)
+    xp, size = namespace(terms), terms.shape[-1]
+    if xp is jnp and size >= MIN_FOLDED and size % FOLDS == 0:
+        terms = sum(jnp.split(terms, FOLDS, axis=-1))  # So most terms are never written to memory.
+    return terms @ xp.ones(terms.shape[-1], terms.dtype)
 
 
 def squared_norm(array: Float[Array, "..."]) -> Float[Array, ""]:

@@ -60,6 +60,11 @@ def check_half_life(half_life: Any) -> None:
         check_value("half_life", half_life, lambda x: (x >= BLOCK) & (x < math.inf), expected)
 
 
+def block_for(parameters: int) -> int:
+    """A learner with many parameters gains little from a short block, and a move costs it more."""
+    return LONG_BLOCK if parameters >= 2 * LONG_BLOCK else BLOCK
+
+
 def join_inputs(
     contexts: Float[Any, "*n rows columns"], covariates: Float[Any, "*n count"]
 ) -> Float[Any, "*n more_rows columns"]:

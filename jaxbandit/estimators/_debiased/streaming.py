@@ -23,6 +23,7 @@ from .._base import (
     Reliability,
     Round,
     Setup,
+    block_for,
     check_half_life,
     check_weight_power,
 )
@@ -141,6 +142,9 @@ class Streaming(Estimator):
             corrected=own if self.corrected is None else self.corrected,
             **dict.fromkeys(MOMENTS),
         )
+
+    def period(self, parameters: int) -> int:
+        return block_for(parameters)
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray

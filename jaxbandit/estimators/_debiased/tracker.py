@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..._core.loops import repeat
 from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide, long_sum, squared_norm
 from ..._numerics.tucker import Tucker
-from .._base import MIN_PULLS
+from .._base import BLOCK, MIN_PULLS, block_for
 
 GAIN = 3.0
 """Once settled, a pull moves the learner by GAIN / pulls. 1 is best near the truth; more gets
@@ -98,7 +99,8 @@ def track(
     # With no noise, Polyak's step brings the learner nearest to the truth, whatever the contexts.
     step = divide(squares, _tangent_square(factors, gradient) + squares * inertia)
     matrix = factors.matrix + jnp.maximum(1 - step * new, 0) * rest + step * gradient
-    factors = factors.following(matrix, INERTIA)
+    sweeps = 1 if block_for(factors.parameters) == BLOCK else 2  # A long block turns it further.
+    factors = repeat(sweeps, lambda _, factors: factors.following(matrix, INERTIA), factors)
 
     window = jnp.maximum(jnp.minimum(pulls + new, WINDOW + pulls / 30), new)
     mean_square = before + divide(squares - new * before, window)

@@ -25,11 +25,11 @@ from ..._numerics.summation import ages_after
 from ..._numerics.tucker import factorised
 from .._base import (
     BLOCK,
-    LONG_BLOCK,
     Estimator,
     Reliability,
     Round,
     Setup,
+    block_for,
     check_half_life,
     check_weight_power,
     split_inputs,
@@ -151,8 +151,7 @@ class Newton(Estimator):
         return settings
 
     def period(self, parameters: int) -> int:
-        # Adding to a large H costs more than a block's products, and its epochs are long anyway.
-        return LONG_BLOCK if parameters >= 2 * LONG_BLOCK else BLOCK
+        return block_for(parameters)
 
     def init(
         self, start: Float[Array, "arms rows columns"], rank: Any, key: PRNGKeyArray
