@@ -24,7 +24,7 @@ STUDIES = {
     "The draw time": contenders.draws,
     "`streaming`": partial(engine, reps=64 * CORES),
     "`paper`": partial(engine, "paper", reps=64 * CORES),
-    "`newton`": partial(engine, "newton"),
+    "`newton`": partial(engine, "newton", reps=32 * CORES),
     "`paper` in NumPy": contenders.numpy_version,
     "`paper` in Numba": contenders.numba_version,
     "`paper` by `vmap` of `scan` of `update`": contenders.plain_vmap,

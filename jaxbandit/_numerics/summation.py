@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int32
 
 from .._core.arrays import namespace
@@ -32,12 +33,15 @@ def add(sums: Tree, terms: Tree) -> Tree:
     """Add one term to each sum, with what the last addition lost (Kahan's method)."""
 
     def add_leaf(pair: jax.Array, term: jax.Array) -> jax.Array:
-        term = term + pair[1] / SHRINK
-        rounded = pair[0] + term
-        taken = rounded - pair[0]
-        lost = (pair[0] - (rounded - taken)) + (term - taken)
-        first = jax.lax.broadcasted_iota(jnp.int32, pair.shape, 0) == 0
-        return jnp.where(first, rounded[None], SHRINK * lost[None])
+        # There are many leaves, and `jnp` would take ten times as long as `lax` to trace each.
+        total, lost = (lax.index_in_dim(pair, part, keepdims=False) for part in (0, 1))
+        shrink = pair.dtype.type(SHRINK)
+        term = lax.add(jnp.asarray(term, pair.dtype), lax.div(lost, shrink))
+        rounded = lax.add(total, term)
+        taken = lax.sub(rounded, total)
+        lost = lax.add(lax.sub(total, lax.sub(rounded, taken)), lax.sub(term, taken))
+        first = lax.eq(lax.broadcasted_iota(jnp.int32, pair.shape, 0), np.int32(0))
+        return lax.select(first, *(lax.broadcast(x, [2]) for x in (rounded, lax.mul(shrink, lost))))
 
     return jax.tree.map(add_leaf, sums, terms)
 

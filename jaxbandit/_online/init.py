@@ -1,6 +1,5 @@
 """Build a state from a user's settings, refusing those that cannot work."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 
 from .._core.checks import (
     check_choice,
@@ -22,6 +20,7 @@ from .._core.checks import (
 from .._core.compilation import compiled
 from .._core.pytree import as_array, as_pytree, cast, take
 from ..estimators._base import Estimator, Round, Setup, join_inputs
+from ..estimators._debiased.optimizer import Optimizer
 from ..estimators._debiased.paper import Paper
 from ..estimators._debiased.streaming import Streaming
 from ..estimators._newton.newton import Gram, Newton
@@ -56,7 +55,7 @@ def init(
     weight_power: ArrayLike | None = None,
     targets: Float[ArrayLike, "targets rows columns"] | None = None,
     step_size: Schedule | None = None,
-    optimizer: Callable[[Any], optax.GradientTransformation] | None = None,
+    optimizer: Optimizer | None = None,
     context_mean: ArrayLike | None = None,
     row_covariance: ArrayLike | None = None,
     column_covariance: ArrayLike | None = None,
@@ -116,7 +115,10 @@ def init(
         start = as_array(start)[None]
     begin = setup.matrices("start", np.zeros((count, *shape)) if start is None else start, count)
     key = jax.random.key(0) if key is None else key
-    state = assemble(*cast((estimator, policy), dtype), begin, key, rank, arms, logged_by)
+    # The built-in methods need no decomposition of zeros, which takes long to compile.
+    given = None if start is None and type(estimator) in BUILT_IN else begin
+    sizes = begin.shape, dtype, rank, arms
+    state = assemble(*cast((estimator, policy), dtype), given, key, *sizes, logged_by)
     if type(policy) not in POLICIES:  # Those have been checked by their settings.
         _check_probabilities(state)
     if samples and not isinstance(estimator, Newton):
@@ -184,17 +186,20 @@ def _with_options(method: str | Estimator | None, options: dict[str, Any]) -> Es
     return replace(estimator, **given) if given else estimator
 
 
-@partial(compiled, static_argnums=(4, 5, 6))
+@partial(compiled, static_argnums=(4, 5, 6, 7, 8))
 def assemble(
     estimator: Estimator,
     policy: Policy,
-    start: Array,
+    start: Any,
     key: PRNGKeyArray,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
     rank: Any,
     arms: int,
     logged_by: str,
 ) -> State:
     """A new state from settings that have been checked."""
+    start = np.zeros(shape, dtype) if start is None else start
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
     inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.arrays import on_host
-from .._core.compilation import always, compiled, is_eager
+from .._core.compilation import compiled, is_eager
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from .block import (
@@ -33,6 +33,10 @@ CHUNK_BYTES = 2**18
 MAX_CHUNK_BLOCKS = 10
 """A chunk is long enough to hide the cost of a call, and short enough to be cheap to pad."""
 
+MAX_UNOPTIMISED_WORK, USUAL_BLOCKS = 2**28, 1000
+"""Optimising takes as long as it saves on so many bytes of states and contexts. A short call is
+taken to be one of many."""
+
 Outcomes = Logged | Simulated
 """Rounds that were played, or rounds that a key is to play."""
 
@@ -53,13 +57,16 @@ def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[S
     block = block_length(state)
     blocks = CHUNK_BYTES // (block * math.prod(state.shape) * state.dtype.itemsize)
     size, rounds, parts = block * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
+    each = sum(x.nbytes for x in jax.tree.leaves(state))
+    each += sum(block * x[:1].nbytes for x in jax.tree.leaves(contexts))
+    optimised = each * max(rounds // block, USUAL_BLOCKS) > MAX_UNOPTIMISED_WORK
     for first in range(-_lead(state, np.asarray), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
         chunk = take((contexts, outcomes), slice(first + start, first + stop))
         inputs, played = jax.tree.map(partial(_padded, start=start, size=size), chunk)
         while start < stop or not parts:
             ends = np.array([start, stop], np.int32)
-            state, infos, reached, due = _play(state, inputs, played, key, ends)
+            state, infos, reached, due = _play(state, inputs, played, key, ends, optimised)
             reached = stop if due is None else int(reached)
             parts.append((infos, slice(start, reached)))
             state, start = _renewed_on_host(state) if due else state, reached
@@ -89,9 +96,9 @@ def _with_draws(outcomes: Outcomes, key: Any, first: Array) -> Outcomes:
     return outcomes._replace(uniform=uniforms(key, rounds))
 
 
-@partial(compiled, optimise=always)
+@partial(compiled, optimise=lambda *arguments: arguments[-1], static_argnums=5)
 def _play(
-    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Any
+    state: State, contexts: Contexts, outcomes: Outcomes, key: Any, ends: Any, optimised: bool
 ) -> tuple[State, Info, Array, Array | None]:
     """Play the rounds between two places of a chunk, or until the host is due to renew the learner.
 

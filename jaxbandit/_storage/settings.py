@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from .._numerics.whitening import Whitening
 from ..estimators._debiased.paper import Paper
@@ -39,7 +39,7 @@ def describe_setting(setting: Any) -> Any:
             name: describe_setting(value) for name, value in fields.items() if name not in MOMENTS
         }
         return {"type": type(setting).__name__, "fields": parts}
-    name = getattr(setting, "__name__", "")
+    name, optax = getattr(setting, "__name__", ""), import_module("optax")
     return {"type": "optax", "name": name} if getattr(optax, name, None) is setting else OWN
 
 
@@ -49,7 +49,7 @@ def build_setting(described: Any, name: str, leaves: Mapping[str, Any]) -> Any:
         case {"type": "array"}:
             return leaves[name]
         case {"type": "optax", "name": optimizer}:
-            return getattr(optax, optimizer)
+            return getattr(import_module("optax"), optimizer)
         case {"type": "own"}:
             raise ValueError(
                 f"This state's {name.replace('/', '.')} is your own code, which a file cannot "

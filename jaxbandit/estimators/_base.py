@@ -2,6 +2,8 @@
 
 import abc
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
@@ -63,6 +65,13 @@ def check_half_life(half_life: Any) -> None:
 def block_for(parameters: int) -> int:
     """A learner with many parameters gains little from a short block, and a move costs it more."""
     return LONG_BLOCK if parameters >= 2 * LONG_BLOCK else BLOCK
+
+
+def for_each_start(begin: Callable[..., Any], start: Any, *others: Any) -> Any:
+    """`vmap` over the arms. A start of NumPy's is all zeros, so one serves them all."""
+    if isinstance(start, np.ndarray):
+        return jax.vmap(partial(begin, start[0]), axis_size=len(start))(*others)
+    return jax.vmap(begin)(start, *others)
 
 
 def join_inputs(

@@ -5,13 +5,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from ..._numerics.factors import Factors
 from ..._numerics.linalg import divide
 
-Optimizer = Callable[[Any], optax.GradientTransformation]
+Optimizer = Callable[[Any], Any]
+"""From a step size to an `optax.GradientTransformation`."""
+
+
+def plain_sgd() -> Optimizer:
+    import optax  # Imported here so that the other methods never wait for it.
+
+    return optax.sgd
 
 
 def optimizer_step(

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..._core.arrays import namespace
@@ -18,7 +17,7 @@ from ..._numerics.linalg import divide, weighted_sums
 from ..._numerics.whitening import unchanged
 from ...schedules import Power, Schedule, value_at
 from .._base import Estimator, Round, Setup
-from .optimizer import Optimizer, check_optimizer, optimizer_step
+from .optimizer import Optimizer, check_optimizer, optimizer_step, plain_sgd
 from .projection import FORMS, Debiased, Projection, project
 
 _value_at: Any = compiled(value_at)
@@ -63,7 +62,7 @@ class Paper(Estimator):
     Attributes:
         step_size: A number or a schedule.
         targets: Targets whose variance is estimated online. Ask for one by its index.
-        optimizer: A function from a step size to an optax optimiser.
+        optimizer: A function from a step size to an optax optimiser, by default `optax.sgd`.
 
     Examples:
         >>> start = jb.environments.low_rank((8, 6), (1.0, 1.0)).matrices
@@ -76,7 +75,7 @@ class Paper(Estimator):
 
     step_size: Schedule = field(default_factory=Power)
     targets: Float[Array, "targets rows columns"] | None = None
-    optimizer: Optimizer = field(default=optax.sgd, metadata=STATIC)
+    optimizer: Optimizer = field(default_factory=plain_sgd, metadata=STATIC)
     intercept: bool = field(default=False, metadata=STATIC)
 
     def configured(self, setup: Setup) -> Self:

@@ -26,6 +26,7 @@ from .._base import (
     block_for,
     check_half_life,
     check_weight_power,
+    for_each_start,
 )
 from .projection import FORMS, Debiased, Projection, project
 from .span import nothing_seen, recency, span_basis, undistorted, unspanned, widened
@@ -151,7 +152,7 @@ class Streaming(Estimator):
     ) -> Learner:
         arms, zeros = len(start), jnp.zeros(len(start), start.dtype)
         start = self.whitening.whiten(start) if self.whitening else start
-        factors = jax.vmap(partial(factorised, rank))(start, jax.random.split(key, arms))
+        factors = for_each_start(partial(factorised, rank), start, jax.random.split(key, arms))
         # A start is trusted like k pulls. If it is poor, falling residuals wind the clock back.
         given = jnp.any(start.reshape(arms, -1) != 0, axis=1)
         clock = jnp.where(given, GAIN * factors.parameters, zeros)

@@ -32,6 +32,7 @@ from .._base import (
     block_for,
     check_half_life,
     check_weight_power,
+    for_each_start,
     split_inputs,
 )
 from .change import changes, watching
@@ -175,7 +176,7 @@ class Newton(Estimator):
 
         # A start is kept until the arms have pulls enough for fits of their own.
         end = jnp.where(jnp.any(start != 0), len(start) * layout.parameters(rank), BLOCK)
-        return Learner(jax.lax.map(begin, start), end.astype(jnp.int32), jnp.int32(0))
+        return Learner(for_each_start(begin, start), end.astype(jnp.int32), jnp.int32(0))
 
     def with_arm(
         self, old: tuple[Learner, Any], blank: tuple[Learner, Any], rounds: Int32[Array, ""]
