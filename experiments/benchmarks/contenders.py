@@ -114,18 +114,15 @@ def engine(
     return work, steps * reps * len(epsilons)
 
 
-def _live_rounds() -> tuple[np.ndarray, np.ndarray]:
-    Xs, _, ys = setting()[0].sample(jax.random.key(0), 1000)
+def _live_rounds(rounds: int = 1000) -> tuple[np.ndarray, np.ndarray]:
+    Xs, _, ys = setting()[0].sample(jax.random.key(0), rounds)
     return np.asarray(Xs), np.asarray(ys)
 
 
-def live(method: str) -> Work:
-    """`act`, then `observe`, from Python."""
-    (Xs, ys), first, key = (
-        _live_rounds(),
-        jb.init((50, 50), 3, method=method),
-        jax.random.key(0),
-    )
+def live(method: str, rounds: int = 10_000) -> Work:
+    """`act`, then `observe`, from Python and from a cold start."""
+    Xs, ys = _live_rounds(rounds)
+    first, key = jb.init((50, 50), 3, method=method), jax.random.key(0)
 
     def work() -> jb.State:
         state = first

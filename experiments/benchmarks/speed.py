@@ -22,7 +22,7 @@ from .timing import measure
 EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
 STUDIES = {
     "The draw time": contenders.draws,
-    "`streaming`": partial(engine, reps=64 * CORES),
+    "`streaming`": partial(engine, reps=128 * CORES),
     "`paper`": partial(engine, "paper", reps=64 * CORES),
     "`newton`": partial(engine, "newton", reps=32 * CORES),
     "`paper` in NumPy": contenders.numpy_version,
@@ -42,6 +42,7 @@ LIVE = {
     "Vowpal Wabbit": contenders.vowpal_wabbit,
     "`streaming`": partial(contenders.live, "streaming"),
     "`newton`": partial(contenders.live, "newton"),
+    "`newton`, in its first 1,000 rounds": partial(contenders.live, "newton", 1000),
     "A decision in a batch of 1,000": contenders.batch_of_decisions,
 }
 
@@ -88,7 +89,7 @@ The same at 14 x 14 x 14 and the rank 2:
 {table(TENSORS)}
 ## A live round
 
-From Python: `act` and then `observe`, or Vowpal Wabbit's `predict` and `learn` on prepared text.
+From Python: `act` and then `observe` for 10,000 rounds, or Vowpal Wabbit's `predict` and `learn` on prepared text.
 
 {table(LIVE)}""",
     )

@@ -28,7 +28,7 @@ class Expansion:
     information: Form
     """H, the sum of w v f f'."""
     meat: Form
-    """B, the covariance of g."""
+    """B, the covariance of g, or None if only steps are taken."""
 
     def slope(self, position: Vector) -> Vector:
         """The score at another position."""
@@ -62,7 +62,7 @@ class Expansion:
         """In the frame whose bases are the present ones times these."""
         layout = self.layout
         information, meat = (
-            Form(layout.restricted(form, bases, layout.places), form.outside)
+            form and Form(layout.restricted(form, bases, layout.places), form.outside)
             for form in (self.information, self.meat)
         )
         return replace(

@@ -26,7 +26,7 @@ class Start(NamedTuple):
 
     state: State
     bare: State
-    """The same without its sums."""
+    """The same with only what a decision needs."""
     room: int
     """How many rounds its block still holds."""
     form: tuple[Any, list[tuple[int, ...]]]
@@ -49,8 +49,8 @@ class Pending:
 
     @cached_property
     def looked_ahead(self) -> tuple[State, Info]:
-        """The bare state after this round, and what happened in it."""
-        bare = self.before.looked_ahead[0] if self.before else self.start.bare
+        """The state after this round but without its sums, and what happened in the round."""
+        bare = self.before.looked_ahead[0] if self.before else replace(self.start.state, sums=None)
         (learner, memory), info = _look_ahead(bare, self.start.form[0].unflatten(self.leaves))
         learner = bare.learner if learner is None else learner
         return replace(bare, learner=learner, memory=memory), info
@@ -89,11 +89,16 @@ def waiting(state: State, given: tuple[Any, ...]) -> tuple[State, Info]:
 def ahead_of(state: State) -> tuple[State, int]:
     """All that a decision needs of a state, and how many rounds it has seen beyond its counts."""
     if (pending := _pending(state)) is None:
-        unused = dict.fromkeys(("previous", "fading", "latest", "offers"))
-        return replace(state, sums=None, memory=state.memory._replace(**unused)), 0
+        # Each array that a program is given costs the call a microsecond, even if it is unused.
+        unused = dict.fromkeys(set(History._fields) - {"counts", "origin"})
+        learner, memory = (
+            state.estimator.for_deciding(state.learner),
+            state.memory._replace(**unused),
+        )
+        return replace(state, learner=learner, sums=None, memory=memory), 0
     if (bare := pending.start.bare).estimator.stands_still:
         return bare, pending.count
-    return pending.looked_ahead[0], 0
+    return ahead_of(pending.looked_ahead[0])
 
 
 def _pending(state: State) -> Pending | None:

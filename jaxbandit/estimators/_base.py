@@ -300,6 +300,10 @@ class Estimator(abc.ABC):
         """Each arm's score and its standard deviation, for `policies.PosteriorSampling`."""
         return None
 
+    def for_deciding(self, learner: Any) -> Any:
+        """The learner, with None for any part that `predict` and `posterior` do not read."""
+        return learner
+
     def period(self, parameters: int) -> int:
         """`refresh_every`, for matrices with so many free parameters."""
         return self.refresh_every or BLOCK

@@ -112,8 +112,7 @@ def after_epoch(
     `level` is the score of all arms' mean reward, and `change` is from `change.changes`.
     """
     xp, parameters, (every, recent) = namespace(memory), layout.parameters(rank), memory
-    sums = every if recent is None else recent._replace(meat=0 * every.meat)
-    point, sums = centred(layout, arm.point, sums)
+    point, sums = centred(layout, arm.point, recent or every)
     step = partial(_step, layout, link, rank, point, sums)
     stay = point.position, xp.ones_like(sums.mass)
     # Where H is partly guessed, a step needs a frame that whitens, which the first epochs give.
@@ -130,7 +129,7 @@ def after_epoch(
         # A rough expansion biases an answer, but is better than none to act on.
         every, new = every.discounted(share), new.discounted(allowed if layout.whole else share)
     new = new.thinned(remembered(change, arm.vigil, new, parameters))
-    precisions = new.mass / as_sample(layout, point, new, 0).sizes()
+    precisions = new.mass / as_sample(layout, point, new).sizes()
 
     age = arm.age + (arm.age > 0)
     if link is not IDENTITY and layout.intercept:
@@ -141,7 +140,7 @@ def after_epoch(
         point, every, new = select(arm.age < 2, afresh, (point, every, new))
         age = xp.where(arm.age == 1, -1, age)
 
-    every, recent = (every, new._replace(meat=None)) if layout.whole else (new, None)
+    every, recent = (every, new) if layout.whole else (new, None)
     # Shrinking the meat now, and not only in the fit, lets later rounds outweigh a cold start's.
     excess = xp.minimum(divide(every.noise(parameters), every.counted), 1)
     every = every._replace(meat=excess * every.meat, counted=excess * every.counted)
@@ -196,7 +195,7 @@ def _regularised(
 ) -> tuple[Expansion, Bases]:
     """The loss with a prior, which pulls a model that predicts badly back to 0, in white bases."""
     xp, parameters = namespace(sums), layout.parameters(rank)
-    sample = as_sample(layout, point, sums, parameters)
+    sample = as_sample(layout, point, sums)
     # Where the information is partly guessed, a step goes only as far as the rounds can vouch for.
     damping = MIN_DAMPING + (0 if layout.whole else parameters / xp.maximum(sums.effective, 1))
     # Once its past has faded, what is constant varies only by the rounding of its centre.
@@ -283,7 +282,7 @@ def _step(
 
 def _reframed(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
     """In bases that whiten afresh, turned so that the coordinates are the point's tangent space."""
-    sample = as_sample(layout, point, sums, 0)
+    sample = as_sample(layout, point, sums)
     stretch = whiteners(layout, point.frame, sums.information, sample.variances, sample.count)
     white = layout.turned(point.position, tuple(map(inverse, stretch)))
     turn = _own_bases(layout, white, layout.width)

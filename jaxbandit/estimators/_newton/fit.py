@@ -90,9 +90,8 @@ def fit_arm(
     learnt = layout.parameters(bound)
     # The slope of Firth's penalty, for leverages that are in proportion to w v.
     firth = divide(learnt * sums.dispersion(learnt), sums.mass) * layout.scatter(sums.skew)
-    sample = as_sample(
-        layout, point, sums._replace(score=sums.score - firth), learnt if link is IDENTITY else 0
-    )
+    meat = sums.meat_at(layout, sums.noise(learnt if link is IDENTITY else 0))
+    sample = as_sample(layout, point, sums._replace(score=sums.score - firth), meat)
     ranks = (1, bound) if rank is None else (rank, rank)
     caution = 1 if layout.whole else _unevenness(layout, fixed(sums))
     solution = solve(sample, *ranks, bound, 8 * layout.size**0.5 * eps, caution)
@@ -193,7 +192,8 @@ def best_fits(
         sums = expand(
             layout, IDENTITY, contexts - first, ones[:, None], rewards, point, habits, ones
         )
-        sample = as_sample(layout, *centred(layout, point, sums), 0)
+        there, sums = centred(layout, point, sums)
+        sample = as_sample(layout, there, sums, sums.meat_at(layout, sums.noise(0)))
         found = Point(sample.frame, solve(sample, rank, rank, rank, rounding=1e-9).cut)
         return found.matrix, found.coefficients[0]
 

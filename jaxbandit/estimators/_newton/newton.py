@@ -212,6 +212,10 @@ class Newton(Estimator):
         deviations = jax.vmap(deviation)(learner.arms.point.frame, learner.arms.covariance)
         return self._scores(learner, context), deviations
 
+    def for_deciding(self, learner: Learner) -> Any:
+        read = {"matrix", "coefficients", *["point", "covariance"] * self.keeps_posterior}
+        return Learner(learner.arms._replace(**dict.fromkeys({*Arm._fields} - read)), None, None)
+
     def matrices(self, learner: Learner) -> Float[Array, "arms rows columns"]:
         return learner.arms.matrix
 

@@ -227,9 +227,8 @@ def expand(
     )
 
 
-def as_sample(layout: Layout, point: Point, sums: Sums, parameters: int) -> Sample:
-    """The sums as the fit takes them, at a point with so many parameters."""
-    meat = sums.meat_at(layout, sums.noise(parameters))
+def as_sample(layout: Layout, point: Point, sums: Sums, meat: Any = None) -> Sample:
+    """The sums as the fit takes them. A learner needs no meat."""
     expansion = Expansion(
         layout, point.position, sums.score, Form(sums.information, sums.mass), meat
     )
@@ -265,8 +264,8 @@ def _shifted(
     inside = layout.gather(offset)
 
     def about_the_centre(form: Float[Any, "size size"]) -> Float[Any, "size size"]:
-        half = xp.outer(inside, form[one] - form[one, one] * inside / 2)
-        return form - (half + half.T)
+        half = form[one] - form[one, one] * inside / 2
+        return form - (xp.outer(inside, half) + xp.outer(half, inside))
 
     if sums.strayed is not None:
         sums = sums._replace(strayed=sums.strayed - offset * sums.strayed[level])
@@ -277,7 +276,7 @@ def _shifted(
     )
     return Point(frame, point.position + lift), sums._replace(
         information=about_the_centre(sums.information),
-        meat=about_the_centre(sums.meat),
+        meat=None if sums.meat is None else about_the_centre(sums.meat),
         score=sums.score - offset * sums.score[level],
         timed=sums.timed - offset * sums.timed[level],
         skew=sums.skew - inside * sums.skew[one],
