@@ -5,6 +5,7 @@ using both of its output words, and from Box-Muller in place of the inverse erro
 """
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 
 import jax
@@ -48,9 +49,10 @@ def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Arra
     return first, second
 
 
-def _unit(bits: UInt32[Array, "..."]) -> Float32[Array, "..."]:
-    """A uniform draw in (0, 1] from the upper 31 bits, so the tails reach 6.6 deviations."""
-    return ((bits >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
+def _signed_unit(bits: UInt32[Array, "..."]) -> Float32[Array, "..."]:
+    """A uniform draw from -1 to 1. Its size has 31 bits, so the tails reach 6.6 deviations."""
+    size = ((bits >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
+    return jnp.where(bits & 1, size, -size)
 
 
 def _taylor(square: Array, powers: range) -> Array:
@@ -69,21 +71,22 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[Array, "..."]:
     if words.shape != (2,):
         words = jax.random.bits(key, (2,), jnp.uint32)
 
-    def pairs() -> Array:
+    def uniforms() -> Array:
         counters = jnp.arange(-(-size // 2), dtype=jnp.uint32)
         # `split` and `fold_in` count with a first word of 0, so they never meet these draws.
-        first, second = threefry(words, jnp.full_like(counters, 2**31), counters)
-        radius, angle = jnp.sqrt(-2 * jnp.log(_unit(first))), _unit(second) * (math.pi / 2)
-        cosine, sine = (
-            _taylor(angle**2, range(0, 14, 2)),
-            angle * _taylor(angle**2, range(1, 13, 2)),
-        )
-        # The two bits that the uniforms left over pick the quadrant.
-        cosine, sine = jnp.where(first & 1, cosine, -cosine), jnp.where(second & 1, sine, -sine)
-        return jax.lax.complex(radius * cosine, radius * sine)
+        bits = threefry(words, jnp.full_like(counters, 2**31), counters)
+        # XLA gives a loop one output, so a complex number carries both words.
+        return jax.lax.complex(*map(_signed_unit, bits))
 
-    # XLA gives a fused loop one output, and would run the generator again for each half.
-    # One complex array, behind a branch that it cannot see through, makes it run once.
-    always = jax.lax.optimization_barrier(jnp.bool_(True))
-    both = jax.lax.cond(always, pairs, lambda: jnp.zeros(-(-size // 2), jnp.complex64))
-    return jnp.concatenate([both.real, both.imag])[:size].reshape(shape)
+    pairs = _once(uniforms)
+    radius = _once(lambda: jnp.copysign(jnp.sqrt(-2 * jnp.log(abs(pairs.real))), pairs.real))
+    angle = pairs.imag * (math.pi / 2)
+    cosine, sine = _taylor(angle**2, range(0, 14, 2)), angle * _taylor(angle**2, range(1, 13, 2))
+    return jnp.concatenate([radius * cosine, abs(radius) * sine])[:size].reshape(shape)
+
+
+def _once(compute: Callable[[], Array]) -> Array:
+    """Behind a branch that XLA cannot see through, or it would do the work again for each use."""
+    compute = jax.jit(compute)
+    form, always = compute.eval_shape(), jax.lax.optimization_barrier(jnp.bool_(True))
+    return jax.lax.cond(always, compute, lambda: jnp.zeros(form.shape, form.dtype))
