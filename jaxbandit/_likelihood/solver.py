@@ -128,7 +128,7 @@ class Subspace(NamedTuple):
 
         def applied(found: Float[Any, " size"]) -> Float[Any, " size"]:
             product = layout.turned(layout.times(expansion.information, vector(found)), back)
-            if bend is not None:
+            if bend is not None and places.size:
                 (normal, turning), move = bend, box.core(box.placed(found, picks)).T
                 bent = normal @ move @ turning.T + turning.T @ move @ normal
                 product -= box.join(bent, 0 * found[-layout.terms :])

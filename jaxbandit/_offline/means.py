@@ -46,10 +46,17 @@ class Mean(NamedTuple):
 
     values: Float[np.ndarray, " n"]
     weights: Float[np.ndarray, " n"]
+    slopes: Float[np.ndarray, " n"] | float = 0.0
+    """Of each value in its round's reward."""
 
     @property
     def value(self) -> float:
         return self.weights @ self.values / total if (total := self.weights.sum()) else np.nan
+
+    @property
+    def influence(self) -> Float[np.ndarray, " n"]:
+        """Of each round's reward on the mean."""
+        return divide(self.slopes * self.weights, self.weights.sum())  # pyright: ignore[reportReturnType]
 
     def changes(self, groups: Int[np.ndarray, " n"] | None) -> Float[np.ndarray, " groups"]:
         """How far the mean falls when each group, or else each round, is left out."""
@@ -72,8 +79,14 @@ def total(
     groups: Groups,
     status: Status,
     units: float | None,
+    unmet: Float[np.ndarray, " n"] | float = 0.0,
 ) -> Estimate:
-    """Sums of means, each times its factor. They rest on so many effective `units`."""
+    """Sums of means, each times its factor. They rest on so many effective `units`.
+
+    `unmet` is the variance that a model gives each reward, less its squared residual. If the few
+    rounds of great weight happen to get few clicks, their residuals are small too, so without it a
+    value would look most precise just when it is too low.
+    """
 
     def combined(part: Callable[[Mean], Any]) -> Any:
         return sum(x * sum(map(part, means)) for x, means in zip(factors, sums, strict=True))
@@ -82,6 +95,7 @@ def total(
         return float(np.sum(combined(lambda mean: mean.changes(labels)) ** 2))
 
     variance = jackknife(groups.units)
+    variance += max(float(np.sum(combined(lambda mean: mean.influence) ** 2 * unmet)), 0)
     if (stretches := groups.stretches) is not None:
         both = None if groups.units is None else groups.units * np.int64(STRETCHES) + stretches
         both = None if both is None else np.unique(both, return_inverse=True)[1]

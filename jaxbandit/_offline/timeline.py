@@ -1,5 +1,6 @@
 """The checks for drift, dependence and a curved reward, on the residuals of a log's fit."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from .._logs.log import Log
 from .._numerics.linalg import divide
 from .._online.watch import STRETCHES, Moments, Seen, Watched, moments, standardised
 from .rounds import ArmRounds
+
+SUSPECT = 0.05
+"""Leverages take as long as a fit, so they are found only to question a curve of this p-value."""
 
 
 class Change(NamedTuple):
@@ -57,25 +61,30 @@ def timeline(
     link: Link,
     weight_power: float,
     fades: bool,
-    leverages: Any,
+    leverages: Sequence[Callable[[], Any]],
 ) -> Timeline:
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
-    parts = [_seen(x, arm, fit, link, weight_power, leverages[arm]) for arm, x in enumerate(rounds)]
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
-    seen, apart = (Seen(*x) for x in np.concatenate(parts, axis=-1)[..., order])
-    found = verdicts(_unbent(log, _watched(log, seen), apart))
+    parts = [_seen(x, arm, fit, link, weight_power) for arm, x in enumerate(rounds)]
+    sums = _watched(log, Seen(*np.hstack(parts)[:, order]))
+    found = verdicts(sums)
+    if leverages and np.any(Timeline(found, []).linearity_p_values < SUSPECT):
+        apart = [
+            _seen(x, arm, fit, link, weight_power, leverages[arm]()) for arm, x in enumerate(rounds)
+        ]
+        found = verdicts(_unbent(log, sums, Seen(*np.hstack(apart)[:, order])))
     if fades:  # The answers are about a moving average, so a change spoils none.
         found = found._replace(stepped=found.stepped & False)
     changed = np.flatnonzero(found.stepped.any(axis=1)).tolist()
-    return Timeline(found, [_change(log, rounds[x].turns, parts[x][0], found, x) for x in changed])
+    return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
 
 def _seen(
-    rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float, leverages: Any
-) -> list[Seen]:
-    """An arm's rounds; and the same with each score as if its own round had been left out."""
+    rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float, leverages: Any = 0
+) -> Seen:
+    """An arm's rounds. With their leverages, each score is as if its round had been left out."""
     if has(fit.status[arm], NO_INTERVAL):
-        return [Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))] * 2
+        return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
     scores = [
         fit.scores(np.array([arm]), block, rounds.covariates[rows])[0]
         for rows, block in rounds.contexts
@@ -85,7 +94,7 @@ def _seen(
     residuals, centred = rounds.rewards - means, means - means[0]
     apart = centred - residuals * leverages / np.maximum(1 - leverages, 0.5)
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
-    return [standardised(weights / weights.mean(), residuals, x, usual) for x in (centred, apart)]
+    return standardised(weights / weights.mean(), residuals, apart, usual)
 
 
 def _probes(log: Log, seen: Seen) -> Any:

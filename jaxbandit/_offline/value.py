@@ -24,7 +24,6 @@ from .._logs.offers import Offer
 from .._logs.read import as_log
 from .._logs.source import batch_length
 from .._logs.store import Store
-from .._numerics.linalg import divide
 from ..estimators._base import MIN_EFFECTIVE
 from .candidates import candidate
 from .choices import Chooser, Target, chooser
@@ -310,7 +309,7 @@ class Comparison:
         return Comparison(self._trial, self._policies, sides, self._kept[inside], recent=False)
 
     def doubly_robust(self) -> Estimate:
-        return self._estimate([self._robust(side) for side in self._sides], self._unmet_variance())
+        return self._estimate([self._robust(side) for side in self._sides])
 
     def on_link_scale(self) -> Estimate:
         """The difference of the two values' scores, such as a log odds ratio."""
@@ -318,8 +317,7 @@ class Comparison:
         with np.errstate(all="ignore"):  # A rate of 0 has no finite score.
             scores = link.score(np.array([sum(mean.value for mean in x) for x in sides]))
             factors = np.divide(self._signs, link.slope(scores)).tolist()
-            found = total(sides, factors, self._groups, self._status, self._units)
-            return replace(found, value=scores @ self._signs)
+            return replace(self._total(sides, factors), value=scores @ self._signs)
 
     def value(self) -> PolicyValue:
         rewards, weights = self._rewards, self._weights
@@ -329,8 +327,10 @@ class Comparison:
             cost = f" So the estimates leave out {len(self._forced_rows):,} such rounds."
             warnings, status = [BIASED.format("policy", sign) + cost, *warnings], Status.NO_SUPPORT
         estimates = (
-            self._estimate([[Mean(x.weights * rewards, self._fading)] for x in self._sides]),
-            self._estimate([[Mean(rewards, w)] for w in weights]),
+            self._estimate(
+                [[Mean(x.weights * rewards, self._fading, x.weights)] for x in self._sides]
+            ),
+            self._estimate([[Mean(rewards, w, 1.0)] for w in weights]),
             self.doubly_robust(),
         )
         return PolicyValue(
@@ -344,24 +344,15 @@ class Comparison:
     def _robust(self, side: Side) -> list[Mean]:
         """What the model expects of a policy, and the model's error where the policy plays."""
         evening = self._evening
-        return [Mean(side.expected, evening), Mean(self._residuals, evening * side.weights)]
+        return [Mean(side.expected, evening), Mean(self._residuals, evening * side.weights, 1.0)]
 
-    def _unmet_variance(self) -> float:
-        """What the model's click rates imply, beyond what the residuals show.
-
-        If the few rounds of great weight happen to get few clicks, their residuals are small too,
-        so the value would look most precise just when it is too low.
-        """
-        if not self._trial.clicks:
-            return 0.0
-        weights = [self._evening * side.weights for side in self._sides]
-        shares = np.dot(self._signs, [divide(x, x.sum()) for x in weights])
+    def _total(self, sides: list[list[Mean]], factors: Any) -> Estimate:
         rates = np.clip(self._rewards - self._residuals, 0, 1)
-        return max(float(shares**2 @ (rates * (1 - rates) - self._residuals**2)), 0.0)
+        unmet = rates * (1 - rates) - self._residuals**2 if self._trial.clicks else 0.0
+        return total(sides, factors, self._groups, self._status, self._units, unmet)
 
-    def _estimate(self, sides: list[list[Mean]], unmet: float = 0.0) -> Estimate:
-        found = total(sides, self._signs, self._groups, self._status, self._units)
-        found = replace(found, stderr=np.hypot(found.stderr, unmet**0.5))
+    def _estimate(self, sides: list[list[Mean]]) -> Estimate:
+        found = self._total(sides, self._signs)
         return bounded(found, self._trial.reward_range, lead=len(sides) == 2)
 
     def _adaptive_weights(self) -> Float[np.ndarray, " n"]:

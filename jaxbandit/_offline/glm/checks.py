@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from ..._core.status import Status
-from ..._likelihood.fit import Sample, Solution
+from ..._likelihood.fit import Solution
 from ..._likelihood.whitening import line_variances
 from ..._links import IDENTITY
 from ..._numerics.linalg import divide
@@ -36,12 +36,12 @@ def is_informative(rounds: ArmRounds, parameters: int = 0) -> bool:
     return bool((rounds.units is None or np.ptp(rounds.units)) and np.ptp(rounds.rewards))
 
 
-def is_separable(here: Pass, sample: Sample) -> bool:
+def is_separable(here: Pass, variances: Float[np.ndarray, "rows columns"]) -> bool:
     """Whether the contexts' covariance is near a product of one for rows and one for columns."""
-    frame, variances = here.point.frame, sample.variances
+    frame, count = here.point.frame, effective_count(here.design.weights)
     centred = here.problem.some_contexts() - frame.centre
-    guessed = outer(line_variances(variances, sample.count))
-    chance = np.sqrt(np.mean((centred**2 / guessed) ** 2) / sample.count)
+    guessed = outer(line_variances(variances, count))
+    chance = np.sqrt(np.mean((centred**2 / guessed) ** 2) / count)
     # The cosine between two whitened contexts has the variance (1 + c^2) / entries, where c is the
     # coefficient of variation of the eigenvalues that whitening has left.
     white = frame.core(centred).reshape(len(centred), -1)

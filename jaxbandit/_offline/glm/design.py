@@ -54,13 +54,7 @@ class Design:
     @cached_property
     def leverages(self) -> Float[np.ndarray, " n"]:
         """h = weight f' H^-1 f: the share of a round's own reward in its prediction."""
-        return self.leverages_in(np.float64)
-
-    def leverages_in(self, dtype: type) -> Float[np.ndarray, " n"]:
-        # Unit scales keep any features within the range of float32, which takes half the time.
-        scales = np.linalg.norm(self.basis, axis=1) + np.finfo(float).tiny
-        basis = (self.basis / scales[:, None]).astype(dtype)
-        rotated = ((x * scales).astype(dtype, copy=False) @ basis for _, x in self.features)
+        rotated = (x @ self.basis for _, x in self.features)
         return self.weights * np.concatenate([np.einsum("nk,nk->n", x, x) for x in rotated])
 
     def correlate(self, columns: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "k ..."]:

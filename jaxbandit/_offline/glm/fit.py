@@ -110,14 +110,17 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
     return watched(request, joint, checks, power, scored=(replace(joint, arms=scored), leverages))
 
 
-def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstimate, np.ndarray]:
-    """The fit to check, and its leverages. The step from the pilot is inexact under a link or with
-    a guessed H, which looks like a curve. So there it is the pilot."""
-    frame, expansion, *_ = arm.solution.sample
-    if expansion.layout.whole and start.problem.link is IDENTITY:
-        return arm, (here if arm.kept.share > 0.5 else start).design.leverages_in(np.float32)
-    estimated = replace(arm.estimated, point=Point(frame, expansion.position))
-    return arm._replace(estimated=estimated), start.design.leverages
+def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstimate, Any]:
+    """The fit to check, and a function for its leverages. The step from the pilot is inexact under
+    a link or with a guessed H, which looks like a curve. So there it is the pilot."""
+    (frame, expansion, *_), problem = arm.solution.sample, start.problem
+    exact = expansion.layout.whole and problem.link is IDENTITY
+    if not exact:
+        arm = arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
+    # The pass is made again, since holding every arm's would take much memory.
+    used = here if exact and arm.kept.share > 0.5 else start
+    place = used.point, used.layout.width
+    return arm, lambda: problem.at(*place).design.leverages
 
 
 def _fit_arm(
@@ -134,16 +137,23 @@ def _fit_arm(
         start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
         start = settled(problem.at(start.point, start.layout.width), PRECISE)
 
+    # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
+    variances = _variances(start)
+    guessed = not (whole or start.layout.whole)
+    guessed = guessed and is_informative(problem.rounds, start.layout.parameters(lowest))
+    poor = guessed and not is_separable(start, variances)
+    affordable = variances.size < MAX_PARAMETERS
+    if poor and affordable and rank is None:
+        return _fit_arm(problem, rank, True, steady, start)
+
     # The pilot's residuals stand in for the noise, whatever rank is then assumed.
     here = _with_all_entries(start) if whole else start
     meat = here.made_up(here.meat(start.design.left_out(start.residuals, problem.rounds.units)))
-    sample = here.sample(meat, start.adjusted_residuals)._replace(variances=_variances(start))
+    sample = here.sample(meat, start.adjusted_residuals)._replace(variances=variances)
     arm = estimate_at(sample, meat, capped(np.maximum(start.layout.width, lowest), shape), rank)
     checks = check_fit(start, arm.solution, arm.kept, lowest)
-    # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
-    guessed = not (here.layout.whole or checks.evidence.status & Status.NO_INFORMATION)
-    if guessed and arm.kept.deviation > 0 and not is_separable(start, sample):
-        if sample.variances.size < MAX_PARAMETERS:
+    if poor and arm.kept.deviation > 0:
+        if affordable:
             return _fit_arm(problem, rank, True, steady, start)
         status = checks.evidence.status | Status.NOT_ISOTROPIC
         checks = checks._replace(evidence=checks.evidence._replace(status=status))
