@@ -1,13 +1,14 @@
 """Loops that are traced for JAX's arrays, and are plain Python for NumPy's."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from .arrays import namespace
-from .pytree import Tree, select, take
+from .pytree import Tree, take
 
 
 def repeat(count: int, step: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
@@ -46,8 +47,9 @@ def when(condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
     """`lax.cond`, which under `vmap` too skips the work if no member needs it."""
     if namespace(condition, otherwise) is np:
         return compute() if condition else otherwise
-    found = jax.lax.cond(highest(condition), compute, lambda: otherwise)
-    return select(condition, found, otherwise)
+    # Under `vmap` the inner branch is a mask, so the outer one skips what no member needs.
+    own = partial(jax.lax.cond, condition, compute, lambda: otherwise)
+    return jax.lax.cond(highest(condition), own, lambda: otherwise)
 
 
 def fixed(tree: Tree) -> Tree:

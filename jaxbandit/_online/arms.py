@@ -102,8 +102,7 @@ def _blank(state: State, arms: int, start: ArrayLike = 0) -> State:
     """A new state with the same settings, for so many arms."""
     shape = 1 if state.shared else arms, *state.shape
     starts, key = jnp.broadcast_to(jnp.asarray(start, state.dtype), shape), jax.random.key(arms)
-    sizes = shape, state.dtype, state.rank, arms
-    return assemble(state.estimator, state.policy, starts, key, *sizes, state.logged_by)
+    return assemble(state.estimator, state.policy, starts, key, state.rank, arms, state.logged_by)
 
 
 def add_arm(state: State, *, start: Float[ArrayLike, "rows columns"] | None = None) -> State:

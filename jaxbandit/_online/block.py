@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
-from .._core.loops import highest
+from .._core.loops import when
 from .._core.pytree import Deferrable, pytree, select, take, take_arm
 from .._numerics.scan import recomputed
 from .._numerics.spectral import tangent_dimension
@@ -170,12 +170,7 @@ def advance(
     if state.estimator.refresh_every is None:
         return state, info
     due, old = jnp.any(present) & is_due(state), (state.learner, state.sums.estimator)
-
-    def renew() -> Any:
-        return jax.lax.cond(due, lambda: renewed(state.estimator, *old, state.round), lambda: old)
-
-    # Under `vmap` the inner branch is a mask, so the outer one skips blocks in which none is due.
-    learner, sums = jax.lax.cond(highest(due), renew, lambda: old)
+    learner, sums = when(due, lambda: renewed(state.estimator, *old, state.round), old)
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums)), info
 
 

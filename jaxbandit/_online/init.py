@@ -115,10 +115,8 @@ def init(
         start = as_array(start)[None]
     begin = setup.matrices("start", np.zeros((count, *shape)) if start is None else start, count)
     key = jax.random.key(0) if key is None else key
-    # The built-in methods need no decomposition of zeros, which takes long to compile.
-    given = None if start is None and type(estimator) in BUILT_IN else begin
-    sizes = begin.shape, dtype, rank, arms
-    state = assemble(*cast((estimator, policy), dtype), given, key, *sizes, logged_by)
+    cold = start is None and type(estimator) in BUILT_IN
+    state = assemble(*cast((estimator, policy), dtype), begin, key, rank, arms, logged_by, cold)
     if type(policy) not in POLICIES:  # Those have been checked by their settings.
         _check_probabilities(state)
     if samples and not isinstance(estimator, Newton):
@@ -186,20 +184,20 @@ def _with_options(method: str | Estimator | None, options: dict[str, Any]) -> Es
     return replace(estimator, **given) if given else estimator
 
 
-@partial(compiled, static_argnums=(4, 5, 6, 7, 8))
+@partial(compiled, static_argnums=(4, 5, 6, 7))
 def assemble(
     estimator: Estimator,
     policy: Policy,
     start: Any,
     key: PRNGKeyArray,
-    shape: tuple[int, ...],
-    dtype: DTypeLike,
     rank: Any,
     arms: int,
     logged_by: str,
+    cold: bool = False,
 ) -> State:
     """A new state from settings that have been checked."""
-    start = np.zeros(shape, dtype) if start is None else start
+    if cold:  # NumPy decomposes these zeros at once, where JAX would take long to compile that.
+        start = np.zeros(start.shape, start.dtype)
     learner = estimator.init(start, rank, key)
     blank, zero = jnp.zeros_like(start[0]), jnp.zeros((), start.dtype)
     inputs = join_inputs(blank, jnp.full(estimator.covariate_count, zero))

@@ -14,7 +14,6 @@ from .._core.arrays import on_host
 from .._core.compilation import compiled, is_eager
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
-from .._numerics.summation import as_sum, totals
 from .block import (
     Contexts,
     Info,
@@ -24,6 +23,7 @@ from .block import (
     advance,
     block_length,
     is_due,
+    renewed,
     rounds_seen,
 )
 from .choice import uniforms
@@ -129,13 +129,11 @@ def _play(
 
 def _renewed_on_host(state: State) -> State:
     """A step that is large and rare costs NumPy less to take than JAX to compile."""
-    old = state.learner, totals(jax.tree.map(np.asarray, state.sums.estimator))
+    old = state.learner, state.sums.estimator
     with np.errstate(all="ignore"):
         estimator, learner, sums = on_host((state.estimator, *old))
-        learner, sums = estimator.renew(learner, sums, np.asarray(state.memory.counts)[0])
-        new = learner, old[1] if sums is None else sums
-        learner, sums = jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, old)
-    learner, sums = jax.device_put((learner, jax.tree.map(as_sum, sums)))
+        new = renewed(estimator, learner, sums, np.asarray(state.memory.counts)[0])
+        learner, sums = jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, old))
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))
 
 

@@ -21,7 +21,7 @@ from .._numerics.rank import Kept, noise_to_signal
 from .._numerics.sides import Ranked, Shape
 
 BLOCK, LONG_BLOCK = 25, 100
-"""Rounds whose contexts are added to the sums at once. Results do not depend on it."""
+"""Rounds whose contexts are added to the sums at once. A learner moves only between blocks."""
 
 MIN_PULLS = 10
 """An arm with fewer pulls gets no finite interval."""

@@ -134,8 +134,9 @@ def test_a_bad_live_round_is_refused_at_once_and_loses_none_that_wait():
 
 
 @pytest.mark.slow
-def test_long_blocks_give_one_result_however_the_rounds_come(float64):
-    generator, first = np.random.default_rng(0), jb.init((50, 21), 3)
+@pytest.mark.parametrize("method", ["newton", "streaming"])
+def test_long_blocks_give_one_result_however_the_rounds_come(float64, method):
+    generator, first = np.random.default_rng(0), jb.init((50, 21), 3, method=method)
     Xs, ys = generator.normal(size=(130, 50, 21)), generator.normal(size=(130, 2))
     expected, _ = jb.rollout(first, Xs, ys, KEY)
     state, _ = jb.rollout(first, Xs[:30], ys[:30], KEY)
@@ -143,6 +144,23 @@ def test_long_blocks_give_one_result_however_the_rounds_come(float64):
     for X, y in zip(Xs[30:], ys[30:], strict=True):
         action, propensity, _ = jb.act(state, X, KEY)
         state, _ = jb.observe(state, X, action, y[int(action)], propensity)
+    chex.assert_trees_all_close(state, expected, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["newton", "streaming"])
+@pytest.mark.parametrize("shape", [(8, 6), (21, 20), (4, 3, 3)])
+def test_no_start_is_a_start_of_zeros(method, shape):
+    states = (jb.init(shape, 2, method=method, start=x) for x in (None, np.zeros((2, *shape), "f")))
+    chex.assert_trees_all_close(*states, atol=1e-6)
+
+
+def test_a_long_run_has_an_optimised_program_that_gives_the_same(float64, monkeypatch):
+    first, (Xs, ys) = jb.init(LARGER, 2, method="streaming"), larger_rounds(100)
+    expected, _ = jb.rollout(first, Xs, ys, KEY)
+    monkeypatch.setattr("jaxbandit._online.rounds.MAX_UNOPTIMISED_WORK", 0)
+    with lowered_programs() as programs:
+        state, _ = jb.rollout(first, Xs, ys, KEY)
+    assert len(programs) == 1
     chex.assert_trees_all_close(state, expected, rtol=1e-8, atol=1e-8)
 
 
