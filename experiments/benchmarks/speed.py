@@ -89,7 +89,8 @@ The same at 14 x 14 x 14 and the rank 2:
 {table(TENSORS)}
 ## A live round
 
-From Python: `act` and then `observe` for 10,000 rounds, or Vowpal Wabbit's `predict` and `learn` on prepared text.
+From Python: `act` and then `observe` for 10,000 rounds from a cold start, or Vowpal Wabbit's
+`predict` and `learn` on prepared text.
 
 {table(LIVE)}""",
     )

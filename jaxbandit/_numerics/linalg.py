@@ -4,7 +4,7 @@ Nothing here calls LAPACK: its batched calls can deadlock on a CPU, and cost mor
 are worth on a GPU.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -74,7 +74,8 @@ def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
     xp, size = namespace(terms), terms.shape[-1]
     if xp is jnp and size >= MIN_FOLDED and size % FOLDS == 0:
-        terms = sum(jnp.split(terms, FOLDS, axis=-1))  # So most terms are never written to memory.
+        # Added as they are made, most of the terms are never written to memory.
+        terms = reduce(jnp.add, jnp.split(terms, FOLDS, axis=-1))
     return terms @ xp.ones(terms.shape[-1], terms.dtype)
 
 

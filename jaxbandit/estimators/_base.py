@@ -68,8 +68,8 @@ def block_for(parameters: int) -> int:
 
 
 def for_each_start(begin: Callable[..., Any], start: Any, *others: Any) -> Any:
-    """`vmap` over the arms. A start of NumPy's is all zeros, so one serves them all."""
-    if isinstance(start, np.ndarray):
+    """`vmap` over the arms. If NumPy holds a start of zeros, one matrix serves them all."""
+    if isinstance(start, np.ndarray) and not start.any():
         return jax.vmap(partial(begin, start[0]), axis_size=len(start))(*others)
     return jax.vmap(begin)(start, *others)
 

@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit._numerics.factors import Factors, balance
-from jaxbandit._numerics.linalg import inverse_cholesky, weighted_gram
+from jaxbandit._numerics.linalg import inverse_cholesky, long_sum, weighted_gram
 from jaxbandit._numerics.normal import normal, threefry
 from jaxbandit._numerics.summation import add, empty_sums, totals
 
@@ -71,6 +71,11 @@ def test_a_million_float32_terms_do_not_drift():
     term = jnp.float32(0.1)
     sums = jax.lax.fori_loop(0, 10**6, lambda _, sums: add(sums, term), empty_sums(term))
     assert totals(sums) == pytest.approx(1e6 * float(term), rel=2e-7)
+
+
+@pytest.mark.parametrize("size", [999, 1000, 1002])
+def test_a_long_sum_loses_no_term(size):
+    assert long_sum(jnp.arange(size, dtype="float32")) == size * (size - 1) / 2
 
 
 def test_the_bits_are_those_of_jax():

@@ -202,6 +202,7 @@ def test_a_value_covers_when_it_rests_on_the_clicks_of_a_few_heavy_rounds():
         actions, clicks = 1 * (generator.random(3000) < chances), generator.random(3000) < 0.12
         log = {"action": actions, "reward": 1.0 * clicks}
         log["propensity"] = np.where(actions, chances, 1 - chances)
-        low, high = jb.policy_value(log, {1: 1}).doubly_robust.conf_int()
-        covered.append(low <= 0.12 <= high)
-    assert np.mean(covered) > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
+        value = jb.policy_value(log, {1: 1})
+        intervals = (x.conf_int() for x in (value.ipw, value.self_normalised, value.doubly_robust))
+        covered.append([low <= 0.12 <= high for low, high in intervals])
+    assert np.mean(covered, axis=0).min() > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
