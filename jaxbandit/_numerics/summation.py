@@ -53,10 +53,11 @@ def totals(sums: Tree) -> Tree:
 
 def counts_before(flags: Bool[Array, " n"]) -> Int32[Array, " n"]:
     """How many of the earlier flags are set. For a short row this is quicker than `cumsum`."""
-    return jnp.sum(np.tri(len(flags), k=-1, dtype=bool) & flags, axis=1, dtype=jnp.int32)
+    earlier = np.tri(len(flags), k=-1, dtype=np.float32)
+    return (earlier @ flags.astype(jnp.float32)).astype(jnp.int32)
 
 
 def ages_after(accepted: Bool[Array, " n"], dtype: Any) -> Float[Array, " n+1"]:
     """How many accepted rounds follow each in its block, and last how many follow its start."""
-    later = np.tri(len(accepted) + 1, len(accepted), k=-1, dtype=bool)
-    return jnp.sum(np.roll(~later, -1, axis=0) & accepted, axis=1, dtype=dtype)
+    before = counts_before(jnp.append(accepted, False))
+    return (before[-1] - jnp.roll(before, -1)).astype(dtype)

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._core.arrays import namespace
-from .._numerics.linalg import divide, root, weighted_sums
-from .._numerics.summation import add, totals
+from .._numerics.linalg import divide, long_sum, root, weighted_sums
+from .._numerics.summation import add, counts_before, totals
 from ..estimators._base import MIN_EFFECTIVE, Round
 
 STRETCHES = 16
@@ -136,7 +136,7 @@ def watch(
     earlier = np.tri(len(own), k=-1, dtype=dtype) * (own @ own.T)
 
     # A learner's first residuals say more about it than about the world.
-    settled = own @ so_far.pulls + jnp.sum(earlier, axis=1) - (2 * parameters + MIN_EFFECTIVE)
+    settled = own @ so_far.pulls + long_sum(earlier) - (2 * parameters + MIN_EFFECTIVE)
     s, e, t = observed.scores, observed.residual, observed.t
     values = jnp.stack([jnp.ones_like(s), s, s**2, e**2, observed.reward == 0], axis=1)
     values = jnp.where(settled[:, None] >= 0, values * (t[:, None] / 2**15) ** 2, 0)
@@ -144,7 +144,7 @@ def watch(
     counted = (settled >= MIN_EFFECTIVE) & (usual[:, 3] > 0)
     seen = standardised(counted.astype(dtype), e, s, divide(usual.T[1:], usual.T[0]), errors)
 
-    stretches = jnp.sum(times[:, None] > EDGES, axis=1)
+    stretches = long_sum((times[:, None] > EDGES).astype(dtype)).astype(jnp.int32)
     slots = (stretches[:-1] + STRETCHES - 1 - stretches[-1])[:, None] == np.arange(STRETCHES)
     slots = slots * seen.weight[:, None]
     before, latest = _predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
@@ -169,8 +169,7 @@ def _predecessors(
     latest: Float[Array, " size"], rows: Float[Array, "block size"], counted: Bool[Array, " block"]
 ) -> tuple[Float[Array, "block size"], Float[Array, " size"]]:
     """The last counted row before each, and the last of all. `latest` came before the block."""
-    places = np.arange(len(rows) + 1)
-    before = jnp.append(True, counted) & (places <= places[:, None])
-    chosen = jnp.max(jnp.where(before, places, 0), axis=1)[:, None] == places
+    counts = counts_before(jnp.append(counted, False))
+    chosen = jnp.append(True, counted) & (counts == counts[:, None])
     found = chosen @ jnp.vstack([latest, rows])  # This is quicker than a batched gather.
     return found[:-1], found[-1]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -118,11 +119,11 @@ class Engine:
         indices = jax.device_put(np.zeros(self.size, np.int32), self.sharding)
         self.fresh = start(self.plan, indices)
         with ThreadPoolExecutor(1) as pool:
-            playing = play.lower(self.plan, indices, self.fresh, self.spans[0])
-            compiling = pool.submit(playing.compile)
-            asking = ask.lower(self.plan, self.fresh)
-            self.ask, self.play = asking.compile(), compiling.result()
-        if on_cpu and any(BATCHED_LAPACK.search(x.as_text()) for x in (playing, asking)):
+            playing = play.trace(self.plan, indices, self.fresh, self.spans[0])
+            compiling = pool.submit(playing.lower().compile)
+            asking = ask.trace(self.plan, self.fresh)
+            self.ask, self.play = asking.lower().compile(), compiling.result()
+        if self.threads > 1 and (_may_deadlock(playing) or _may_deadlock(asking)):
             self.threads = 1
 
     def run(
@@ -155,6 +156,16 @@ class Engine:
                     yield wave, [outcomes[position] for position in sorted(outcomes)]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+_searched: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+
+
+def _may_deadlock(traced: jax.stages.Traced) -> bool:
+    """A large program takes a tenth of a second to print, so the answer is remembered."""
+    if traced.jaxpr not in _searched:
+        _searched[traced.jaxpr] = bool(BATCHED_LAPACK.search(traced.lower().as_text()))
+    return _searched[traced.jaxpr]
 
 
 def from_every_process(arrays: Any) -> Any:
