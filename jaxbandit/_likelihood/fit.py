@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from .._core.arrays import namespace
+from .._core.arrays import laid_out, namespace
 from .._core.loops import fixed, for_each, in_turn
 from .._core.pytree import STATIC, pytree
 from .._numerics.lapack import inverse, inverse_on
@@ -145,7 +145,7 @@ def solve(
     position = layout.turned(cut(layout, position, turn, rank), whitening)
 
     bases, carry, (information, mass) = times(whitening, turn), space.carry(), expansion.information
-    tangent = carry.T @ space.inverse(space.information(expansion)) @ carry
+    tangent = laid_out(carry.T) @ space.inverse(space.information(expansion)) @ carry
     whole, slope = inverse_on(information), expansion.slope(position)
     informed = identity_like(whole) - whole * ridge
     beyond = informed @ informed @ (whole - tangent)

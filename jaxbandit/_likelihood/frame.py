@@ -133,8 +133,8 @@ class Layout:
         if self.whole:
             return carried(laid_out(carried(form.inside).T))
         excess = form.inside - form.outside * identity_like(form.inside)
-        overlaps = self._products([x.T @ x for x in bases], places, places)
-        return carried(carried(excess).T) + form.outside * overlaps
+        overlaps = self._products([laid_out(x.T) @ x for x in bases], places, places)
+        return carried(laid_out(carried(excess).T)) + form.outside * overlaps
 
     def _carried(self, bases: Bases, places: Places, columns: Float[Any, "size n"]) -> Any:
         """`carry` times some columns. One side at a time, that is a fraction of the work."""
@@ -253,8 +253,7 @@ class Frame(NamedTuple):
                 )
         else:  # The other entries of left' X right are never formed.
             top = _each(self.left[:, :width].T, contexts).reshape(-1, columns) @ self.right
-            side = contexts.reshape(count * rows, columns) @ self.right[:, :width]
-            side = side.reshape(count, rows, width).mT.reshape(count * width, rows)
+            side = _each(self.right[:, :width].T, contexts.mT).reshape(-1, rows)
             side = (side @ self.left[:, width:]).reshape(count, width * (rows - width))
             parts = [top.reshape(count, width * columns), side]
         return namespace(parts, terms).concatenate([*parts, terms], axis=1)

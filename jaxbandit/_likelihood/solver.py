@@ -99,10 +99,10 @@ class Subspace(NamedTuple):
     def bend(self, position: Vector, slope: Vector, rank: Any) -> tuple[Any, Any]:
         """From a corner K, a step with the side P and the top Q leaves the tangent space by
         P K^-1 Q, and the loss still slopes that way. These are that slope and K^-1."""
-        xp, (layout, (left, right), *_) = namespace(position), self
+        xp, layout, back = namespace(position), self.layout, transposed(self.bases)
         smaller, lines = min(layout.shape), np.indices(layout.shape)
-        normal = left.T @ layout.core(slope) @ right * (xp.asarray(lines.min(axis=0)) >= rank)
-        corner = left[:, :smaller].T @ layout.core(position) @ right[:, :smaller]
+        normal = multiplied(layout.core(slope), back) * (xp.asarray(lines.min(axis=0)) >= rank)
+        corner = multiplied(layout.core(position), back)[:smaller, :smaller]
         inside = xp.asarray(lines.max(axis=0)[:smaller, :smaller]) < rank
         # A corner with no inverse has a direction of no strength, which no answer rests on.
         nudge = xp.finfo(corner.dtype).eps * xp.sum(xp.abs(corner))
@@ -129,8 +129,8 @@ class Subspace(NamedTuple):
         def applied(found: Float[Any, " size"]) -> Float[Any, " size"]:
             product = layout.turned(layout.times(expansion.information, vector(found)), back)
             if bend is not None and places.size:
-                (normal, turning), move = bend, box.core(box.placed(found, picks)).T
-                bent = normal @ move @ turning.T + turning.T @ move @ normal
+                move = box.core(box.placed(found, picks)).T
+                bent = multiplied(move, bend) + multiplied(move, transposed(bend[::-1]))
                 product -= box.join(bent, 0 * found[-layout.terms :])
             return product[picks]
 

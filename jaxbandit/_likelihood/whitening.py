@@ -58,7 +58,7 @@ def whiteners(
         standard = basis * squares[:, None] ** 0.5
         back = inverse(standard)
         weights = divide(1, xp.tensordot(blocks, back @ back.T))
-        moments = back.T @ xp.tensordot(weights, blocks, 1) @ back
+        moments = multiplied(xp.tensordot(weights, blocks, 1), (back.T, back.T))
         return _whitener(moments, standard, len(lines) * count)
 
     index = np.zeros(layout.shape, int)
@@ -92,7 +92,7 @@ def _whitener(
     xp, side, identity = namespace(moments), len(moments), identity_like(moments)
     doubt = side / (side + count)
     correlations = (1 - doubt) * divide(side * moments, moments.trace())
-    covariance = standard.T @ (correlations + (doubt + RIDGE) * identity) @ standard
+    covariance = multiplied(correlations + (doubt + RIDGE) * identity, (standard.T, standard.T))
     factor = inverse_root(covariance * (1 + 1e-5 * identity))
     # If no context has varied, the moments are only rounding errors, which may have no factor.
     return xp.where(xp.all(xp.isfinite(factor)), factor.T, identity)

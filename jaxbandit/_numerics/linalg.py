@@ -17,13 +17,14 @@ from jaxtyping import Array, Float
 from .._core.arrays import laid_out, namespace
 from .._core.compilation import precisely
 from .._core.loops import highest
+from .summation import counts_before
 
 MAX_UNROLLED = 8
 MAX_PAIRS = 64
 MAX_BALANCING_STEPS = 30
 MIN_FOLDED, FOLDS = 1000, 4
 
-MIN_SORTED, SHARES = 5_000_000, np.array([0, 0.25, 0.625, 1])
+MIN_SORTED, SHARES = 5_000_000, np.array([0, 0.25, 0.6, 1])
 """From so many multiplications on, a product is compiled for each of these shares of its rows."""
 
 
@@ -93,11 +94,13 @@ def weighted_gram(weights: Float[Any, " n"], rows: Float[Any, "n k"]) -> Float[A
     """The sum of w f f'. If it is large, most of the rows whose weight is 0 cost nothing."""
     if namespace(weights, rows) is np or rows.size * rows.shape[1] < MIN_SORTED:
         return (rows.T * weights) @ rows
-    order, sizes = jnp.argsort(weights == 0), np.ceil(len(rows) * SHARES).astype(np.int32)
+    places, sizes = np.arange(len(rows)), np.ceil(len(rows) * SHARES).astype(np.int32)
+    picks = (weights != 0) & (counts_before(weights != 0) == places[:, None])
+    order, leading = (picks @ places.astype(np.float32)).astype(jnp.int32), picks @ weights
 
     def of_first(size: int) -> Array:
         some = rows[order[:size]]
-        return (some.T * weights[order[:size]]) @ some
+        return laid_out(some.T * leading[:size]) @ some
 
     needed = highest(jnp.sum(jnp.count_nonzero(weights) > sizes))
     return jax.lax.switch(needed, [partial(of_first, size) for size in sizes])

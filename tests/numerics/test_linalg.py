@@ -20,7 +20,7 @@ from jaxbandit._numerics.summation import add, empty_sums, totals
 seeds = st.integers(0, 2**31)
 
 
-@given(seeds, st.sampled_from([0, 1, 25, 26, 63, 64, 100]))
+@given(seeds, st.sampled_from([0, 1, 25, 26, 60, 61, 100]))
 def test_a_large_gram_matrix_and_its_derivative_lose_no_round_that_has_weight(seed, count):
     generator = np.random.default_rng(seed)
     rows = generator.normal(size=(100, 240))
