@@ -1,6 +1,7 @@
 """Advance a state by a block of rounds. Every call that learns is built on this one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from .._numerics.scan import recomputed
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import add, as_sum, counts_before, totals
 from .._numerics.wild import Sizes, screen_block
-from ..estimators._base import LONG_BLOCK, Estimator, Round
+from ..estimators._base import LONG_BLOCK, Round
 from ..estimators._newton.shared import Candidates
 from .choice import beliefs_at, decide, probabilities_for
 from .monitor import squared_norms
@@ -170,7 +171,7 @@ def advance(
     if state.estimator.refresh_every is None:
         return state, info
     due, old = jnp.any(present) & is_due(state), (state.learner, state.sums.estimator)
-    learner, sums = when(due, lambda: renewed(state.estimator, *old, state.round), old)
+    learner, sums = when(due, lambda: renewed(state.estimator.renew, *old, state.round), old)
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums)), info
 
 
@@ -189,9 +190,9 @@ def block_length(state: State) -> int:
     return math.gcd(LONG_BLOCK, _period(state))
 
 
-def renewed(estimator: Estimator, learner: Any, pairs: Any, rounds: Any) -> tuple[Any, Any]:
-    """A sum that the estimator leaves alone keeps what rounding has lost from it."""
-    learner, sums = estimator.renew(learner, old := totals(pairs), rounds)
+def renewed(renew: Callable[..., Any], learner: Any, pairs: Any, rounds: Any) -> tuple[Any, Any]:
+    """A sum that `renew` leaves alone keeps what rounding has lost from it."""
+    learner, sums = renew(learner, old := totals(pairs), rounds)
     if sums is None:
         return learner, pairs
     return learner, jax.tree.map(lambda x, y, pair: pair if x is y else as_sum(x), sums, old, pairs)

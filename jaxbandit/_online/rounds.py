@@ -129,11 +129,17 @@ def _play(
 
 def _renewed_on_host(state: State) -> State:
     """A step that is large and rare costs NumPy less to take than JAX to compile."""
-    old = state.learner, state.sums.estimator
-    with np.errstate(all="ignore"):
-        estimator, learner, sums = on_host((state.estimator, *old))
-        new = renewed(estimator, learner, sums, np.asarray(state.memory.counts)[0])
-        learner, sums = jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, old))
+
+    def renew(learner: Any, sums: Any, rounds: Any) -> Any:
+        with np.errstate(all="ignore"):
+            new = on_host(state.estimator).renew(*on_host((learner, sums)), rounds)
+        return jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, (learner, sums))
+
+    pairs, rounds = (
+        jax.tree.map(np.asarray, state.sums.estimator),
+        np.asarray(state.memory.counts)[0],
+    )
+    learner, sums = jax.device_put(renewed(renew, state.learner, pairs, rounds))
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))
 
 

@@ -199,7 +199,7 @@ class Estimator(abc.ABC):
     """If set, a multiple of `BLOCK`: `renew` is called after every so many rounds, if `is_due`."""
 
     renews_on_host: ClassVar[bool] = False
-    """Whether `renew` also takes NumPy's arrays, and is rare enough to be quicker so."""
+    """Whether `renew` also takes NumPy's arrays and gives sums, and is quicker so."""
 
     fits_on_host: ClassVar[bool] = False
     """Whether `fit` also takes NumPy's arrays, so that an eager question compiles nothing."""

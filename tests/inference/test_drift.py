@@ -167,3 +167,15 @@ def test_the_half_life_is_swept_and_differentiated(float64):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_large_learner_that_is_closing_in_forgets_nothing():
+    """Above 400 entries the intervals forget with it, so a false alarm would lengthen them."""
+    shape, sigma, pulls = (25, 20), 0.02, 3000
+    world = jb.environments.low_rank(shape, (1.0, 1.0), sigma=sigma)
+    least = sigma * (jb.estimators.tangent_dimension(shape, 2) / np.prod(shape) / pulls) ** 0.5
+    for index in range(3):
+        rounds = jb.replication(world, index=index, steps=2 * pulls)
+        state, _ = jb.rollout(jb.init(shape, 2), *rounds)
+        assert not np.any(state.learner.arms.vigil.alarms)
+        assert np.mean(jb.entries(state, arm=1).stderr) < 1.5 * least

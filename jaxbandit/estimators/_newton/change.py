@@ -120,7 +120,9 @@ def rearmed(
     # An error d is in both the score and the residual, and an arm is played where d is high.
     error = root(divide(parameters * noise, sums.effective))
     in_score = xp.minimum(2 * divide(error, slope) * scales[1], 1)
-    doubt = error * xp.where(np.arange(3) == 1, in_score, np.array([0, 0, 0.5], np.float32))
+    # One that guesses part of H lags behind its own rounds, so its error lies along its motion.
+    shares = np.array([not layout.whole, 0, 0.5], np.float32)
+    doubt = error * xp.where(np.arange(3) == 1, in_score, shares)
     limits = LIMIT + WIDENING * xp.log1p(sums.pulls / WINDOWS)
     seen, alarms = vigil.seen * ~alarmed.any(), vigil.alarms + alarmed
     return Vigil(motion, scales, doubt, noise, limits, seen, alarms)
