@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.arrays import on_host
-from .._core.compilation import compiled, is_eager
+from .._core.compilation import compiled, is_eager, is_large
 from .._core.pytree import take
 from .._numerics.scan import checkpointed_scan, grouping
 from .block import (
@@ -33,9 +33,8 @@ CHUNK_BYTES = 2**18
 MAX_CHUNK_BLOCKS = 10
 """A chunk is long enough to hide the cost of a call, and short enough to be cheap to pad."""
 
-MAX_UNOPTIMISED_WORK, USUAL_BLOCKS = 2**28, 1000
-"""Optimising takes as long as it saves on so many bytes of states and contexts. A short call is
-taken to be one of many."""
+FEW_ROUNDS, FEW_NUMBERS = 20_000, 60
+"""On so many rounds, with so many numbers in each, the optimiser takes longer than it saves."""
 
 Outcomes = Logged | Simulated
 """Rounds that were played, or rounds that a key is to play."""
@@ -57,9 +56,8 @@ def play_chunks(state: State, contexts: Any, outcomes: Any, key: Any) -> tuple[S
     block = block_length(state)
     blocks = CHUNK_BYTES // (block * math.prod(state.shape) * state.dtype.itemsize)
     size, rounds, parts = block * min(max(blocks, 1), MAX_CHUNK_BLOCKS), len(outcomes[0]), []
-    each = sum(x.nbytes for x in jax.tree.leaves(state))
-    each += sum(block * x[:1].nbytes for x in jax.tree.leaves(contexts))
-    optimised = each * max(rounds // block, USUAL_BLOCKS) > MAX_UNOPTIMISED_WORK
+    numbers = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(contexts))
+    optimised = rounds > FEW_ROUNDS or numbers > FEW_NUMBERS or is_large(state)
     for first in range(-_lead(state, np.asarray), max(rounds, 1), size):
         start, stop = max(-first, 0), min(size, rounds - first)
         chunk = take((contexts, outcomes), slice(first + start, first + stop))

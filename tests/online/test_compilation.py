@@ -155,9 +155,10 @@ def test_no_start_is_a_start_of_zeros(method, shape):
 
 
 def test_a_long_run_has_an_optimised_program_that_gives_the_same(float64, monkeypatch):
-    first, (Xs, ys) = jb.init(LARGER, 2, method="streaming"), larger_rounds(100)
+    first, (Xs, ys) = jb.init((7, 5), 2, method="streaming"), larger_rounds(100)
+    Xs = Xs[:, :7, :5]
     expected, _ = jb.rollout(first, Xs, ys, KEY)
-    monkeypatch.setattr("jaxbandit._online.rounds.MAX_UNOPTIMISED_WORK", 0)
+    monkeypatch.setattr("jaxbandit._online.rounds.FEW_ROUNDS", 0)
     with lowered_programs() as programs:
         state, _ = jb.rollout(first, Xs, ys, KEY)
     assert len(programs) == 1
