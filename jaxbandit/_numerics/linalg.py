@@ -71,7 +71,7 @@ def inner(a: Float[Array, "... i n"], b: Float[Array, "... j n"]) -> Float[Array
     return long_sum(a[..., :, None, :] * b[..., None, :, :])
 
 
-def long_sum(terms: Float[Array, "... n"]) -> Float[Array, "..."]:
+def long_sum(terms: Float[Any, "... n"]) -> Float[Array, "..."]:
     """The sum over the last axis, as a product with ones: a CPU vectorises that, and not a sum."""
     xp, size = namespace(terms), terms.shape[-1]
     if xp is jnp and size >= MIN_FOLDED and size % FOLDS == 0:

@@ -54,7 +54,7 @@ def totals(sums: Tree) -> Tree:
 def counts_before(flags: Bool[Array, " n"]) -> Int32[Array, " n"]:
     """How many of the earlier flags are set. For a short row this is quicker than `cumsum`."""
     earlier = np.tri(len(flags), k=-1, dtype=np.float32)
-    return (earlier @ flags.astype(jnp.float32)).astype(jnp.int32)
+    return jnp.dot(earlier, flags.astype(jnp.float32)).astype(jnp.int32)
 
 
 def ages_after(accepted: Bool[Array, " n"], dtype: Any) -> Float[Array, " n+1"]:
