@@ -91,11 +91,8 @@ def ahead_of(state: State) -> tuple[State, int]:
     if (pending := _pending(state)) is None:
         # Each array that a program is given costs the call a microsecond, even if it is unused.
         unused = dict.fromkeys(set(History._fields) - {"counts", "origin"})
-        learner, memory = (
-            state.estimator.for_deciding(state.learner),
-            state.memory._replace(**unused),
-        )
-        return replace(state, learner=learner, sums=None, memory=memory), 0
+        learner = state.estimator.for_deciding(state.learner)
+        return replace(state, learner=learner, sums=None, memory=state.memory._replace(**unused)), 0
     if (bare := pending.start.bare).estimator.stands_still:
         return bare, pending.count
     return ahead_of(pending.looked_ahead[0])

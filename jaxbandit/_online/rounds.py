@@ -133,11 +133,8 @@ def _renewed_on_host(state: State) -> State:
             new = on_host(state.estimator).renew(*on_host((learner, sums)), rounds)
         return jax.tree.map(lambda x, y: np.asarray(x, y.dtype), new, (learner, sums))
 
-    pairs, rounds = (
-        jax.tree.map(np.asarray, state.sums.estimator),
-        np.asarray(state.memory.counts)[0],
-    )
-    learner, sums = jax.device_put(renewed(renew, state.learner, pairs, rounds))
+    pairs, counts = jax.tree.map(np.asarray, (state.sums.estimator, state.memory.counts))
+    learner, sums = jax.device_put(renewed(renew, state.learner, pairs, counts[0]))
     return replace(state, learner=learner, sums=state.sums._replace(estimator=sums))
 
 
