@@ -64,6 +64,8 @@ class Diagnosis:
     """Of what lies beyond the rank, how much each estimate keeps: at 1 it assumes no rank."""
     half_life: Float[Array, " arms"] | None = None
     """One that would suit, in rounds, for each arm whose matrix moves; or 0."""
+    inflation: Float[Array, ""] | None = None
+    """The factor on the variances that dependence between a state's rounds bears on."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -87,6 +89,8 @@ class Diagnosis:
         ]
         for arm in np.flatnonzero(0 if host.share is None else host.share):
             lines[1 + arm] += f", keeps {host.share[arm]:.0%} of what lies beyond the rank"  # pyright: ignore[reportOptionalSubscript]
+        if host.inflation is not None and host.inflation > 1:
+            lines.append(f"Like neighbours multiply some variances by {host.inflation:.1f}.")
         warnings = [f"Warning: {finding}" for finding in self.findings]
         return "\n".join(lines + (warnings or ["No check found a reason to doubt the intervals."]))
 
@@ -115,7 +119,7 @@ class Diagnosis:
 
 def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
     """The checks on a state and on the fit of all its arms."""
-    evidence, (drift, correlations, curvature, _) = fitted.fits.evidence, fitted.measures.T
+    evidence, (drift, correlations, curvature) = fitted.fits.evidence, fitted.found.measures.T
     arm_status = fitted.status | fitted.level_status
     diagnosis = Diagnosis(
         status=value_from(state, fitted).status | combined(arm_status),
@@ -130,6 +134,7 @@ def diagnosis_from(state: State, fitted: IndependentArms) -> Diagnosis:
         fit_p_value=evidence.fit_p_value,
         share=evidence.share,
         half_life=evidence.half_life,
+        inflation=None if fitted.inflation is None else fitted.inflation[1],
         drift=drift,
         autocorrelation=correlations[0],
         curvature=curvature,

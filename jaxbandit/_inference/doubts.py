@@ -10,12 +10,13 @@ from .._core.arrays import namespace
 from .._core.compilation import compiled
 from .._core.loops import fixed
 from .._core.status import Status, flag
-from .._numerics.linalg import divide
+from .._numerics.linalg import divide, root
 from .._numerics.summation import totals
 from .._online.choice import probabilities_for
 from .._online.monitor import MAX_FOREIGN_SHARE, anisotropy, far_from_normal
 from .._online.pending import ahead_of
 from .._online.state import State
+from .._online.watch import Moments
 from .verdicts import verdicts
 
 MIN_CURVATURE = 0.01
@@ -34,13 +35,17 @@ class Findings(NamedTuple):
     """These spoil every answer about an arm."""
     level: Int32[Array, " matrices"]
     """These spoil its intercept and its mean reward."""
-    measures: Float[Array, "matrices 4"]
-    """As in `Diagnosis`: drift, autocorrelation and curvature. Then 1 if neighbours are alike."""
+    measures: Float[Array, "matrices 3"]
+    """As in `Diagnosis`: drift, autocorrelation and curvature."""
+    pairs: Float[Array, ""]
+    """The factor on a sum over pairs of neighbours, which is 0 unless they are alike."""
+    inflation: Float[Array, ""]
+    """The variance of the residuals' sum, over what it would be for independent ones."""
 
 
 def findings(state: State) -> Findings:
     """Every check on the rewards."""
-    xp, (sums, _, usual) = namespace(state.sums), totals(fixed(state.sums.watched))
+    xp, (sums, _, usual, products) = namespace(state.sums), totals(fixed(state.sums.watched))
     # Without an intercept the level leaks into the slopes, unless weights centre the contexts.
     uneven = xp.asarray(getattr(state.estimator, "weight_power", 1.0)) < 1
     exposed, corrected = uneven & (not state.estimator.intercept), state.estimator.corrected
@@ -50,8 +55,14 @@ def findings(state: State) -> Findings:
     if state.estimator.half_life is not None:  # The answers are about a moving average.
         told = told._replace(stepped=told.stepped & False)
     drift = xp.max(xp.abs(found.steps), axis=1)
-    measures = xp.broadcast_arrays(drift, found.correlations[0], found.curvature, found.alike.any())
-    return Findings(*told.statuses(exposed, uneven & (not corrected)), xp.stack(measures, axis=1))
+    measures = xp.stack(xp.broadcast_arrays(drift, found.correlations[0], found.curvature), axis=1)
+    # Of correlations r^k, a window of L rounds takes in L (1 - r) / (1 + L (1 - r)). Its length
+    # grows as sqrt(t), so over a run it is sqrt(n) / 2 in the harmonic mean.
+    missed = divide(2, root(state.round.astype(state.dtype)) * (1 - found.correlations[0]))
+    pairs = found.alike.any() * (1 + missed)
+    squares = xp.sum(sums.curve[:, Moments._fields.index("meat"), 0, 0])
+    inflation = 1 + xp.maximum(divide(2 * pairs * products, squares), 0)
+    return Findings(*told.statuses(exposed, uneven & (not corrected)), measures, pairs, inflation)
 
 
 def foreign_share(state: State) -> Float[Array, ""]:

@@ -60,6 +60,7 @@ def equal_arms(source: Any, *, arm: Any = 1, baseline: Any = 0, rank: Rank = Non
 def _equal_arms(fit: JointFit, arms: Arms) -> Comparison:
     xp, status = namespace(fit.status), combined(fit.status[arms])
     (statistic, degrees), sample = fit.discrepancy(arms), xp.min(fixed(fit.sample_sizes)[arms])
+    statistic = statistic if fit.inflation is None else statistic / fit.inflation[0]
     if fit.degrees_of_freedom is not None:  # The covariance came from so few units (Hotelling).
         statistic, sample = statistic * (sample - degrees + 1) / sample, sample - degrees + 1
     unusable = ~(xp.isfinite(statistic) & (degrees > 0) & (sample > 0))

@@ -22,6 +22,7 @@ from .._numerics.summation import totals
 from .._online.offers import follow_the_context
 from .._online.state import State, matrix_count
 from ..estimators._base import BLOCK, Fit
+from ..estimators._debiased.paper import Paper
 from .doubts import Findings, experiment_status, findings
 from .joint import Arms, IndependentArms
 
@@ -117,7 +118,12 @@ def _fit(state: State, ranks: Ranks, arms: Any) -> IndependentArms:
 
     fits, found = in_turn(fit, arms), findings(state)
     status = _status(state, found, ranks, arms, fits.evidence.status)
-    return IndependentArms(fits, status, found.level[arms], found.measures[arms])
+    statuses, inflation = [status, found.level[arms]], None
+    if not isinstance(estimator, Paper):  # The published variance stays, and can only be doubted.
+        alike = namespace(status).stack([has(x[0], Status.DEPENDENT_ROUNDS) for x in statuses])
+        inflation = 1 + alike * (found.inflation - 1)
+        statuses = [x & ~int(Status.DEPENDENT_ROUNDS) for x in statuses]
+    return IndependentArms(fits, statuses[0], statuses[1], inflation, found)
 
 
 def _status(state: State, found: Findings, ranks: Ranks, arms: Any, own: Array) -> Array:

@@ -48,6 +48,8 @@ class JointFit(abc.ABC):
     level_status: Any = None
     """For each arm, further findings that spoil only the answers which involve its intercept."""
     degrees_of_freedom: Float[Array, " arms"] | None = None
+    inflation: Any = None
+    """For rounds that depend on each other, the factor on variances: without and with a level."""
 
     @property
     @abc.abstractmethod
@@ -83,6 +85,8 @@ class JointFit(abc.ABC):
         status = reduce(or_, self.status[arms])
         if self.level_status is not None:
             status = status | reduce(or_, self.level_status[arms]) * level
+        if self.inflation is not None:
+            variance = variance * self.inflation[1 * level]
         degrees = None if self.degrees_of_freedom is None else self.degrees_of_freedom[arms].min()
         return from_variance(value, variance, status, degrees)
 
@@ -140,8 +144,9 @@ class IndependentArms(JointFit):
     fits: Fit
     status: Int32[Array, " arms"]
     level_status: Any = None
-    measures: Any = None
-    """For each arm, those of `Findings`."""
+    inflation: Any = None
+    found: Any = None
+    """The state's `Findings`."""
 
     @property
     def matrices(self) -> Float[Array, "arms rows columns"]:
@@ -208,8 +213,8 @@ class IndependentArms(JointFit):
         variances = for_each(lambda fit: fit.declared_variances(form), take(self.fits, arms))
         value = inner_products(targets[index], contrasted(self.matrices[arms]))
         absent = flag(Status.INVALID_SETTING, (index < 0) | (index >= len(targets)))
-        status = reduce(or_, self.status[arms]) | absent
-        found = from_variance(value, _total(variances)[index], status)
+        found = replace(self, status=self.status[..., *[None] * absent.ndim] | absent)
+        found = found.estimate(arms, value, _total(variances)[index])
         return self._with_doubts(found, arms, targets[index])
 
 

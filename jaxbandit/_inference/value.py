@@ -4,7 +4,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._core.loops import for_each
 from .._core.status import Status, flag
-from .._numerics.linalg import divide, root
+from .._numerics.linalg import root
 from .._numerics.spectral import tangent_dimension
 from .._numerics.summation import totals
 from .._online.state import State
@@ -24,13 +24,8 @@ def value_from(state: State, fitted: IndependentArms) -> Estimate:
     Where neighbouring rounds are alike, its variance allows for that, so that finding is cured.
     """
     sums, neighbours = totals((state.sums.value, state.sums.neighbours))
-    _, correlation, _, alike = fitted.measures[0]
-    # Of correlations r^k, a window of L rounds takes in L (1 - r) / (1 + L (1 - r)). Its length
-    # grows as sqrt(t), so over a run it is sqrt(n) / 2 in the harmonic mean.
-    missed = divide(2, root(state.round.astype(state.dtype)) * (1 - correlation))
-    value, variance, effective = value_estimate(
-        sums, state.memory.origin, alike * (1 + missed) * neighbours
-    )
+    pairs = fitted.found.pairs * neighbours
+    value, variance, effective = value_estimate(sums, state.memory.origin, pairs)
     status = combined(fitted.status | fitted.level_status) & ~int(Status.DEPENDENT_ROUNDS)
     status |= flag(Status.NO_INFORMATION, effective < MIN_PULLS)
     if state.estimator.assumes_isotropy and not state.estimator.intercept:

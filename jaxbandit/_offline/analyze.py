@@ -29,7 +29,15 @@ from .effects import allocation, effect
 from .fitted import Fitted, Request
 from .glm.fit import fit_glm
 from .glm.pilot import MAX_PARAMETERS
-from .judge import about_covariates, about_effects, about_half_life, about_ranks, better_link, judge
+from .judge import (
+    about_constants,
+    about_covariates,
+    about_effects,
+    about_half_life,
+    about_ranks,
+    better_link,
+    judge,
+)
 from .lift import lift
 from .replaying import fit_paper, fit_streaming
 from .rounds import by_arm
@@ -174,7 +182,7 @@ def analyze(
     )
     ranks = about_ranks(asked, fitted, method, "as asked" if rank else "as in the experiment")
     ranks = ranks if half_life is None else [about_half_life(half_life, word)]
-    reasons = [reason, *ranks, *fitted.reasons]
+    reasons = [reason, *ranks, *about_constants(log, fitted), *fitted.reasons]
     return Analysis(
         name=log.name,
         rounds=log.rounds,

@@ -47,6 +47,8 @@ class Checks(NamedTuple):
     """Infinite if there are no units."""
     thin_covariates: Bool[np.ndarray, "*arms q"]
     """Whether a coefficient rests on too few rounds, units or events."""
+    constant: Bool[np.ndarray, "*arms rows columns"]
+    """Entries that are the intercept under another name."""
 
 
 class Fitted(NamedTuple):

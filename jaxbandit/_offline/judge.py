@@ -1,6 +1,7 @@
 """Every reason to doubt a log's fit, in words. A reason that concerns many arms is said once."""
 
 from collections.abc import Iterator
+from itertools import compress, product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,6 @@ from .._links import IDENTITY
 from .._logs.labels import Label, listed
 from .._logs.log import Log
 from .._logs.screening import explained
-from .._logs.visits import CONSTANT
 from .._numerics.linalg import divide
 from .._numerics.sides import capped
 from .._numerics.trend import suitable_half_life, to_one_digit
@@ -55,6 +55,14 @@ def about_ranks(asked: OfLog, fitted: Fitted, method: str, source: str) -> list[
     return reasons + _said_of(asked.arms, {_REFUTED: kept & refuted, _NEAR_NOISE: kept & ~refuted})
 
 
+def about_constants(log: Log, fitted: Fitted) -> list[str]:
+    """Entries that have one value other than 0, as the product of two leading 1s has."""
+    entries = compress(product(*log.labels.values()), fitted.checks.constant.all(axis=0).flat)
+    if not (named := listed(entries)):
+        return []
+    return [f"Entry {named} never varies, so only a rank can tell it from the intercept."]
+
+
 def about_half_life(half_life: float, word: Word) -> str:
     rank = "is shrunk towards a low rank" if word == "soft" else "is not assumed to have a low rank"
     return (
@@ -82,10 +90,8 @@ def _what_a_rank_would_gain(asked: OfLog) -> str:
 
 def judge(request: Request, method: str, fitted: Fitted, entries: Estimate) -> list[str]:
     """The warnings about a fit."""
-    log, (_, separated, units, _) = request.log, fitted.checks
-    statuses = np.array(entries.status)
-    if [*log.row_labels[:1], *log.column_labels[:1]] == [CONSTANT] * len(log.shape):
-        statuses[:, 0, 0] = 0  # That entry is the intercept under another name.
+    log, (_, separated, units, _, constant) = request.log, fitted.checks
+    statuses = np.where(constant.all(axis=0), 0, entries.status)
     if log._visits:  # Nobody chose these names, and a pair that never met only lacks an interval.
         statuses &= ~int(Status.NOT_IDENTIFIED)
     statuses = np.bitwise_or.reduce(statuses.reshape(len(statuses), -1), 1) | fitted.joint.status

@@ -1,5 +1,6 @@
 """Sums of weighted means over a log's rounds, with variances that allow for units and for time."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from jaxtyping import Float, Int
 from .._core.status import Status
 from .._inference.estimate import Estimate, from_variance
 from .._numerics.linalg import divide
+from ..estimators._base import MIN_EFFECTIVE
 
 STRETCHES = 25
 """Where neighbours depend on each other, the log is cut into so many stretches. Fewer would hold
@@ -19,6 +21,9 @@ MIN_BLOCKS, DEPENDENT = 128, 3.0
 
 MIN_UNITS = 20
 """Effective units, under which a standard error is itself too uncertain to go unremarked."""
+
+HEAVIEST = 0.8
+"""A cap on the estimate of a tail's index. At 1 there would be no mean to estimate."""
 
 
 def effective_count(weights: Float[np.ndarray, " n"]) -> float:
@@ -39,6 +44,23 @@ def stretches_of(weights: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
 def degrees_of_freedom(units: Any) -> Any:
     """Those of Student's t, for standard errors that rest on so many effective units."""
     return None if units is None else np.maximum(np.subtract(units, 1), 1.0)
+
+
+def tail_factor(terms: Float[np.ndarray, " n"]) -> float:
+    """By how much the terms' own variance falls short, if their tail is too heavy to have one.
+
+    Most samples then lack the rare terms that carry the mean, and look precise just when they are
+    too low. So the largest count as a fitted Pareto tail's would (Peng, 2001).
+    """
+    sizes = np.abs(terms - np.median(terms)) if len(terms) else terms
+    sizes = np.sort(sizes[sizes > 1e-9 * sizes.max(initial=0)])
+    if len(sizes) < MIN_EFFECTIVE:
+        return 1.0
+    count = math.isqrt(len(sizes))
+    edge, top = sizes[-count - 1], sizes[-count:]
+    index = min(np.mean(np.log(top / edge)), HEAVIEST)
+    fitted = count * edge**2 * (index**2 + (1 - index) ** 2) / (1 - index) ** 4
+    return 1 + (index > 1 / 2) * max(fitted - top @ top, 0) / (sizes @ sizes)
 
 
 class Mean(NamedTuple):

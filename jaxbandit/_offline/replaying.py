@@ -119,7 +119,8 @@ def _replayed(
         state, _ = jax.block_until_ready(replay(state, *rounds))
     arms, state = _fitted(state, request.rank), jax.device_get(state)
     evidence, never = arms.fits.evidence._replace(status=arms.status), np.zeros(state.arms, bool)
-    checks = Checks(evidence, never, np.full(state.arms, np.inf), np.zeros((state.arms, 0), bool))
+    thin, constant = (np.zeros((state.arms, *shape), bool) for shape in ([0], state.shape))
+    checks = Checks(evidence, never, np.full(state.arms, np.inf), thin, constant)
     joint, cuts = Replayed(arms.fits, arms.status, state=state), isinstance(state.estimator, Paper)
     return watched(request, joint, checks, float(weight_power), cuts)._replace(reasons=[reason])
 

@@ -5,6 +5,7 @@ The propensities make these right. A model of the rewards only makes them more p
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ from .means import (
     effective_count,
     fading,
     stretches_of,
+    tail_factor,
     total,
 )
 from .reward_model import cross_fitted, learnt_before
@@ -309,7 +311,7 @@ class Comparison:
         return Comparison(self._trial, self._policies, sides, self._kept[inside], recent=False)
 
     def doubly_robust(self) -> Estimate:
-        return self._estimate([self._robust(side) for side in self._sides])
+        return self._estimate([self._robust(side) for side in self._sides], self._terms())
 
     def on_link_scale(self) -> Estimate:
         """The difference of the two values' scores, such as a log odds ratio."""
@@ -317,7 +319,7 @@ class Comparison:
         with np.errstate(all="ignore"):  # A rate of 0 has no finite score.
             scores = link.score(np.array([sum(mean.value for mean in x) for x in sides]))
             factors = np.divide(self._signs, link.slope(scores)).tolist()
-            return replace(self._total(sides, factors), value=scores @ self._signs)
+            return replace(self._total(sides, factors, self._terms()), value=scores @ self._signs)
 
     def value(self) -> PolicyValue:
         rewards, weights = self._rewards, self._weights
@@ -326,11 +328,10 @@ class Comparison:
             sign = f"data row {self._forced_rows[0]} has propensity 1, and it may play another arm"
             cost = f" So the estimates leave out {len(self._forced_rows):,} such rounds."
             warnings, status = [BIASED.format("policy", sign) + cost, *warnings], Status.NO_SUPPORT
+        plain = [[Mean(x.weights * rewards, self._fading, x.weights)] for x in self._sides]
         estimates = (
-            self._estimate(
-                [[Mean(x.weights * rewards, self._fading, x.weights)] for x in self._sides]
-            ),
-            self._estimate([[Mean(rewards, w, 1.0)] for w in weights]),
+            self._estimate(plain, rewards),
+            self._estimate([[Mean(rewards, w, 1.0)] for w in weights], rewards),
             self.doubly_robust(),
         )
         return PolicyValue(
@@ -346,13 +347,22 @@ class Comparison:
         evening = self._evening
         return [Mean(side.expected, evening), Mean(self._residuals, evening * side.weights, 1.0)]
 
-    def _total(self, sides: list[list[Mean]], factors: Any) -> Estimate:
-        rates = np.clip(self._rewards - self._residuals, 0, 1)
-        unmet = rates * (1 - rates) - self._residuals**2 if self._trial.clicks else 0.0
-        return total(sides, factors, self._groups, self._status, self._units, unmet)
+    def _terms(self) -> Float[np.ndarray, " n"]:
+        """The doubly robust ones without their weights, which have no tail to be missed."""
+        each = [side.expected + (side.weights > 0) * self._residuals for side in self._sides]
+        return np.dot(self._signs, each)
 
-    def _estimate(self, sides: list[list[Mean]]) -> Estimate:
-        found = self._total(sides, self._signs)
+    def _total(self, sides: list[list[Mean]], factors: Any, terms: np.ndarray) -> Estimate:
+        """Its variance allows for clicks that did not come, or for the tail of the `terms`."""
+        summed = partial(total, sides, factors, self._groups, self._status, self._units)
+        if self._trial.clicks:
+            rates = np.clip(self._rewards - self._residuals, 0, 1)
+            return summed(rates * (1 - rates) - self._residuals**2)
+        found, borne = summed(), np.any([side.weights > 0 for side in self._sides], axis=0)
+        return replace(found, stderr=found.stderr * tail_factor(terms[borne]) ** 0.5)
+
+    def _estimate(self, sides: list[list[Mean]], terms: np.ndarray) -> Estimate:
+        found = self._total(sides, self._signs, terms)
         return bounded(found, self._trial.reward_range, lead=len(sides) == 2)
 
     def _adaptive_weights(self) -> Float[np.ndarray, " n"]:

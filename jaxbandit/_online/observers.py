@@ -65,7 +65,7 @@ def nothing_observed(
         screens = Screens(no_sizes(inputs, dtype), no_sizes(1, dtype))
     offers = no_offers(arms, blank) if estimator.assumes_isotropy else None
     counts, wild = (jnp.zeros(n, jnp.int32) for n in (3, 2))
-    return sums, History(counts, wild, blank, pair[0], pair, pair, offers, screens)
+    return sums, History(counts, wild, blank, pair[0], pair, neighbours, offers, screens)
 
 
 def count_rounds(

@@ -48,8 +48,8 @@ class History(NamedTuple):
     """The first accepted reward."""
     fading: Float[Array, "2"]
     """See `neighbour_terms`."""
-    latest: Float[Array, "2"]
-    """The last residual and score that the checks saw."""
+    latest: Float[Array, "3"]
+    """What the checks remember of the last rounds: see `watch`."""
     offers: Offers | None
     """For a method that needs isotropic contexts."""
     screens: Screens

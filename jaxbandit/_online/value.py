@@ -12,20 +12,12 @@ from .._numerics.linalg import divide, root
 from .._numerics.normal import expected_maximum, expected_positive_part
 from ..estimators._base import Reliability, Round
 from ..policies import Mask, PerArm, greedy_shares, only
+from .watch import neighbours
 
 POWERS = np.array([1, 1, 1, 2, 2, 2], np.int32)
 """Of the weight, in each of the `value_terms`."""
 
 TERMS = len(POWERS)
-
-
-def doubly_robust(predicted: Any, importance: Any, residual: Any) -> Any:
-    """A policy's predicted reward, plus the played arm's residual times its importance weight.
-
-    Its mean is the policy's value if either the predictions or the propensities are right (Dudik,
-    Langford and Li, 2011). It takes NumPy's arrays or JAX's.
-    """
-    return predicted + importance * residual
 
 
 def value_terms(
@@ -35,7 +27,7 @@ def value_terms(
     scores = only(available, observed.scores, jnp.min(observed.scores))
     greedy = greedy_shares(scores, available)
     importance = take_arm(greedy, observed.action) / observed.propensity
-    psi = doubly_robust(jnp.max(scores) - origin, importance, observed.residual)
+    psi = jnp.max(scores) - origin + importance * observed.residual
     weight, shortfall = (
         reliability.weight * observed.weight,
         _shortfall(scores, reliability.squared_errors, available),
@@ -63,30 +55,24 @@ def _shortfall(scores: PerArm, squared_errors: PerArm, available: Mask) -> Float
 def neighbour_terms(
     fading: Float[Array, "2"], terms: Float[Array, "block terms"], times: Float[Array, " block+1"]
 ) -> tuple[Float[Array, "3"], Float[Array, "2"]]:
-    """The last three sums again, over pairs of rounds s < t; and the fading sum of (w, w psi).
-
-    A pair counts exp(2 sqrt(s) - 2 sqrt(t)), so the window is about sqrt(t) rounds long. As it
-    grows, and more slowly than the run, it takes in dependence of any reach.
-    """
-    gains = jnp.exp(2 * (times - times[0]) / (jnp.sqrt(times) + jnp.sqrt(times[0])))[:, None]
-    earlier = np.tri(len(times), len(terms), k=-1, dtype=terms.dtype)
-    sums = (fading + earlier @ (gains[:-1] * terms[:, :2])) / gains
+    """The last three sums again, over pairs of `neighbours`; and the fading sum of (w, w psi)."""
+    sums = neighbours(fading, terms[:, :2], times)
     (weights, cross), (other, square) = terms[:, :2].T @ sums[:-1]
     return jnp.stack([2 * weights, cross + other, 2 * square]), sums[-1]
 
 
 def value_estimate(
-    sums: Float[Array, " terms"], origin: Float[Array, ""], neighbours: Any = 0.0
+    sums: Float[Array, " terms"], origin: Float[Array, ""], pairs: Any = 0.0
 ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
     """The value, its variance and the effective number of rounds.
 
     The mean of psi measures the rule being learnt, which falls short of V* by something between
     nothing (equal arms) and the expected shortfall. Moving up by half of that, and adding the same
-    half to the standard error in quadrature, covers at either end. `neighbours` can only widen it.
+    half to the standard error in quadrature, covers at either end. `pairs` can only widen it.
     """
     xp, (weight, weighted, shortfall) = namespace(sums), sums[:3]
     mean, half = divide(weighted, weight), divide(shortfall, 2 * weight)
-    squared_weights, cross, square = xp.stack([sums[3:], sums[3:] + neighbours], axis=1)
+    squared_weights, cross, square = xp.stack([sums[3:], sums[3:] + pairs], axis=1)
     deviations = square - 2 * mean * cross + mean**2 * squared_weights
     variance = xp.max(divide(deviations, weight**2 - squared_weights))
     return origin + mean + half, variance + half**2, divide(weight**2, sums[3])

@@ -90,6 +90,8 @@ class Watch(NamedTuple):
     """Of 1, s, s^2, e^2 and whether the reward is 0, for the prediction s and the residual e.
 
     Round t has the weight t^2, which forgets a cold start."""
+    pairs: Float[Array, ""]
+    """Of u times the `neighbours` of u."""
 
 
 def standardised(weight: Any, residual: Any, score: Any, means: Any, error: Any = 0.0) -> Seen:
@@ -109,23 +111,36 @@ def moments(factors: Float[Array, "n ..."], probes: Float[Array, "n p"]) -> Floa
     return namespace(factors).tensordot(factors, probes[:, :, None] * probes[:, None], (0, 0))
 
 
+def neighbours(
+    before: Float[Array, " k"], values: Float[Array, "block k"], times: Float[Array, " block+1"]
+) -> Float[Array, "block+1 k"]:
+    """For each round t and for the next block, a fading sum of the values in the rounds s < t.
+
+    Each counts exp(2 sqrt(s) - 2 sqrt(t)), so the window is about sqrt(t) rounds long. As it
+    grows, and more slowly than the run, it takes in dependence of any reach.
+    """
+    gains = jnp.exp(2 * (times - times[0]) / (jnp.sqrt(times) + jnp.sqrt(times[0])))[:, None]
+    earlier = np.tri(len(times), len(values), k=-1, dtype=values.dtype)
+    return (before + earlier @ (gains[:-1] * values)) / gains
+
+
 def unwatched(matrices: int, dtype: Any) -> Watch:
     """The terms of no rounds."""
     shapes = (STRETCHES, matrices, 6, 2, 2), (matrices, 6, 4, 4), (STRETCHES, 2, 6)
     sums = Watched(*(jnp.zeros(shape, dtype) for shape in shapes))
-    return Watch(sums, jnp.zeros(matrices, dtype), jnp.zeros((matrices, 5), dtype))
+    return Watch(sums, *(jnp.zeros(shape, dtype) for shape in (matrices, (matrices, 5), ())))
 
 
 def watch(
     pairs: Watch,
-    latest: Float[Array, "2"],
+    latest: Float[Array, "3"],
     observed: Round,
     errors: Float[Array, " block"],
     accepted: Bool[Array, " block"],
     times: Float[Array, " block+1"],
     parameters: int,
-) -> tuple[Watch, Float[Array, "2"]]:
-    """The sums after a block, and the last u and z.
+) -> tuple[Watch, Float[Array, "3"]]:
+    """The sums after a block; and the last u and z, and the `neighbours` of the next u.
 
     `observed.scores` are the played arms'. `times` are the rounds' t, and then the next one's.
     """
@@ -147,7 +162,9 @@ def watch(
     stretches = long_sum((times[:, None] > EDGES).astype(dtype)).astype(jnp.int32)
     slots = (stretches[:-1] + STRETCHES - 1 - stretches[-1])[:, None] == np.arange(STRETCHES)
     slots = slots * seen.weight[:, None]
-    before, latest = _predecessors(latest, jnp.stack([seen.residual, seen.score], axis=1), counted)
+    rows = jnp.stack([seen.residual, seen.score], axis=1)
+    before, last = _predecessors(latest[:2], rows, counted)
+    near = neighbours(latest[2:], rows[:, :1], times)[:, 0]
     factors, probes = own[:, :, None] * seen.factors()[:, None], seen.probes()
     lines = probes[:, None, None, :2, None] * probes[:, None, None, None, :2]
     terms = Watched(
@@ -161,8 +178,8 @@ def watch(
         return jnp.take(pair, places, axis=1, mode="fill", fill_value=0)
 
     sums = pairs.sums._replace(steps=moved_on(pairs.sums.steps), runs=moved_on(pairs.sums.runs))
-    added = Watch(terms, jnp.sum(own, 0), weighted_sums(own, values))
-    return add(pairs._replace(sums=sums), added), latest
+    added = Watch(terms, jnp.sum(own, 0), weighted_sums(own, values), seen.residual @ near[:-1])
+    return add(pairs._replace(sums=sums), added), jnp.append(last, near[-1])
 
 
 def _predecessors(

@@ -58,16 +58,18 @@ def check_fit(here: Pass, solution: Solution, kept: Kept, lowest: Ranked) -> Che
     groups = np.arange(len(weights)) if rounds.units is None else rounds.units
     groups = np.unique(groups, return_inverse=True)[1]
     units = np.inf if rounds.units is None else effective_count(np.bincount(groups, weights))
+    constant = (solution.sample.variances <= 0) & (here.point.frame.centre != 0)
     if not is_informative(rounds, solution.sample.expansion.layout.parameters(lowest)):
         nothing: Any = Status.NO_INFORMATION, np.array(lowest), count, 0.0, np.nan, 0.0
-        return Checks(Evidence(*nothing), False, units, np.zeros(here.layout.terms - 1, bool))
+        thin = np.zeros(here.layout.terms - 1, bool)
+        return Checks(Evidence(*nothing), False, units, thin, constant)
     # A rare event is worth more than a round without one, so events are what must be many.
     rarity = min(1, 4 * here.design.weights.sum() / weights.sum() / here.dispersion)
     evidence = likelihood_evidence(solution, kept, count, rarity)
     separated = link is not IDENTITY and _is_separated(here)
     if separated or units < MIN_UNITS:
         evidence = evidence._replace(status=evidence.status | Status.FEW_OBSERVATIONS)
-    return Checks(evidence, separated, units, _thin_covariates(here, groups))
+    return Checks(evidence, separated, units, _thin_covariates(here, groups), constant)
 
 
 def with_trend(checks: Checks, here: Pass, arms: int) -> Checks:

@@ -18,7 +18,7 @@ from ..._numerics.sides import capped
 from ..fitted import Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
 from .checks import check_fit, is_informative, is_separable, with_trend
-from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, pilot, settled
+from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, ROUGH, pilot, settled
 from .rows import Pass, Problem
 from .sandwich import ArmEstimate, Sandwich, estimate_at
 
@@ -123,38 +123,39 @@ def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstima
     return arm, lambda: problem.at(*place).design.leverages
 
 
-def _fit_arm(
-    problem: Problem, rank: Word, whole: bool, steady: int, start: Pass | None = None
-) -> tuple[Any, ...]:
+def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Any, ...]:
     """An arm's estimate, its checks, and what `_for_residuals` gives.
 
     `steady` counts the arms whose matrices should not move with the rounds: all, or none.
     """
-    shape = next(iter(problem.rounds.contexts))[1].shape[1:]
+    shape, rounds = next(iter(problem.rounds.contexts))[1].shape[1:], problem.rounds
     lowest = capped(rank if isinstance(rank, Stated) else 1, shape)
     highest = capped(shape if whole else np.maximum(lowest, MAX_CHOSEN_RANK), shape)
-    if start is None or np.max(start.layout.width) >= MAX_CHOSEN_RANK:
-        start = pilot(problem, lowest, highest if is_informative(problem.rounds) else 0)
-        start = settled(problem.at(start.point, start.layout.width), PRECISE)
+    rough = pilot(problem, lowest, highest if is_informative(rounds) else 0)
+    variances, guessed = _variances(rough), not (whole or rough.layout.whole)
+    guessed = guessed and is_informative(rounds, rough.layout.parameters(lowest))
+    poor = guessed and not is_separable(rough, variances)
+
+    def fit(start: Pass, whole: bool) -> tuple[ArmEstimate, Pass, Pass]:
+        # Least squares in all entries is exact from any point, and a large pilot is dear.
+        tolerance = ROUGH if poor and whole and problem.link is IDENTITY else PRECISE
+        start = settled(problem.at(start.point, start.layout.width), tolerance)
+        here = _with_all_entries(start) if whole else start
+        # The pilot's residuals stand in for the noise, whatever rank is then assumed.
+        meat = here.made_up(start.design.left_out(start.residuals, rounds.units))
+        sample = here.sample(meat, start.adjusted_residuals)._replace(variances=variances)
+        width = capped(np.maximum(start.layout.width, lowest), shape)
+        return estimate_at(sample, meat, width, rank), start, here
 
     # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
-    variances = _variances(start)
-    guessed = not (whole or start.layout.whole)
-    guessed = guessed and is_informative(problem.rounds, start.layout.parameters(lowest))
-    poor = guessed and not is_separable(start, variances)
-    affordable = variances.size < MAX_PARAMETERS
-    if poor and affordable and rank is None:
-        return _fit_arm(problem, rank, True, steady, start)
-
-    # The pilot's residuals stand in for the noise, whatever rank is then assumed.
-    here = _with_all_entries(start) if whole else start
-    meat = here.made_up(here.meat(start.design.left_out(start.residuals, problem.rounds.units)))
-    sample = here.sample(meat, start.adjusted_residuals)._replace(variances=variances)
-    arm = estimate_at(sample, meat, capped(np.maximum(start.layout.width, lowest), shape), rank)
+    widens = poor and variances.size < MAX_PARAMETERS
+    found = None if widens and rank is None else fit(rough, whole)
+    if found is None or (widens and found[0].kept.deviation > 0):
+        stopped = np.max(rough.layout.width) >= MAX_CHOSEN_RANK
+        found = fit(pilot(problem, lowest, capped(shape, shape)) if stopped else rough, True)
+    arm, start, here = found
     checks = check_fit(start, arm.solution, arm.kept, lowest)
-    if poor and arm.kept.deviation > 0:
-        if affordable:
-            return _fit_arm(problem, rank, True, steady, start)
+    if poor and not widens and arm.kept.deviation > 0:
         status = checks.evidence.status | Status.NOT_ISOTROPIC
         checks = checks._replace(evidence=checks.evidence._replace(status=status))
     return arm, with_trend(checks, start, steady), *_for_residuals(arm, start, here)

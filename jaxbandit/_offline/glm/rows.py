@@ -27,6 +27,9 @@ ROUNDING = 1e-8
 ENOUGH_EVENTS = 10
 """With more behind a score, it is all but impossible that none comes."""
 
+FEW_ROUNDS, STAND_INS = 30, 2
+"""An entry that is 0 in all but so few rounds has a variance of at least so many usual ones."""
+
 
 class Problem(NamedTuple):
     """Minimise the sum of w times the link's loss, where w = 1 / propensity^gamma."""
@@ -43,6 +46,14 @@ class Problem(NamedTuple):
             stride = 1 + len(self.weights) // wanted
             parts.append(block[-rows.start % stride :: stride].astype(float))
         return np.concatenate(parts)
+
+    def rarities(self) -> Float[np.ndarray, " n"]:
+        """Each round's share in the rarest of its entries, or 0 if none is rare."""
+        blocks = self.rounds.contexts
+        counts = np.sum([np.count_nonzero(unfolded(x, 0), axis=0) for _, x in blocks], axis=0)
+        rare = np.flatnonzero((counts > 0) & (counts < min(FEW_ROUNDS, len(self.weights) / 2)))
+        shares = ((unfolded(x, 0)[:, rare] != 0) / counts[rare] for _, x in blocks)
+        return np.concatenate([x.max(axis=1, initial=0) for x in shares])
 
     def null_point(self) -> Point:
         """No matrix and about the mean reward, in a frame that whitens a sample of the contexts."""
@@ -174,21 +185,22 @@ class Pass:
         totals = design.totals(residuals, own)
         return Meat(totals.T @ totals + floor, present, totals)
 
-    def made_up(self, meat: Meat) -> Meat:
-        """With the link's own variance where too few events were due to show it.
+    def made_up(self, residuals: Float[np.ndarray, " n"]) -> Meat:
+        """The `meat`, with the usual variance where too few rounds or events were due to show it.
 
-        A cell that happened to get no click has residuals of nearly 0, and would look precise.
+        A cell that happened to get no click, or two like rewards, would look precise.
         """
-        (_, weights, link), design = self.problem, self.design
-        if link is IDENTITY:
-            return meat
+        (_, weights, link), design, meat = self.problem, self.design, self.meat(residuals)
         usual = weights * design.weights
         usual *= self.residuals @ self.residuals / usual.sum()
-        # A score's variance is about 1 over the events that are expected behind it.
-        implied = design.variances(design.outer(np.sqrt(usual)))
-        lacking = np.maximum(1 - divide(design.variances(meat.matrix), implied), 0)
-        factors = lacking * np.sqrt(usual * np.clip(ENOUGH_EVENTS * implied, 0, 1))
-        return meat._replace(matrix=meat.matrix + design.outer(factors))
+        if link is IDENTITY:
+            floors = usual * np.minimum(STAND_INS * self.problem.rarities(), 1)
+            factors = np.sqrt(np.maximum(floors - residuals**2, 0))
+        else:  # A score's variance is about 1 over the events that are expected behind it.
+            implied = design.variances(design.outer(np.sqrt(usual)))
+            lacking = np.maximum(1 - divide(design.variances(meat.matrix), implied), 0)
+            factors = lacking * np.sqrt(usual * np.clip(ENOUGH_EVENTS * implied, 0, 1))
+        return meat._replace(matrix=meat.matrix + design.outer(factors)) if factors.any() else meat
 
     def sample(
         self, meat: Meat | None = None, adjusted: Float[np.ndarray, " n"] | None = None

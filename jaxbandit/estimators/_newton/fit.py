@@ -11,7 +11,7 @@ from ..._core.arrays import namespace
 from ..._core.loops import fixed, in_turn, repeat
 from ..._core.pytree import pytree, take
 from ..._core.status import Status, flag
-from ..._likelihood.fit import Estimated, sandwich, solve
+from ..._likelihood.fit import Estimated, Solution, sandwich, solve
 from ..._likelihood.frame import Form, Layout, Point, plain_point
 from ..._links import IDENTITY, Link
 from ..._numerics.linalg import divide, root
@@ -131,7 +131,7 @@ def fit_arm(
     status = xp.where(uninformed, np.int32(Status.NO_INFORMATION), status)
     evidence = evidence._replace(status=status)
     if steady:
-        half_life = _half_life(layout, solution.tangent, meat, noise, there, every)
+        half_life = _half_life(solution, meat, noise, there, every)
         evidence = evidence.drifting(half_life)
         # A learner that has followed its level leaves no trace of that in its residuals. The other
         # probes, and a learner that guesses part of H, also raise alarms while it is closing in.
@@ -140,14 +140,19 @@ def fit_arm(
     return NewtonFit(replace(estimated, covariance=covariance), fixed(evidence))
 
 
-def _half_life(
-    layout: Layout, tangent: Array, meat: Form, noise: Any, own: Sums, every: Sums
-) -> Array:
+def _half_life(solution: Solution, meat: Form, noise: Any, own: Sums, every: Sums) -> Array:
     """From a score test of whether the matrix moves in proportion to the arm's pulls."""
     xp, (mean, square, blur) = namespace(every), divide(own.times, own.mass)
+    layout, tangent = solution.sample.expansion.layout, solution.tangent
     # A level that moves has a check of its own.
     entries = np.arange(layout.size) < layout.entries
     score = layout.gather(own.timed - mean * own.score) * entries
+    if own.stray is not None:
+        # The term v' d^2 / 2 that the sums lack comes from early rounds, and lies along the matrix.
+        matrix = layout.gather(solution.cut) * entries
+        pull = own.information @ matrix * entries
+        excuse = mean * own.stray / 2 * root(divide(matrix @ pull, own.mass))
+        score -= pull * divide(xp.clip(matrix @ score, -excuse, excuse), matrix @ pull)
     # With hardly any noise, the learner's own moves must not pass for the matrix's. They can do
     # no more harm than its errors did, and those are small if it has only followed the matrix.
     spread = square - mean**2

@@ -59,7 +59,7 @@ class Learner(NamedTuple):
     end: Int32[Any, ""]
     """The round after which the epoch is over."""
     since: Int32[Any, ""]
-    """The round at which the youngest arm was added, or that the learner remembers back to."""
+    """The round at which the youngest arm came, or that the learner remembers back to."""
 
 
 class Record(NamedTuple):
@@ -273,14 +273,15 @@ class Newton(Estimator):
         return Memory(sums.every.discounted(share), sums.recent and sums.recent.discounted(share))
 
     def is_due(self, learner: Learner, rounds: Int32[Array, ""]) -> Bool[Array, ""]:
-        return (rounds >= learner.end) | jnp.any(changes(learner.arms.vigil) > 0)
+        changed = jnp.any(changes(learner.arms.vigil) > 0)
+        return (rounds >= learner.end) | changed | _has_newcomer(learner.arms)
 
     def renew(self, learner: Learner, sums: Memory, rounds: Any) -> tuple[Learner, Memory]:
         layout, link = self.layout(learner.arms.matrix.shape), LINKS[self.link]
         xp, (arms, _, since), recent = namespace(sums), learner, sums.recent or sums.every
         total = xp.sum(recent.rewards[:, 0] + recent.weight * arms.habits.origin)
         level = link.level(total, xp.maximum(xp.sum(recent.weight), 1))
-        change = changes(arms.vigil)
+        change, since = changes(arms.vigil), xp.where(_has_newcomer(arms), rounds, since)
         step = partial(after_epoch, layout, link, self.rank, level)
         arms, sums = in_turn(lambda old: step(*old), (arms, sums, change))
 
@@ -325,6 +326,11 @@ class Newton(Estimator):
             return context.scores(arms.matrix[0], arms.coefficients[0])
         context, terms = split_inputs(context, arms.matrix.shape[1:], self.covariates)
         return scores_of(context, arms.matrix) + arms.coefficients @ terms
+
+
+def _has_newcomer(arms: Arm) -> Bool[Array, ""]:
+    """Whether an arm has just had its first pull, while epochs may have grown long for others."""
+    return (arms.age == 1).any() & (arms.age > GROWTH).any()
 
 
 @pytree

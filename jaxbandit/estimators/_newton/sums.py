@@ -118,10 +118,13 @@ class Sums(NamedTuple):
         """
         trust = self.worth / (self.worth + PRIOR_ROUNDS)
         own = trust * namespace(self).minimum(divide(noise, self.counted), 1)
-        even = divide(self.squared_weight, self.weight) * divide(
-            noise - own * self.counted, self.mass
-        )
-        inside = own * self.meat + even * self.information
+        even = divide(self.squared_weight, self.weight * self.mass) * self.information
+        uneven = self.meat - self.counted * even
+        if layout.whole:  # A rare entry has few residuals, however many the others have.
+            common = self.effective * self._worths >= PRIOR_ROUNDS
+            common = layout.join(common, np.ones(layout.terms, bool))
+            uneven = uneven * common * common[:, None]
+        inside = noise * even + own * uneven
         # Outside the coordinates, nothing takes the learner's own errors out of the score.
         excess = 1 if layout.whole else divide(self.surprise, noise)
         return Form(inside, excess * self.mass * layout.noise(inside, self.information))
