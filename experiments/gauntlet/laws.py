@@ -61,6 +61,13 @@ def cell(generator: Generator, size: tuple[int, ...]) -> np.ndarray:
     )
 
 
+def popular(generator: Generator, size: tuple[int, ...]) -> np.ndarray:
+    """The same, but the k-th id of each side comes in proportion to k^-1.5, as in Zipf's law."""
+    shares = np.outer(*(np.arange(1.0, side + 1) ** -1.5 for side in size[1:]))
+    cells = generator.choice(shares.size, size[0], p=shares.ravel() / shares.sum())
+    return np.eye(shares.size, dtype=np.float32)[cells].reshape(size)
+
+
 def one_hot(generator: Generator, size: tuple[int, ...]) -> np.ndarray:
     """With a random sign, and scaled, so that the contexts are isotropic."""
     return cell(generator, size) * signs(generator, (size[0], 1, 1)) * (size[1] * size[2]) ** 0.5

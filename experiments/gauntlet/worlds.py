@@ -183,6 +183,9 @@ LARGE = {
     "30 x 20 ids": likely(
         shape=(30, 20), contexts=laws.cell, values=(20, 12), rounds=12_000, runs=30
     ),
+    "30 x 20 ids, most of them rare": likely(
+        methods=("newton",), shape=(30, 20), contexts=laws.popular, values=(20, 12), rounds=12_000
+    ),
 }
 WEARERS = {"shape": (8, 24), "link": "logit", "values": (1.5, 1), "rounds": 6000}
 LOGS = {

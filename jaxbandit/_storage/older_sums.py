@@ -42,6 +42,7 @@ def converted(settings: dict[str, Any], arrays: Arrays) -> tuple[bool, Arrays]:
             {x: y[arm].astype(float) for x, y in part.items() if y.ndim} for part in (learnt, sums)
         )
         found, added = (_from_gram if gram else _from_newton)(layout, settings["rank"], *own)
+        added = added if whole else added._replace(crowded=added.weight)
         # The old score has the link's curvature in it, so its rounds start at no distance.
         return found, added._replace(strayed=0 * added.score, stray=0.0) if linked else added
 

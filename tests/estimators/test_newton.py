@@ -286,3 +286,13 @@ def test_an_environment_draws_rewards_of_its_link(link, mean):
     assert not np.any(ys % 1)
     assert_mean(np.ravel(ys - means), 0)
     assert_mean(np.ravel((ys - means) ** 2 - means * (1 - means * (link == "logit"))), 0)
+
+
+def test_an_arm_that_comes_on_offer_late_is_learnt_at_once():
+    environment, late = world(arms=3), 8000
+    Xs, ys = rounds(environment, late + 400)
+    available = np.ones(ys.shape, bool)
+    available[:late, 1] = False
+    state, _ = jb.rollout(jb.init(SHAPE, 2, arms=3), Xs, ys, KEY, available=available)
+    error = jb.learner_estimate(state)[1] - environment.matrices[1]
+    assert np.linalg.norm(error) < np.linalg.norm(environment.matrices[1]) / 4

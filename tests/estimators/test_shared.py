@@ -118,3 +118,10 @@ def test_rare_late_clicks_raise_no_alarm_about_the_level():
     state = rare_shop.new_state(policy=jb.policies.EpsilonGreedy(0.1))
     ends = [rare_shop.run(state, rare_shop.stream(seed, 50_000), seed)[0] for seed in range(4)]
     assert sum(jb.Status.DRIFT in findings(jb.entries(end)) for end in ends) <= 1
+
+
+def test_a_learner_that_grows_under_a_link_is_not_taken_for_a_matrix_that_shrinks():
+    state = rare_shop.new_state(policy=jb.policies.PosteriorSampling())
+    # In this run the sums' missing term alone would carry the trend test past its limit.
+    state, _ = rare_shop.run(state, rare_shop.stream(17, 50_000), 17)
+    assert jb.diagnose(state).half_life == 0

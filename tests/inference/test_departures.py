@@ -7,9 +7,20 @@ from numpy.testing import assert_allclose
 
 import jaxbandit as jb
 from experiments.gauntlet.worlds import WORLDS
+from experiments.tables import covers
 from jaxbandit import Status
 
-from ..problems import KEY, METHODS, findings, new_state, quick_rollout, rounds, unit_target, world
+from ..problems import (
+    KEY,
+    METHODS,
+    assert_mean,
+    findings,
+    new_state,
+    quick_rollout,
+    rounds,
+    unit_target,
+    world,
+)
 from ..storage.saved_states import FOLDER
 
 
@@ -26,10 +37,8 @@ def played(name, method="streaming", seed=0, **settings):
         ("M grows from 0.75 to 1.25", "newton", True),
         ("the level rises by 1", "newton", True),  # The contexts in which it is played move too.
         ("arm 1's level jumps by 1 half way", "newton", True),
-        ("noise with autocorrelation 0.8", "newton", False),
         ("noise with autocorrelation 0.8", "paper", False),
-        ("noise with autocorrelation 0.8", "streaming", True),  # It has no intercepts here.
-        ("people with ten rounds in a row", "newton", True),
+        ("people with ten rounds in a row", "paper", True),
         *(("the reward gains (s^2 - 2) / 2", method, True) for method in METHODS),
         ("2% of cells are not zero", "streaming", True),
     ],
@@ -43,6 +52,29 @@ def test_a_departure_is_named_on_just_the_answers_that_it_spoils(name, method, s
         assert cause in findings(jb.intercept(state, arm=1))
     if cause == Status.DEPENDENT_ROUNDS:
         assert Status.RANK_TOO_LOW not in findings(jb.diagnose(state))
+
+
+def test_like_neighbours_are_allowed_for_in_the_answers_that_they_bear_on():
+    name = "noise with autocorrelation 0.8"
+    states = [played(name, "newton", seed) for seed in range(12)]
+    found = [jb.diagnose(state) for state in states]
+    assert_mean([x.inflation for x in found], (1 + 0.8) / (1 - 0.8))
+    assert "Like neighbours multiply" in repr(found[0])
+    assert not any(Status.DEPENDENT_ROUNDS in findings(x) for x in found)
+    plain = played("as assumed", "newton")
+    entries, level = (
+        np.mean(ask(states[0], arm=1).stderr / ask(plain, arm=1).stderr)
+        for ask in (jb.entries, jb.intercept)
+    )
+    assert_allclose([entries, level], [1, found[0].inflation ** 0.5], rtol=0.2)
+
+
+@pytest.mark.parametrize("method", ["streaming", "newton"])
+def test_entries_cover_when_contexts_and_noise_come_in_runs(method):
+    world = WORLDS[name := "people with ten rounds in a row"]
+    found = (jb.entries(played(name, method, seed), arm=1) for seed in range(12))
+    covered = [covers(x, world.truth[1]).mean() for x in found]
+    assert np.mean(covered) > 0.95 - 3 * np.std(covered) / len(covered) ** 0.5
 
 
 def test_a_trend_in_the_level_spares_the_entries_of_streaming_with_intercepts():
@@ -64,7 +96,7 @@ def test_clicks_that_are_reported_before_their_absence_are_not_dependent_rounds(
     order = np.lexsort([-clicks, np.arange(len(ys)) // 100])
     log = Xs[order], actions[order], clicks[order], np.full(len(ys), 0.5)
     found = jb.diagnose(jb.replay(new_state("streaming"), *log)[0])
-    assert found.autocorrelation > 0.3 and Status.DEPENDENT_ROUNDS not in findings(found)
+    assert found.autocorrelation > 0.3 and found.inflation == 1
 
 
 def test_a_level_that_the_model_lacks_is_found():

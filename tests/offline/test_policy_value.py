@@ -11,6 +11,7 @@ from jaxbandit import Status
 from jaxbandit._logs import source
 
 from ..logs.samples import planted, public_data, simulate
+from ..problems import assert_rate
 
 ARRAYS = simulate()
 ACTIONS, REWARDS, PROPENSITIES = (ARRAYS[name] for name in ("action", "reward", "propensity"))
@@ -206,3 +207,13 @@ def test_a_value_covers_when_it_rests_on_the_clicks_of_a_few_heavy_rounds():
         intervals = (x.conf_int() for x in (value.ipw, value.self_normalised, value.doubly_robust))
         covered.append([low <= 0.12 <= high for low, high in intervals])
     assert np.mean(covered, axis=0).min() > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
+
+
+def test_the_value_of_heavy_tailed_revenue_covers():
+    generator, found = np.random.default_rng(0), []
+    for _ in range(300):
+        revenue = generator.lognormal(0, 2, 2000) * (generator.random(2000) < 0.1)
+        log = {"action": generator.integers(2, size=2000), "reward": revenue}
+        low, high = jb.policy_value(log, {1: 1}, propensity=0.5).doubly_robust.conf_int()
+        found.append(low < 0.1 * np.exp(2) < high)
+    assert_rate(found, 0.95)

@@ -117,7 +117,7 @@ def after_epoch(
     stay = point.position, xp.ones_like(sums.mass)
     # Where H is partly guessed, a step needs a frame that whitens, which the first epochs give.
     position, allowed = step() if layout.whole else when(arm.age > 2, step, stay)
-    new, move = moved(layout, link, sums, position - point.position)
+    new, move = moved(layout, link, point, sums, position)
     point = Point(point.frame, position)
     if layout.whole:
         every = carried(layout, link, every, arm.point, point)
@@ -274,7 +274,7 @@ def _step(
     position = layout.turned(position, whitening)
     if link is not IDENTITY:
         # The fit's term of the second order, in the level alone. Without it clicks seem to fall.
-        bend = moved(layout, link, sums, position - point.position)[0].mean_stray * sums.skew
+        bend = moved(layout, link, point, sums, position)[0].mean_stray * sums.skew
         level = np.arange(layout.size) == layout.entries
         position += layout.scatter(divide(bend, sums.mass) * level)
     return position, allowed
@@ -283,7 +283,8 @@ def _step(
 def _reframed(layout: Layout, point: Point, sums: Sums) -> tuple[Point, Sums]:
     """In bases that whiten afresh, turned so that the coordinates are the point's tangent space."""
     sample = as_sample(layout, point, sums)
-    stretch = whiteners(layout, point.frame, sums.information, sample.variances, sample.count)
+    moments = sums.information, sample.variances, sample.count
+    stretch = whiteners(layout, point.frame, *moments, sums.sparseness)
     white = layout.turned(point.position, tuple(map(inverse, stretch)))
     turn = _own_bases(layout, white, layout.width)
     return in_bases(layout, point, sums, times(stretch, turn))

@@ -98,7 +98,7 @@ def fit_arm(
 
     # An average of matrices that move has a higher rank than any of them.
     kept = solution.kept(soft, assumed=soft or steady)
-    there, _ = moved(layout, link, sums, solution.position(kept) - point.position)
+    there, _ = moved(layout, link, point, sums, solution.position(kept))
     there = there._replace(residual=xp.maximum(there.residual, 4 * eps * sums.surprise))
     parameters = solution.parameters(kept)
     noise = there.noise(parameters if link is IDENTITY else 0)

@@ -18,8 +18,8 @@ from ..._core.status import Status, flag
 from ..._likelihood.frame import MAX_WHOLE, Frame, Layout, Point, plain_point
 from ..._links import LINKS
 from ..._numerics.factors import completed
-from ..._numerics.linalg import root, scores_of
-from ..._numerics.sides import Ranked, is_tensor
+from ..._numerics.linalg import long_sum, root, scores_of
+from ..._numerics.sides import Ranked, is_tensor, unfolded
 from ..._numerics.spectral import decompose, leading_subspaces
 from ..._numerics.summation import ages_after
 from ..._numerics.tucker import factorised
@@ -267,7 +267,10 @@ class Newton(Estimator):
         if offers is not None:
             lead = weights.T @ jax.vmap(partial(leads, LINKS[self.link]))(offers)
             terms = terms._replace(leads=lead)
-        return Memory(terms, terms._replace(meat=None) if layout.whole else None)
+        if layout.whole:
+            return Memory(terms, terms._replace(meat=None))
+        cells = long_sum(unfolded(contexts != 0, 0).astype(weights.dtype))
+        return Memory(terms._replace(crowded=weights.T @ (cells > 1)), None)
 
     def faded(self, sums: Memory, share: Float[Array, ""]) -> Memory:
         return Memory(sums.every.discounted(share), sums.recent and sums.recent.discounted(share))

@@ -15,11 +15,12 @@ from ..._core.arrays import laid_out, namespace
 from ..._core.loops import when
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
-from ..._likelihood.frame import Bases, Form, Layout, Point, Vector, times
+from ..._likelihood.frame import Bases, Form, Frame, Layout, Point, Vector, times
+from ..._likelihood.whitening import filled_in
 from ..._links import IDENTITY, Link
 from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide, weighted_gram
-from ..._numerics.sides import transposed
+from ..._numerics.sides import transposed, unfolded
 
 PRIOR_ROUNDS = 30
 """A variance from so many squared residuals is still off by a quarter, which is about how far the
@@ -63,6 +64,8 @@ class Sums(NamedTuple):
     which it was expanded."""
     stray: Float[Any, ""] | None = None
     """The sum of w v d^2."""
+    crowded: Float[Any, ""] | None = None
+    """Where H is partly guessed, the sum of w over the rounds with several entries other than 0."""
 
     @property
     def effective(self) -> Float[Any, ""]:
@@ -84,6 +87,18 @@ class Sums(NamedTuple):
     def reaches(self) -> Float[Any, "rows columns"]:
         """The variances, but for a sparse entry about its square in the rounds that have it."""
         return self.variances / namespace(self).maximum(self._worths, 1 / (1 + self.effective))
+
+    @property
+    def sparseness(self) -> list[Float[Any, " side"]]:
+        """The share by which each line falls short of being in sqrt(2 n) of the n rounds.
+
+        Where two rarer lines cross, under two rounds are due. If they were whitened in full, one
+        round there would outweigh the guess at H, and a step would overshoot.
+        """
+        xp, present = namespace(self), self._worths / 3  # The share of rounds that have an entry.
+        lines = (filled_in(unfolded(present, x).sum(axis=1))[0] for x in range(present.ndim))
+        least = (2 / xp.maximum(self.pulls, 2)) ** (1 / present.ndim)
+        return [xp.maximum(least / x - 1, 0) for x in lines]
 
     @property
     def _worths(self) -> Float[Any, "rows columns"]:
@@ -254,7 +269,7 @@ def carried(layout: Layout, link: Link, sums: Sums, old: Point, new: Point) -> S
     """Sums for all the entries, from one point to another whose frame has other centres."""
     shifts = (x - y for x, y in zip(new.frame.centres, old.frame.centres, strict=True))
     old, sums = _shifted(layout, old, sums, *shifts)
-    return moved(layout, link, sums, new.position - old.position)[0]
+    return moved(layout, link, old, sums, new.position)[0]
 
 
 def _shifted(
@@ -287,9 +302,25 @@ def _shifted(
     )
 
 
-def moved(layout: Layout, link: Link, sums: Sums, move: Vector) -> tuple[Sums, Float[Any, ""]]:
-    """The sums at a point so much further on, and the mean square of the change in its scores."""
-    change, inside = layout.times(Form(sums.information, sums.mass), move), layout.gather(move)
+def _pulled(layout: Layout, frame: Frame, sums: Sums, move: Vector) -> Vector:
+    """H times a move. If each round has one cell, the moments hold all of H, with no guess."""
+    form = Form(sums.information, sums.mass)
+    guess = layout.times(form, move)
+    if sums.crowded is None:
+        return guess
+    step, centre = Point(frame, move).matrix, frame.centre
+    cells = sums.mass * ((sums.variances + centre**2) * step - centre * (centre * step).sum())
+    terms = layout.times(form, move * (np.arange(len(move)) >= centre.size))
+    exact = layout.join(frame.core(cells) + layout.core(terms), guess[centre.size :])
+    return namespace(sums).where(sums.crowded > 0, guess, exact)
+
+
+def moved(
+    layout: Layout, link: Link, point: Point, sums: Sums, position: Vector
+) -> tuple[Sums, Float[Any, ""]]:
+    """The sums at another position, and the mean square of the change in the scores."""
+    move = position - point.position
+    change, inside = _pulled(layout, point.frame, sums, move), layout.gather(move)
     gain = inside @ layout.gather(2 * sums.score - change)
     square = divide(move @ change, sums.mass)
     score = sums.score - change
