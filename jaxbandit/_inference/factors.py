@@ -89,8 +89,9 @@ def _pattern(
     pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
     for part in (slice(None, rows), slice(rows, None)):  # Noise shortens a unit vector too.
         spreads[part] += 0 if status else (pattern[part] * spreads[part].sum() / 2) ** 2
+    # Where noise may have made the pattern, that bias is itself only a guess.
     return Patterns(
-        estimate(max(values[place] - bias, 0.0), couplings[place]),
+        estimate(max(values[place] - bias, 0.0), couplings[place] + bias**2 * bool(status)),
         estimate(pattern[:rows], spreads[:rows]),
         estimate(pattern[rows:].reshape(rest), spreads[rows:].reshape(rest)),
     )

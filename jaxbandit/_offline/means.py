@@ -53,14 +53,17 @@ def tail_factor(terms: Float[np.ndarray, " n"]) -> float:
     too low. So the largest count as a fitted Pareto tail's would (Peng, 2001).
     """
     sizes = np.abs(terms - np.median(terms)) if len(terms) else terms
-    sizes = np.sort(sizes[sizes > 1e-9 * sizes.max(initial=0)])
+    sizes = sizes[sizes > 1e-9 * sizes.max(initial=0)]
     if len(sizes) < MIN_EFFECTIVE:
         return 1.0
     count = math.isqrt(len(sizes))
-    edge, top = sizes[-count - 1], sizes[-count:]
+    largest = np.partition(sizes, -count - 1)[-count - 1 :]
+    edge, top = largest[0], largest[1:]
     index = min(np.mean(np.log(top / edge)), HEAVIEST)
     fitted = count * edge**2 * (index**2 + (1 - index) ** 2) / (1 - index) ** 4
-    return 1 + (index > 1 / 2) * max(fitted - top @ top, 0) / (sizes @ sizes)
+    # Rewards with a few levels can give a high index too, but their largest are all alike.
+    heavy = index > 1 / 2 and top.max() > 1.5 * np.median(top)
+    return 1 + heavy * max(fitted - top @ top, 0) / (sizes @ sizes)
 
 
 class Mean(NamedTuple):

@@ -39,7 +39,7 @@ def test_sums_that_are_carried_to_a_new_point_are_those_taken_there(seed, width)
     point, data = problem(seed, layout)
     point, sums = centred(layout, point, sums_at(layout, point, data))
     move = layout.scatter(generator.normal(size=layout.size))
-    sums, _ = moved(layout, IDENTITY, sums, move)
+    sums, _ = moved(layout, IDENTITY, point, sums, point.position + move)
     # Triangular bases leave the span of the coordinates as it is.
     bases = [np.triu(x) for x in problem(seed + 1, layout)[0].frame[:2]]
     point, carried = in_bases(layout, Point(point.frame, point.position + move), sums, bases)
@@ -48,6 +48,19 @@ def test_sums_that_are_carried_to_a_new_point_are_those_taken_there(seed, width)
     assert_allclose(layout.gather(carried.score), layout.gather(fresh.score), atol=1e-7)
     assert_allclose(carried.moments[:2], fresh.moments[:2], atol=1e-7)
     assert_allclose(carried.residual, fresh.residual, rtol=1e-9)
+
+
+@given(st.integers(0, 1000))
+def test_the_score_of_single_cells_is_carried_exactly_outside_the_coordinates_too(seed):
+    layout, generator = Layout(SHAPE, 1, 2), np.random.default_rng(seed)
+    point, (weights, _, z, y) = problem(seed, layout)
+    cells = np.eye(12)[generator.integers(12, size=COUNT)] * generator.normal(2, 1, (COUNT, 1))
+    data = weights, cells.reshape(-1, *SHAPE), z, y
+    point, sums = centred(layout, point, sums_at(layout, point, data)._replace(crowded=0.0))
+    move = layout.join(generator.normal(size=SHAPE), np.zeros(2))
+    found = moved(layout, IDENTITY, point, sums, point.position + move)[0].score - sums.score
+    features = point.frame.core(data[1] - point.frame.centre).reshape(COUNT, -1)
+    assert_allclose(found[:12], -(weights * features.T) @ features @ move[:12], atol=1e-7)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 2, 3, 4]))
@@ -69,7 +82,7 @@ def test_under_the_log_link_moves_change_the_residuals_sum_rightly_to_second_ord
     move, sums = np.r_[np.full(12, 0.004), 0.0, -0.005], sums_at(layout, point, data, link)
     exact = sums_at(layout, Point(point.frame, point.position + move), data, link).score
     for step in 30 * move, -29 * move:
-        sums = moved(layout, link, sums, step)[0]
+        sums = moved(layout, link, point, sums, point.position + step)[0]
     bent = sums.score + sums.mean_stray * sums.skew
     assert abs(bent - exact)[12] < abs(sums.score - exact)[12] / 20
 

@@ -38,7 +38,6 @@ def played(name, method="streaming", seed=0, **settings):
         ("the level rises by 1", "newton", True),  # The contexts in which it is played move too.
         ("arm 1's level jumps by 1 half way", "newton", True),
         ("noise with autocorrelation 0.8", "paper", False),
-        ("people with ten rounds in a row", "paper", True),
         *(("the reward gains (s^2 - 2) / 2", method, True) for method in METHODS),
         ("2% of cells are not zero", "streaming", True),
     ],
@@ -67,6 +66,12 @@ def test_like_neighbours_are_allowed_for_in_the_answers_that_they_bear_on():
         for ask in (jb.entries, jb.intercept)
     )
     assert_allclose([entries, level], [1, found[0].inflation ** 0.5], rtol=0.2)
+
+
+def test_the_published_variance_is_doubted_and_not_changed_when_rounds_come_in_runs():
+    state = played("people with ten rounds in a row", "paper")
+    assert Status.DEPENDENT_ROUNDS in findings(jb.entries(state, arm=1))
+    assert jb.diagnose(state).inflation is None
 
 
 @pytest.mark.parametrize("method", ["streaming", "newton"])

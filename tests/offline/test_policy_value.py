@@ -217,3 +217,10 @@ def test_the_value_of_heavy_tailed_revenue_covers():
         low, high = jb.policy_value(log, {1: 1}, propensity=0.5).doubly_robust.conf_int()
         found.append(low < 0.1 * np.exp(2) < high)
     assert_rate(found, 0.95)
+
+
+def test_counts_of_a_few_levels_are_not_taken_for_a_heavy_tail():
+    counts = np.repeat([0, 1, 2, 3], [3600, 382, 17, 1])
+    log = {"action": [0] * 4000, "reward": np.random.default_rng(0).permutation(counts)}
+    found = jb.policy_value(log, "logged", propensity=1.0).doubly_robust
+    assert found.stderr == pytest.approx(counts.std() / 4000**0.5, rel=0.01)
