@@ -11,7 +11,7 @@ from .._core.arrays import laid_out, namespace
 from .._core.loops import fixed, for_each, in_turn
 from .._core.pytree import STATIC, pytree
 from .._numerics.lapack import inverse, inverse_on
-from .._numerics.linalg import divide, identity_like, padded
+from .._numerics.linalg import divide, identity_like
 from .._numerics.rank import TEST_LEVEL, Kept, kept_beyond
 from .._numerics.sides import (
     Ranked,
@@ -26,7 +26,7 @@ from .._numerics.sides import (
 from .._numerics.spectral import decompose, tangent_dimension
 from .._numerics.tucker import nearest, nonzero
 from .expansion import Expansion
-from .frame import Bases, Form, Frame, Layout, Point, Vector, products, tangent_places, times
+from .frame import Bases, Form, Frame, Layout, Point, Vector, tangent_places, times
 from .solver import bases_of, cut, newton_step, search, tangent_space
 from .whitening import line_variances, whiteners
 
@@ -194,11 +194,7 @@ class Estimated:
         return frame.features(self.layout, *frame.centred(targets, terms))
 
     def entry_features(self, row: Any) -> Float[Any, "columns size"]:
-        """Of each entry in one row of the matrix, or in one slice of the tensor."""
-        (left, *others), (rows, *places) = self.point.frame.bases, self.layout.places
-        every = np.indices(self.layout.shape[1:]).reshape(len(others), -1)
-        features = left[row][rows] * products(others, every, np.array(places))
-        return padded(features, (len(features), self.layout.size))
+        return self.point.frame.entry_features(self.layout, row)
 
     def variances(self, targets: Any, terms: Float[Any, "n terms"]) -> Float[Any, " n"]:
         xp, (centred, _) = namespace(self, targets), self.point.frame.centred(targets, terms)

@@ -258,6 +258,13 @@ class Frame(NamedTuple):
             parts = [top.reshape(count, width * columns), side]
         return namespace(parts, terms).concatenate([*parts, terms], axis=1)
 
+    def entry_features(self, layout: Layout, row: Any) -> Float[Any, "columns size"]:
+        """Of each entry in one row of the matrix, or in one slice of the tensor."""
+        (left, *others), (rows, *places) = self.bases, layout.places
+        every = np.indices(layout.shape[1:]).reshape(len(others), -1)
+        features = left[row][rows] * products(others, every, np.array(places))
+        return padded(features, (len(features), layout.size))
+
 
 def framed(bases: Any, centre: Any, covariate_centre: Any) -> Frame:
     left, right, *further = bases

@@ -20,7 +20,7 @@ from ..._numerics.trend import as_chi_squared, half_life_for
 from .._base import MIN_PULLS, Evidence, likelihood_evidence
 from .epoch import Arm
 from .selection import selection_factor, winners_curse
-from .sums import Habits, Sums, as_sample, centred, expand, moved
+from .sums import Habits, Sums, as_sample, centred, expand, moved, unguessed
 
 MAX_UNEVENNESS = 2.0
 """Beyond this, what is kept outside the coordinates rests on a poor guess at H."""
@@ -86,6 +86,7 @@ def fit_arm(
     """
     xp, eps = namespace(every), float(np.finfo(dtype).eps)
     point, sums = centred(layout, take(arms.point, arm), take(every, arm))
+    sums = unguessed(layout, point.frame, sums)
     sums = sums._replace(residual=xp.maximum(sums.residual, 4 * eps * sums.surprise))
     learnt = layout.parameters(bound)
     # The slope of Firth's penalty, for leverages that are in proportion to w v.
@@ -102,7 +103,7 @@ def fit_arm(
     there = there._replace(residual=xp.maximum(there.residual, 4 * eps * sums.surprise))
     parameters = solution.parameters(kept)
     noise = there.noise(parameters if link is IDENTITY else 0)
-    estimated = sandwich(solution, kept, meat := there.meat_at(layout, noise), bound)
+    estimated = sandwich(solution, kept, there.meat_at(layout, noise), bound)
     if link is not IDENTITY:
         # The sums take each mean to be linear in its score, and leave out v' d^2 / 2.
         bend = there.mean_stray * solution.bread(kept.share) @ sums.skew
@@ -131,6 +132,8 @@ def fit_arm(
     status = xp.where(uninformed, np.int32(Status.NO_INFORMATION), status)
     evidence = evidence._replace(status=status)
     if steady:
+        # The learner's first errors in a rare entry are part of what a trend must stand out from.
+        meat = there.meat_at(layout, noise, rare=True)
         half_life = _half_life(solution, meat, noise, there, every)
         evidence = evidence.drifting(half_life)
         # A learner that has followed its level leaves no trace of that in its residuals. The other

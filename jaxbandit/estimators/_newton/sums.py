@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._core.arrays import laid_out, namespace
-from ..._core.loops import when
+from ..._core.loops import repeat, when
 from ..._likelihood.expansion import Expansion
 from ..._likelihood.fit import Sample
 from ..._likelihood.frame import Bases, Form, Frame, Layout, Point, Vector, times
 from ..._likelihood.whitening import filled_in
 from ..._links import IDENTITY, Link
-from ..._numerics.lapack import inverse
+from ..._numerics.lapack import inverse, inverse_on
 from ..._numerics.linalg import divide, weighted_gram
 from ..._numerics.sides import transposed, unfolded
 
@@ -125,17 +125,18 @@ class Sums(NamedTuple):
         """The noise's variance over the link's slope."""
         return divide(self.noise(parameters), self.mass)
 
-    def meat_at(self, layout: Layout, noise: Float[Any, ""]) -> Form:
+    def meat_at(self, layout: Layout, noise: Float[Any, ""], rare: bool = False) -> Form:
         """The score's covariance, if `noise` is the sum of w noise^2.
 
         The residuals that were counted say how the noise varies with the context, as far as they
-        are many. The rest of it is taken to be the same at every context.
+        are many. The rest of it is taken to be the same at every context. With `rare`,
+        even the entries that few rounds have keep their own residuals.
         """
         trust = self.worth / (self.worth + PRIOR_ROUNDS)
         own = trust * namespace(self).minimum(divide(noise, self.counted), 1)
         even = divide(self.squared_weight, self.weight * self.mass) * self.information
         uneven = self.meat - self.counted * even
-        if layout.whole:  # A rare entry has few residuals, however many the others have.
+        if layout.whole and not rare:
             common = self.effective * self._worths >= PRIOR_ROUNDS
             common = layout.join(common, np.ones(layout.terms, bool))
             uneven = uneven * common * common[:, None]
@@ -300,6 +301,31 @@ def _shifted(
         skew=sums.skew - inside * sums.skew[one],
         moments=xp.stack([left, second - shift * (first + left), fourth]),  # The last is rough.
     )
+
+
+def unguessed(layout: Layout, frame: Frame, sums: Sums) -> Sums:
+    """Centred sums, without the guesses that turning the frame has left in H, if each round has
+    one cell. A learner does well enough with them."""
+    if sums.crowded is None:
+        return sums
+    xp, masses = namespace(sums), sums.mass * (sums.variances + frame.centre**2)
+
+    def add(row: Any, total: Any) -> Any:
+        features = frame.entry_features(layout, row)
+        return total + (features.T * masses[row].ravel()) @ features
+
+    def exact() -> Any:
+        mean = layout.gather(layout.join(frame.core(frame.centre), 0 * frame.covariate_centre))
+        entries = np.arange(layout.size) < layout.entries
+        found = repeat(layout.shape[0], add, -sums.mass * xp.outer(mean, mean))
+        found = xp.where(np.outer(entries, entries), found, sums.information)
+        # The meat keeps its unevenness as far as H was real, and is the usual one for the rest.
+        real = found @ inverse_on(sums.information)
+        usual = divide(sums.counted * sums.squared_weight, sums.weight * sums.mass)
+        return found, usual * found + real @ (sums.meat - usual * sums.information) @ real.T
+
+    information, meat = when(sums.crowded == 0, exact, (sums.information, sums.meat))
+    return sums._replace(information=information, meat=meat)
 
 
 def _pulled(layout: Layout, frame: Frame, sums: Sums, move: Vector) -> Vector:
