@@ -24,7 +24,7 @@ from ..._numerics.lapack import inverse
 from ..._numerics.linalg import divide, root
 from ..._numerics.sides import Ranked, outer, ranked_sides, unfolded
 from .change import Vigil, rearmed, remembered, unwary
-from .sums import Habits, Memory, Sums, as_sample, carried, centred, in_bases, moved
+from .sums import Habits, Memory, Sums, as_sample, carried, centred, in_bases, moved, unguessed
 
 GROWTH = 8
 """An epoch lasts for the rounds before it over this, so n rounds cost log n steps."""
@@ -113,6 +113,7 @@ def after_epoch(
     """
     xp, parameters, (every, recent) = namespace(memory), layout.parameters(rank), memory
     point, sums = centred(layout, arm.point, recent or every)
+    sums = unguessed(layout, point.frame, sums)
     step = partial(_step, layout, link, rank, point, sums)
     stay = point.position, xp.ones_like(sums.mass)
     # Where H is partly guessed, a step needs a frame that whitens, which the first epochs give.

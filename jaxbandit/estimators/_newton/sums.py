@@ -305,7 +305,7 @@ def _shifted(
 
 def unguessed(layout: Layout, frame: Frame, sums: Sums) -> Sums:
     """Centred sums, without the guesses that turning the frame has left in H, if each round has
-    one cell. A learner does well enough with them."""
+    one cell."""
     if sums.crowded is None:
         return sums
     xp, masses = namespace(sums), sums.mass * (sums.variances + frame.centre**2)
@@ -346,8 +346,9 @@ def moved(
 ) -> tuple[Sums, Float[Any, ""]]:
     """The sums at another position, and the mean square of the change in the scores."""
     move = position - point.position
-    change, inside = _pulled(layout, point.frame, sums, move), layout.gather(move)
-    gain = inside @ layout.gather(2 * sums.score - change)
+    change = _pulled(layout, point.frame, sums, move)
+    # Only where H is known can a move be said to have taken something out of the residuals.
+    gain = (move * (layout.known | (sums.crowded == 0))) @ (2 * sums.score - change)
     square = divide(move @ change, sums.mass)
     score = sums.score - change
     if sums.strayed is not None:
