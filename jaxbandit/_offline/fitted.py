@@ -75,12 +75,11 @@ def watched(
 ) -> Fitted:
     """A fit with its timeline, whose findings are put on the answers that they spoil.
 
-    `scored` is the fit whose residuals are checked, if that is another, and the functions that give
-    each arm's leverages.
+    `scored` is the fit whose residuals are checked, if that is another, and each arm's `Overfit`.
     """
     log, rounds, fades = request.log, request.rounds, request.half_life is not None
-    (fit, leverages), arms = scored or (joint, []), len(rounds)
-    course = timeline(log, rounds, fit, request.link, weight_power, fades, leverages)
+    (fit, overfits), arms = scored or (joint, []), len(rounds)
+    course = timeline(log, rounds, fit, request.link, weight_power, fades, overfits)
     matrix, level = course.found.statuses(selected=weight_power < 1 and request.selects)
     # A curve bears on the choice of weights, and a rank that is refuted is then not assumed.
     matrix &= ~int(Status.NOT_LINEAR)

@@ -1,6 +1,8 @@
 """The checks for drift, dependence and a curved reward, on the residuals of a log's fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,13 @@ from .rounds import ArmRounds
 
 SUSPECT = 0.05
 """Leverages take as long as a fit, so they are found only to question a curve of this p-value."""
+
+
+class Overfit(NamedTuple):
+    """How closely an arm's fit follows its own rounds."""
+
+    parameters: int
+    leverages: Callable[[], Float[np.ndarray, " n"]]
 
 
 class Change(NamedTuple):
@@ -61,17 +70,20 @@ def timeline(
     link: Link,
     weight_power: float,
     fades: bool,
-    leverages: Sequence[Callable[[], Any]],
+    overfits: Sequence[Overfit],
 ) -> Timeline:
     """The checks, with the fit's own weights. A log whose order was ruled out has only a curve."""
     order = np.argsort(np.concatenate([played.turns for played in rounds]))
-    parts = [_seen(x, arm, fit, link, weight_power) for arm, x in enumerate(rounds)]
+    weights = [played.weights(weight_power) for played in rounds]
+
+    def seen(shares: Iterable[Any]) -> list[Seen]:
+        return [*map(partial(_seen, fit, link), count(), rounds, weights, shares)]
+
+    parts = seen(map(_echoes, weights, [x.parameters for x in overfits] or repeat(0)))
     sums = _watched(log, Seen(*np.hstack(parts)[:, order]))
     found = verdicts(sums)
-    if leverages and np.any(Timeline(found, []).linearity_p_values < SUSPECT):
-        apart = [
-            _seen(x, arm, fit, link, weight_power, leverages[arm]()) for arm, x in enumerate(rounds)
-        ]
+    if overfits and np.any(Timeline(found, []).linearity_p_values < SUSPECT):
+        apart = seen(x.leverages() for x in overfits)
         found = verdicts(_unbent(log, sums, Seen(*np.hstack(apart)[:, order])))
     if fades:  # The answers are about a moving average, so a change spoils none.
         found = found._replace(stepped=found.stepped & False)
@@ -79,10 +91,18 @@ def timeline(
     return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
 
+def _echoes(weights: Float[np.ndarray, " n"], parameters: int) -> Float[np.ndarray, " n"]:
+    """The covariance of each score with its own residual, over the noise's variance.
+
+    With equal weights it is 0. Otherwise the residuals would seem to follow the propensity.
+    """
+    return divide(parameters * (weights - divide(weights @ weights, weights.sum())), weights.sum())
+
+
 def _seen(
-    rounds: ArmRounds, arm: int, fit: JointFit, link: Link, weight_power: float, leverages: Any = 0
+    fit: JointFit, link: Link, arm: int, rounds: ArmRounds, weights: np.ndarray, shares: Any
 ) -> Seen:
-    """An arm's rounds. With their leverages, each score is as if its round had been left out."""
+    """An arm's rounds, with scores that have lost these shares of their own rewards."""
     if has(fit.status[arm], NO_INTERVAL):
         return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
     scores = [
@@ -90,9 +110,8 @@ def _seen(
         for rows, block in rounds.contexts
     ]
     means = np.asarray(link.mean(np.concatenate(scores)))
-    weights = rounds.weights(weight_power)
     residuals, centred = rounds.rewards - means, means - means[0]
-    apart = centred - residuals * leverages / np.maximum(1 - leverages, 0.5)
+    apart = centred - residuals * shares / np.maximum(1 - shares, 0.5)
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
     return standardised(weights / weights.mean(), residuals, apart, usual)
 

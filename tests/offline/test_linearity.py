@@ -42,10 +42,35 @@ def test_a_policy_that_follows_what_the_model_misses_leads_to_weight_power_one()
     assert found.weight_power == 1 and any("not linear" in x for x in found.warnings)
 
 
-def test_scores_that_are_only_noise_do_not_look_curved():
-    found = [jb.analyze(WORLDS["zero matrices"].log(seed)) for seed in range(10)]
+def unrelated_clicks(seed):
+    generator = np.random.default_rng(seed)
+    log = {"context": generator.normal(size=(3000, 8, 6)), "propensity": np.full(3000, 0.5)}
+    return log | {
+        "action": generator.integers(2, size=3000),
+        "reward": generator.binomial(1, 0.05, 3000),
+    }
+
+
+@pytest.mark.parametrize("log", [WORLDS["zero matrices"].log, unrelated_clicks])
+def test_scores_that_are_only_noise_do_not_look_curved(log):
+    found = [jb.analyze(log(seed)) for seed in range(10)]
     p_values = [arm.linearity_p_value for x in found for arm in x.diagnostics]
     # Under the null, -log p has the mean 1 and the variance 1.
+    assert -np.mean(np.log(p_values)) < 1 + 4 / len(p_values) ** 0.5
+
+
+def test_a_weighted_fit_of_many_entries_does_not_look_curved():
+    """It follows its heavier rounds more closely, which are those of a low propensity."""
+    p_values = []
+    for generator in map(np.random.default_rng, range(6)):
+        contexts = generator.normal(size=(3000, 20, 20))
+        means = contexts[:, [0, 1], [0, 1]] + contexts[:, [2, 3], [2, 3]]
+        greedy = generator.random(3000) < 0.85
+        actions = means.argmax(axis=1) ^ ~greedy
+        rewards = means[np.arange(3000), actions] + generator.normal(size=3000)
+        log = {"context": contexts, "action": actions, "reward": rewards}
+        found = jb.analyze(log | {"propensity": 0.15 + 0.7 * greedy})
+        p_values += [arm.linearity_p_value for arm in found.diagnostics]
     assert -np.mean(np.log(p_values)) < 1 + 4 / len(p_values) ** 0.5
 
 

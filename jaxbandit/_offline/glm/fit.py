@@ -1,6 +1,7 @@
 """Fit a log's arms with `glm`, and choose its weights."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from jaxtyping import Float
 
 from ..._core.progress import progress_bar
 from ..._core.status import Status, flag
-from ..._core.threads import one_blas_thread
+from ..._core.threads import one_blas_thread, usual_blas_threads
 from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
 from ..._links import IDENTITY
@@ -17,6 +18,7 @@ from ..._logs.log import changed
 from ..._numerics.sides import capped
 from ..fitted import Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
+from ..timeline import Overfit
 from .checks import check_fit, is_informative, is_separable, with_trend
 from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, ROUGH, pilot, settled
 from .rows import Pass, Problem
@@ -103,24 +105,26 @@ def _fit_arms(request: Request, whole: bool, power: float) -> Fitted:
             problem = Problem(rounds, rounds.weights(power), request.link)
             fits.append(_fit_arm(problem, request.rank, whole, steady))
             advance(1)
-    arms, checks, scored, leverages = map(list, zip(*fits, strict=True))
+    arms, checks, scored, overfits = map(list, zip(*fits, strict=True))
     checks = stacked(checks)
     degrees = degrees_of_freedom(checks.effective_units if request.log.unit_count else None)
     joint = Sandwich(arms, checks.evidence.status.astype(np.int32), degrees)
-    return watched(request, joint, checks, power, scored=(replace(joint, arms=scored), leverages))
+    return watched(request, joint, checks, power, scored=(replace(joint, arms=scored), overfits))
 
 
-def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstimate, Any]:
-    """The fit to check, and a function for its leverages. The step from the pilot is inexact under
-    a link or with a guessed H, which looks like a curve. So there it is the pilot."""
+def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstimate, Overfit]:
+    """The fit to check. The step from the pilot is inexact under a link or with a guessed H, which
+    looks like a curve. So there it is the pilot."""
     (frame, expansion, *_), problem = arm.solution.sample, start.problem
     exact = expansion.layout.whole and problem.link is IDENTITY
     if not exact:
         arm = arm._replace(estimated=replace(arm.estimated, point=Point(frame, expansion.position)))
     # The pass is made again, since holding every arm's would take much memory.
     used = here if exact and arm.kept.share > 0.5 else start
-    place = used.point, used.layout.width
-    return arm, lambda: problem.at(*place).design.leverages
+    point, width = used.point, used.layout.width
+    return arm, Overfit(
+        used.layout.parameters(width), lambda: problem.at(point, width).design.leverages
+    )
 
 
 def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Any, ...]:
@@ -142,10 +146,12 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[An
         start = settled(problem.at(start.point, start.layout.width), tolerance)
         here = _with_all_entries(start) if whole else start
         # The pilot's residuals stand in for the noise, whatever rank is then assumed.
-        meat = here.made_up(start.design.left_out(start.residuals, rounds.units))
-        sample = here.sample(meat, start.adjusted_residuals)._replace(variances=variances)
-        width = capped(np.maximum(start.layout.width, lowest), shape)
-        return estimate_at(sample, meat, width, rank), start, here
+        noise = start.design.left_out(start.residuals, rounds.units)
+        with usual_blas_threads() if whole and variances.size > MAX_WHOLE else nullcontext():
+            meat = here.made_up(noise)
+            sample = here.sample(meat, start.adjusted_residuals)._replace(variances=variances)
+            width = capped(np.maximum(start.layout.width, lowest), shape)
+            return estimate_at(sample, meat, width, rank), start, here
 
     # What is kept beyond the rank rests on a guess at the covariance, unless every entry is kept.
     widens = poor and variances.size < MAX_PARAMETERS
