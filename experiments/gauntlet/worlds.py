@@ -180,6 +180,9 @@ LARGE = {
     "10 x 40": large(shape=(10, 40)),
     "50 x 50": large(methods=ONLINE[1:], shape=(50, 50), rounds=10_000, runs=20),
     "22 x 20 images": likely(shape=(22, 20), contexts=laws.images, rounds=8000, runs=30),
+    "25 x 24, user by item": likely(
+        shape=(25, 24), contexts=laws.user_by_item, rounds=12_000, runs=30
+    ),
     "30 x 20 ids": likely(
         shape=(30, 20), contexts=laws.cell, values=(20, 12), rounds=12_000, runs=30
     ),

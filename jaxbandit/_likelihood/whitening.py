@@ -1,5 +1,7 @@
 """Bases that whiten the contexts' rows, columns and further sides. They keep the rank."""
 
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -77,17 +79,28 @@ def whiteners(
 
 
 def sample_whiteners(centred: Float[np.ndarray, "n rows columns"]) -> Bases:
-    """The bases themselves, from contexts at hand. Each side is taken with the other whitened."""
+    """The bases themselves, from contexts at hand."""
     count, *shape = centred.shape
     if not centred.size:
         return tuple(map(np.eye, shape))
     sizes = line_variances(np.mean(centred**2, axis=0), count)
-    bases = [np.diag(size**-0.5) for size in sizes]
-    for side in [*range(len(shape))] * 2:
-        lines = multiplied(centred, transposed(replaced(bases, side, None)))
-        lines = np.moveaxis(lines, side + 1, -1).reshape(-1, shape[side]) * sizes[side] ** -0.5
-        bases[side] = _whitener(lines.T @ lines, np.diag(sizes[side] ** 0.5), len(lines))
-    return tuple(bases)
+    bases = tuple(np.diag(size**-0.5) for size in sizes)
+    for _ in range(2):
+        bases = rewhitened(bases, lambda: [centred], sizes, count)
+    return bases
+
+
+def rewhitened(bases: Bases, blocks: Callable[[], Iterable[Any]], sizes: Any, count: Any) -> Bases:
+    """Each side in turn with the others whitened, from centred contexts and `line_variances`."""
+    for side, size in enumerate(sizes):
+        moments, others = 0, transposed(replaced(bases, side, None))
+        for block in blocks():
+            own = [x if x is None else x.astype(block.dtype) for x in others]
+            lines = unfolded(multiplied(block, own), side + 1)
+            moments += lines @ lines.T / outer([size**0.5] * 2)
+        lines = count * math.prod(map(len, sizes)) / len(size)
+        bases = replaced(bases, side, _whitener(moments, np.diag(size**0.5), lines))
+    return bases
 
 
 def _whitener(

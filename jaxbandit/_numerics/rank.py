@@ -41,6 +41,14 @@ def noise_to_signal(weakest: Float[Any, ""], shape: tuple[int, ...], rank: Any) 
     return xp.max(xp.where(rank < np.minimum(*sides), ratio, 0))
 
 
+def further_freedom(weakest: Float[Any, ""], shape: tuple[int, ...], rank: Any) -> Float[Any, ""]:
+    """A cut picks the directions that fit the noise best, which is like so many more parameters
+    for each that it has. Stein's degrees of freedom double for a direction that is all noise."""
+    xp = namespace(weakest)
+    ratio = xp.minimum(noise_to_signal(weakest, shape, rank) ** 2, 0.5)
+    return ratio / (1 - ratio + root(1 - 2 * ratio)) / xp.maximum(xp.max(rank), 1)
+
+
 class Kept(NamedTuple):
     """What an estimate and its variance take from the part beyond the rank."""
 

@@ -27,7 +27,7 @@ SUSPECT = 0.05
 class Overfit(NamedTuple):
     """How closely an arm's fit follows its own rounds."""
 
-    parameters: int
+    parameters: float
     leverages: Callable[[], Float[np.ndarray, " n"]]
 
 
@@ -83,7 +83,7 @@ def timeline(
     sums = _watched(log, Seen(*np.hstack(parts)[:, order]))
     found = verdicts(sums)
     if overfits and np.any(Timeline(found, []).linearity_p_values < SUSPECT):
-        apart = seen(x.leverages() for x in overfits)
+        apart = seen(h / np.maximum(1 - h, 0.5) for h in (x.leverages() for x in overfits))
         found = verdicts(_unbent(log, sums, Seen(*np.hstack(apart)[:, order])))
     if fades:  # The answers are about a moving average, so a change spoils none.
         found = found._replace(stepped=found.stepped & False)
@@ -91,7 +91,7 @@ def timeline(
     return Timeline(found, [_change(log, rounds[x].turns, parts[x], found, x) for x in changed])
 
 
-def _echoes(weights: Float[np.ndarray, " n"], parameters: int) -> Float[np.ndarray, " n"]:
+def _echoes(weights: Float[np.ndarray, " n"], parameters: float) -> Float[Any, " n"]:
     """The covariance of each score with its own residual, over the noise's variance.
 
     With equal weights it is 0. Otherwise the residuals would seem to follow the propensity.
@@ -102,7 +102,7 @@ def _echoes(weights: Float[np.ndarray, " n"], parameters: int) -> Float[np.ndarr
 def _seen(
     fit: JointFit, link: Link, arm: int, rounds: ArmRounds, weights: np.ndarray, shares: Any
 ) -> Seen:
-    """An arm's rounds, with scores that have lost these shares of their own rewards."""
+    """An arm's rounds, with scores that have lost these shares of their own residuals."""
     if has(fit.status[arm], NO_INTERVAL):
         return Seen(*np.zeros((len(Seen._fields), len(rounds.turns))))
     scores = [
@@ -111,7 +111,7 @@ def _seen(
     ]
     means = np.asarray(link.mean(np.concatenate(scores)))
     residuals, centred = rounds.rewards - means, means - means[0]
-    apart = centred - residuals * shares / np.maximum(1 - shares, 0.5)
+    apart = centred - residuals * shares
     usual = np.average([centred, centred**2, residuals**2], axis=1, weights=weights)
     return standardised(weights / weights.mean(), residuals, apart, usual)
 

@@ -302,6 +302,18 @@ def test_large_contexts_that_do_not_factor_get_least_squares(departure, monkeypa
     assert np.all(status == jb.Status.NOT_ISOTROPIC * (departure != "none"))
 
 
+def test_large_products_of_features_have_the_variance_that_is_claimed():
+    """Each such context is one line, so a few hundred of them whiten poorly."""
+    squares = []
+    for generator in map(np.random.default_rng, range(4)):
+        contexts = np.einsum("ni,nj->nij", *generator.normal(size=(2, 16_000, 30)))
+        rewards = contexts[:, 0, 0] + generator.normal(size=16_000)
+        log = {"context": contexts, "action": np.arange(16_000) % 2, "reward": rewards}
+        found = jb.analyze(log, propensity=0.5).entries
+        squares.append((found.value / found.stderr)[:, 1:, 1:] ** 2)
+    assert abs(np.mean(squares) - 1) < 4 * np.sqrt(2 / np.size(squares))
+
+
 def test_a_soft_rank_keeps_the_share_of_james_and_stein():
     matrices = np.stack([np.eye(4, 3) * [2, 0.1, 0.1]] * 2)
     log = {

@@ -59,17 +59,18 @@ def test_scores_that_are_only_noise_do_not_look_curved(log):
     assert -np.mean(np.log(p_values)) < 1 + 4 / len(p_values) ** 0.5
 
 
-def test_a_weighted_fit_of_many_entries_does_not_look_curved():
+@pytest.mark.parametrize(("side", "count", "signal"), [(20, 3000, 1), (25, 10_000, 0)])
+def test_a_weighted_fit_of_many_entries_does_not_look_curved(side, count, signal):
     """It follows its heavier rounds more closely, which are those of a low propensity."""
     p_values = []
     for generator in map(np.random.default_rng, range(6)):
-        contexts = generator.normal(size=(3000, 20, 20))
+        contexts = generator.normal(size=(count, side, side))
         means = contexts[:, [0, 1], [0, 1]] + contexts[:, [2, 3], [2, 3]]
-        greedy = generator.random(3000) < 0.85
+        greedy = generator.random(count) < 0.95
         actions = means.argmax(axis=1) ^ ~greedy
-        rewards = means[np.arange(3000), actions] + generator.normal(size=3000)
+        rewards = signal * means[np.arange(count), actions] + generator.normal(size=count)
         log = {"context": contexts, "action": actions, "reward": rewards}
-        found = jb.analyze(log | {"propensity": 0.15 + 0.7 * greedy})
+        found = jb.analyze(log | {"propensity": 0.05 + 0.9 * greedy})
         p_values += [arm.linearity_p_value for arm in found.diagnostics]
     assert -np.mean(np.log(p_values)) < 1 + 4 / len(p_values) ** 0.5
 

@@ -15,12 +15,13 @@ from ..._inference.estimate import stacked
 from ..._likelihood.frame import MAX_WHOLE, Point, plain_point
 from ..._links import IDENTITY
 from ..._logs.log import changed
+from ..._numerics.rank import further_freedom
 from ..._numerics.sides import capped
 from ..fitted import Fitted, Request, Stated, Word, watched
 from ..means import STRETCHES, degrees_of_freedom, fading, stretches_of
 from ..timeline import Overfit
 from .checks import check_fit, is_informative, is_separable, with_trend
-from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, ROUGH, pilot, settled
+from .pilot import MAX_CHOSEN_RANK, MAX_PARAMETERS, ROUGH, pilot, settled, whitened_by_all
 from .rows import Pass, Problem
 from .sandwich import ArmEstimate, Sandwich, estimate_at
 
@@ -122,9 +123,9 @@ def _for_residuals(arm: ArmEstimate, start: Pass, here: Pass) -> tuple[ArmEstima
     # The pass is made again, since holding every arm's would take much memory.
     used = here if exact and arm.kept.share > 0.5 else start
     point, width = used.point, used.layout.width
-    return arm, Overfit(
-        used.layout.parameters(width), lambda: problem.at(point, width).design.leverages
-    )
+    further = further_freedom(arm.solution.weakest, used.layout.shape, arm.solution.rank)
+    parameters = used.layout.parameters(width) * (1 + (used is start) * further)
+    return arm, Overfit(parameters, lambda: problem.at(point, width).design.leverages)
 
 
 def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[Any, ...]:
@@ -143,7 +144,8 @@ def _fit_arm(problem: Problem, rank: Word, whole: bool, steady: int) -> tuple[An
     def fit(start: Pass, whole: bool) -> tuple[ArmEstimate, Pass, Pass]:
         # Least squares in all entries is exact from any point, and a large pilot is dear.
         tolerance = ROUGH if poor and whole and problem.link is IDENTITY else PRECISE
-        start = settled(problem.at(start.point, start.layout.width), tolerance)
+        point = whitened_by_all(start, variances) if guessed and not whole else start.point
+        start = settled(problem.at(point, start.layout.width), tolerance)
         here = _with_all_entries(start) if whole else start
         # The pilot's residuals stand in for the noise, whatever rank is then assumed.
         noise = start.design.left_out(start.residuals, rounds.units)

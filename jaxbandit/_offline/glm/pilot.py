@@ -3,14 +3,17 @@
 Its passes keep only the tangent space, which is much cheaper than all the entries.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from ..._likelihood import tensors
 from ..._likelihood.expansion import Expansion
-from ..._likelihood.frame import Layout, Point, Vector, times
+from ..._likelihood.frame import Frame, Layout, Point, Vector, times
 from ..._likelihood.solver import ROUGHLY, newton_step
+from ..._likelihood.whitening import line_variances, rewhitened
 from ..._numerics.factors import completed
 from ..._numerics.lapack import inverse, inverse_on
 from ..._numerics.linalg import divide
@@ -18,6 +21,7 @@ from ..._numerics.rank import TEST_LEVEL, rank_p_value
 from ..._numerics.sides import Ranked, capped, is_tensor, multiplied, raised, transposed
 from ..._numerics.tucker import nearest
 from ...estimators._base import MIN_PULLS
+from ..means import effective_count
 from .rows import Pass, Problem, own_space
 
 MAX_CHOSEN_RANK = 6
@@ -115,12 +119,30 @@ def _start(problem: Problem, highest: Ranked) -> Pass:
     early = pilot(
         Problem(problem.rounds.only(first), problem.weights[first], problem.link), 0, highest
     )
-    frame, matrix = here.frame, early.point.matrix
-    core = multiplied(matrix, [*map(inverse, frame.bases)])
-    terms = early.point.coefficients
+    return problem.at(_moved(early, here.frame), early.layout.width, rough=True)
+
+
+def whitened_by_all(here: Pass, variances: Float[np.ndarray, "rows columns"]) -> Point:
+    """The same point, in a frame that whitens all the rounds as the fit weighs them.
+
+    A sample is enough for steps, but not for variances: a product of features has only one line.
+    """
+    frame, weights, contexts = here.point.frame, here.design.weights, here.problem.rounds.contexts
+    centre, roots = (x.astype(contexts.dtype) for x in (frame.centre, np.sqrt(weights)))
+    sizes = line_variances(variances, count := effective_count(weights))
+
+    def blocks() -> Iterator[np.ndarray]:
+        return (((block - centre).T * roots[rows]).T for rows, block in contexts)
+
+    return _moved(here, frame.with_bases(rewhitened(frame.bases, blocks, sizes, count)))
+
+
+def _moved(here: Pass, frame: Frame) -> Point:
+    """Its point in another frame."""
+    matrix, terms = here.point.matrix, here.point.coefficients
     terms[0] += np.sum(matrix * frame.centre) + terms @ frame.covariate_centre
-    rank = early.layout.width
-    return problem.at(_turned(here, early.layout.join(core, terms), rank), rank, rough=True)
+    position = here.layout.join(multiplied(matrix, [*map(inverse, frame.bases)]), terms)
+    return _turned(frame, position, here.layout.width)
 
 
 def _can_afford(here: Pass, rank: Ranked) -> bool:
@@ -143,12 +165,14 @@ def _descend(here: Pass, step: Vector, rank: Ranked, tries: int = MAX_TRIES) -> 
 
 
 def _after(here: Pass, step: Vector, rank: Ranked) -> Pass:
-    return here.problem.at(_turned(here.point, here.point.position + step, rank), rank, here.rough)
+    return here.problem.at(
+        _turned(here.point.frame, here.point.position + step, rank), rank, here.rough
+    )
 
 
-def _turned(point: Point, position: Vector, rank: Ranked) -> Point:
-    """A position in the point's frame, cut to the rank, in bases that put it in C's corner."""
-    frame, size = point.frame, point.frame.centre.size
+def _turned(frame: Frame, position: Vector, rank: Ranked) -> Point:
+    """A position in this frame, cut to the rank, in bases that put it in C's corner."""
+    size = frame.centre.size
     given, core = position[:size].reshape(frame.centre.shape), np.zeros_like(frame.centre)
     if isinstance(rank, tuple):
         bases = tuple(completed(x.T, len(x)) for x in nearest(given, rank, rank, 1).directions)
