@@ -83,15 +83,18 @@ def _pattern(
         return replace(found, status=found.status & ~int(Status.WEAK_SIGNAL) | status)
 
     # Noise pushes any two values apart: it adds four times their coupling to their squared gap.
-    narrower = np.sqrt(np.maximum(gaps**2 - 4 * np.nan_to_num(couplings, posinf=0), 0))
+    pushes = 4 * np.nan_to_num(couplings, posinf=0)
+    narrower = np.sqrt(np.maximum(gaps**2 - pushes, 0))
     bias = np.delete(gaps - np.sign(gaps) * narrower, place).sum() / 2
     # A vector with one entry is known exactly, which must not be taken for no information.
     pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
     for part in (slice(None, rows), slice(rows, None)):  # Noise shortens a unit vector too.
         spreads[part] += 0 if status else (pattern[part] * spreads[part].sum() / 2) ** 2
-    # Where noise may have made the pattern, that bias is itself only a guess.
+    # A vague pattern's bias is only a guess, and noise alone can make a value up to this bound.
+    value = max(values[place] - bias, 0.0)
+    doubt = max(bias, value) if values[place] ** 2 < pushes.sum() else bias
     return Patterns(
-        estimate(max(values[place] - bias, 0.0), couplings[place] + bias**2 * bool(status)),
+        estimate(value, couplings[place] + doubt**2 * bool(status)),
         estimate(pattern[:rows], spreads[:rows]),
         estimate(pattern[rows:].reshape(rest), spreads[rows:].reshape(rest)),
     )

@@ -112,6 +112,13 @@ def test_singular_values_cover_when_they_are_tied():
     assert_mean(-np.diff(scores).ravel(), (np.pi / np.e) ** 0.5)
 
 
+def test_the_interval_of_a_singular_value_that_noise_made_reaches_0():
+    logs = (simulate(seed, 1000, np.zeros((2, 10, 8)), mean=0) for seed in range(30))
+    found = [x.factors(arm=arm).values for x in map(jb.analyze, logs) for arm in (0, 1)]
+    covered = [x.value[0] < 1.96 * x.stderr[0] for x in found]
+    assert np.mean(covered) > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
+
+
 def test_patterns_of_equal_strength_are_marked_and_not_reported():
     found = jb.analyze(simulate(matrices=planted(2) * np.array([0, 1])[:, None, None]))
     assert np.all(found.factors(arm=1).rows.status & Status.WEAK_SIGNAL)
