@@ -90,9 +90,9 @@ def _pattern(
     pattern, spreads = 2**0.5 * own, np.maximum(spreads, np.finfo(float).eps ** 2)
     for part in (slice(None, rows), slice(rows, None)):  # Noise shortens a unit vector too.
         spreads[part] += 0 if status else (pattern[part] * spreads[part].sum() / 2) ** 2
-    # A vague pattern's bias is only a guess, and noise alone can make a value up to this bound.
-    value = max(values[place] - bias, 0.0)
-    doubt = max(bias, value) if values[place] ** 2 < pushes.sum() else bias
+    # A vague pattern's bias is only a guess, and noise alone can make a value up to this edge.
+    value, edge = max(values[place] - bias, 0.0), pushes.sum() ** 0.5 + 2 * couplings[place] ** 0.5
+    doubt = max(bias, value) if values[place] < edge else bias
     return Patterns(
         estimate(value, couplings[place] + doubt**2 * bool(status)),
         estimate(pattern[:rows], spreads[:rows]),

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jaxbandit as jb
+from experiments.gauntlet.worlds import WORLDS
 from jaxbandit import Status
 
 from ..logs.samples import planted, public_data, simulate
@@ -113,7 +114,7 @@ def test_singular_values_cover_when_they_are_tied():
 
 
 def test_the_interval_of_a_singular_value_that_noise_made_reaches_0():
-    logs = (simulate(seed, 1000, np.zeros((2, 10, 8)), mean=0) for seed in range(30))
+    logs = map(WORLDS["zero matrices"].log, range(30))
     found = [x.factors(arm=arm).values for x in map(jb.analyze, logs) for arm in (0, 1)]
     covered = [x.value[0] < 1.96 * x.stderr[0] for x in found]
     assert np.mean(covered) > 0.95 - 3 * (0.95 * 0.05 / len(covered)) ** 0.5
