@@ -92,14 +92,15 @@ def sample_whiteners(centred: Float[np.ndarray, "n rows columns"]) -> Bases:
 
 def rewhitened(bases: Bases, blocks: Callable[[], Iterable[Any]], sizes: Any, count: Any) -> Bases:
     """Each side in turn with the others whitened, from centred contexts and `line_variances`."""
-    for side, size in enumerate(sizes):
+    for side, units in enumerate(map(np.sqrt, sizes)):
         moments, others = 0, transposed(replaced(bases, side, None))
         for block in blocks():
             own = [x if x is None else x.astype(block.dtype) for x in others]
-            lines = unfolded(multiplied(block, own), side + 1)
-            moments += lines @ lines.T / outer([size**0.5] * 2)
-        lines = count * math.prod(map(len, sizes)) / len(size)
-        bases = replaced(bases, side, _whitener(moments, np.diag(size**0.5), lines))
+            lines = unfolded(multiplied(block, own), side + 1) / units[:, None].astype(block.dtype)
+            moments += lines @ lines.T
+        sampled = count * math.prod(map(len, sizes)) / len(units)
+        whitener = _whitener(np.asarray(moments, float), np.diag(units), sampled)
+        bases = replaced(bases, side, whitener)
     return bases
 
 

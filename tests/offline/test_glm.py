@@ -314,6 +314,17 @@ def test_large_products_of_features_have_the_variance_that_is_claimed():
     assert abs(np.mean(squares) - 1) < 4 * np.sqrt(2 / np.size(squares))
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1e8])
+def test_large_contexts_in_single_precision_may_have_any_unit(unit):
+    generator = np.random.default_rng(0)
+    contexts = np.einsum("ni,nj->nij", *generator.normal(1, 1, size=(2, 3000, 21)))
+    log = {"action": np.arange(3000) % 2, "reward": generator.normal(contexts[:, 0, 0])}
+    plain, scaled = (
+        jb.analyze(log | {"context": np.float32(x * contexts)}, propensity=0.5) for x in (1, unit)
+    )
+    assert_allclose(unit * scaled.entries.stderr, plain.entries.stderr, rtol=1e-3)
+
+
 def test_a_soft_rank_keeps_the_share_of_james_and_stein():
     matrices = np.stack([np.eye(4, 3) * [2, 0.1, 0.1]] * 2)
     log = {
